@@ -1,0 +1,1 @@
+//! Capstan's kinds, and narrow views of Cluster API's.

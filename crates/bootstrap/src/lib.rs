@@ -1,0 +1,1 @@
+//! The kubeadm bootstrap provider.

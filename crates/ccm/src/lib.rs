@@ -1,0 +1,1 @@
+//! Cloud controllers over any backend.

@@ -1,0 +1,1 @@
+//! Capstan's command-line tool.

@@ -1,0 +1,1 @@
+//! The backend trait and its backends.

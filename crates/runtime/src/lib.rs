@@ -1,0 +1,1 @@
+//! What every Capstan operator needs.

@@ -1,0 +1,1 @@
+//! The lab that Capstan's tests and demo run in.
