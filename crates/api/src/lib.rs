@@ -1,1 +1,9 @@
 //! Capstan's kinds, and narrow views of Cluster API's.
+
+pub mod admission;
+pub mod capi;
+pub mod conditions;
+pub mod contract;
+pub mod meta;
+pub mod schema;
+pub mod version;

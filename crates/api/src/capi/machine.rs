@@ -1,0 +1,119 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{MachineAddress, MachineDeletion, MachineTaint, ObjectRef, ReadinessGate};
+use crate::conditions::{self, Condition};
+use crate::contract::label;
+use crate::meta::Meta;
+
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(group = "cluster.x-k8s.io", version = "v1beta2", kind = "Machine", namespaced, schema = "disabled")]
+#[kube(status = "MachineStatus", derive = "PartialEq", derive = "Default")]
+#[serde(rename_all = "camelCase", default)]
+pub struct MachineSpec {
+    pub cluster_name: String,
+    pub bootstrap: Bootstrap,
+    pub infrastructure_ref: ObjectRef,
+    pub version: Option<String>,
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<String>,
+    pub failure_domain: Option<String>,
+    pub min_ready_seconds: Option<i32>,
+    pub readiness_gates: Option<Vec<ReadinessGate>>,
+    pub deletion: Option<MachineDeletion>,
+    pub taints: Option<Vec<MachineTaint>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bootstrap {
+    pub config_ref: Option<ObjectRef>,
+    pub data_secret_name: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct MachineStatus {
+    pub conditions: Vec<Condition>,
+    pub initialization: Option<MachineInitialization>,
+    pub node_ref: Option<NodeRef>,
+    pub node_info: Option<NodeInfo>,
+    pub addresses: Option<Vec<MachineAddress>>,
+    pub certificates_expiry_date: Option<Time>,
+    pub deletion: Option<MachineDeletionStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct MachineInitialization {
+    pub infrastructure_provisioned: bool,
+    pub bootstrap_data_secret_created: bool,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineDeletionStatus {
+    pub wait_for_pre_terminate_hook_start_time: Option<Time>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeRef {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeInfo {
+    pub kubelet_version: String,
+}
+
+impl Machine {
+    pub fn is_control_plane(&self) -> bool {
+        self.label(label::CONTROL_PLANE).is_some()
+    }
+
+    pub fn node_name(&self) -> Option<&str> {
+        Some(&self.status.as_ref()?.node_ref.as_ref()?.name)
+    }
+
+    pub fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
+    }
+
+    /// Whether core has drained this Machine and now waits only for pre-terminate hooks.
+    pub fn awaits_pre_terminate_hooks(&self) -> bool {
+        self.is_deleting()
+            && conditions::find(self.conditions(), "Deleting")
+                .is_some_and(|deleting| deleting.reason == "WaitingForPreTerminateHook")
+    }
+}
+
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(group = "cluster.x-k8s.io", version = "v1beta2", kind = "MachinePool", namespaced, schema = "disabled")]
+#[kube(status = "MachinePoolStatus", derive = "PartialEq", derive = "Default")]
+#[serde(rename_all = "camelCase", default)]
+pub struct MachinePoolSpec {
+    pub cluster_name: String,
+    pub replicas: Option<i32>,
+    pub template: MachineTemplate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MachineTemplate {
+    pub spec: MachineSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct MachinePoolStatus {
+    pub node_refs: Vec<NodeRef>,
+}
