@@ -1,0 +1,193 @@
+//! The snapshot that the planner decides from: plain values, read in one pass.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// Everything known about one control plane, apart from its spec.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Observed {
+    /// The control plane has a deletion timestamp.
+    pub deleting: bool,
+    /// The cluster has run: the control plane has the annotation that [`Step::MarkInitialized`](super::Step) writes,
+    /// or its status or the Cluster's says so.
+    pub initialized: bool,
+    /// The annotation that [`Step::MarkInitialized`](super::Step) writes is there.
+    pub marked_initialized: bool,
+    /// The annotation that [`Step::StartRollout`](super::Step) writes is there.
+    pub rollout_started: bool,
+    /// The control plane's `remediation-in-progress` annotation.
+    pub remediation: Option<Remediation>,
+    /// The Cluster's infrastructure is provisioned.
+    pub infrastructure_provisioned: bool,
+    /// The Cluster has a control-plane endpoint.
+    pub has_endpoint: bool,
+    /// Why the cluster's certificates cannot be used, if they cannot. Names Secrets, never their content.
+    pub certificates_problem: Option<String>,
+    /// The version that the Cluster's topology is about to give the control plane, if it differs from `spec.version`
+    /// and `spec.version` is not the topology's current upgrade step.
+    pub pending_version: Option<String>,
+    /// The Cluster's failure domains that take control-plane machines.
+    pub failure_domains: Vec<String>,
+    /// Every control-plane Machine of the Cluster, whoever controls it, in any order.
+    pub machines: Vec<Machine>,
+    /// How many worker Machines and MachinePools the Cluster has. Only read while `deleting`.
+    pub workers: usize,
+    pub workload: Workload,
+}
+
+/// A control-plane Machine.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Machine {
+    pub name: String,
+    pub created: Timestamp,
+    pub controller: Controller,
+    /// `spec.version`.
+    pub version: String,
+    /// `status.nodeInfo.kubeletVersion`.
+    pub kubelet_version: Option<String>,
+    pub failure_domain: Option<String>,
+    /// The name in `status.nodeRef`.
+    pub node: Option<String>,
+    /// The fields in which it differs from the control plane's spec, as [`drift`](super::drift) gives them.
+    pub drift: Vec<String>,
+    /// `status.certificatesExpiryDate`.
+    pub certificates_expire: Option<Timestamp>,
+    /// Its config leaves the control-plane taint on, as [`expects_taint`](super::expects_taint) says.
+    pub expects_taint: bool,
+    /// It has the `cluster.x-k8s.io/delete-machine` annotation.
+    pub delete_requested: bool,
+    /// It has the `cluster.x-k8s.io/remediate-machine` annotation.
+    pub remediate_requested: bool,
+    /// Its `HealthCheckSucceeded` condition, if that is True or False.
+    pub health_check: Option<bool>,
+    /// Its `OwnerRemediated` condition is False.
+    pub awaits_remediation: bool,
+    /// Its `remediation-for` annotation.
+    pub remediation_for: Option<Remediation>,
+    /// Its `InfrastructureReady` condition is False although `status.initialization.infrastructureProvisioned` is true.
+    pub infrastructure_failed: bool,
+    /// Its `Ready` condition, if that is True or False.
+    pub ready: Option<bool>,
+    /// The message of its `Ready` condition.
+    pub ready_message: String,
+    /// Its `Available` condition is True.
+    pub available: bool,
+    /// It has the `kcp-cleanup` pre-terminate hook.
+    pub has_hook: bool,
+    pub deletion: Option<Deletion>,
+}
+
+/// Who controls a Machine.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Controller {
+    /// This control plane, by UID.
+    #[default]
+    Us,
+    /// It has no controller, or one with this control plane's kind and name but another UID, as after a restore.
+    Nobody {
+        /// Its `configRef` is of the kind that this control plane writes.
+        has_our_config: bool,
+    },
+    /// Something else, as `Kind/name`.
+    Other(String),
+}
+
+/// How far a Machine's deletion has come.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Deletion {
+    pub since: Timestamp,
+    /// Its `Deleting` condition has the reason `WaitingForPreTerminateHook`, so the drain is over.
+    pub drained: bool,
+    /// The names of its pre-terminate hooks other than `kcp-cleanup`.
+    pub other_hooks: Vec<String>,
+}
+
+/// One remediation, in the JSON form of the `remediation-in-progress` and `remediation-for` annotations.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Remediation {
+    pub machine: String,
+    pub timestamp: Timestamp,
+    #[serde(default)]
+    pub retry_count: u32,
+}
+
+/// The workload cluster, as far as it can be seen.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Workload {
+    /// Its API server cannot be read, or its watches have not yet listed everything.
+    Unreachable {
+        /// When this process last read it, if ever.
+        last_seen: Option<Timestamp>,
+    },
+    Reachable(Inside),
+}
+
+impl Default for Workload {
+    fn default() -> Self {
+        Self::Unreachable { last_seen: None }
+    }
+}
+
+/// What was read from the workload cluster. Nodes and pods may come from a cache; `etcd` may not.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inside {
+    /// `kube-system/kubeadm-config` exists. Only read until the control plane is initialised.
+    pub has_kubeadm_config: bool,
+    /// By name: the Nodes of control-plane Machines, and any other with the control-plane label.
+    pub nodes: BTreeMap<String, Node>,
+    /// `None` with external etcd, and when no member answered.
+    pub etcd: Option<Etcd>,
+}
+
+/// A Node and its static pods. [`Node::new`] builds one from the API objects.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    /// It is tainted unreachable or its `Ready` condition is Unknown, so its pods' status is out of date.
+    pub unreachable: bool,
+    pub has_label: bool,
+    pub has_taint: bool,
+    pub api_server: Pod,
+    pub controller_manager: Pod,
+    pub scheduler: Pod,
+    pub etcd: Pod,
+}
+
+/// The state of a static pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Pod {
+    #[default]
+    Missing,
+    Starting,
+    Ready,
+    /// With Kubernetes' one-word reason, such as `CrashLoopBackOff`.
+    Failed(String),
+}
+
+/// Stacked etcd, read afresh in this pass.
+///
+/// Ask one member for the alarms and *then* for the member list. The alarm call goes through the raft log, so it
+/// proves that there is a quorum and that the list which follows holds every earlier change. If either call fails,
+/// try the next member.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Etcd {
+    pub members: Vec<Member>,
+    /// The leader's ID, from a Status call.
+    pub leader: u64,
+    /// The names of the members that answered a Status call in this pass, and knew a leader. Ask every named member
+    /// of the list, at its own pod. A Node takes most of a minute to be marked unreachable; this does not.
+    pub answering: BTreeSet<String>,
+}
+
+/// An etcd member.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Member {
+    pub id: u64,
+    /// Its Node's name. Empty from when it is added until it first starts.
+    pub name: String,
+    pub learner: bool,
+    /// Its active alarms, such as `NOSPACE`.
+    pub alarms: Vec<String>,
+}
