@@ -1,1 +1,20 @@
 //! Certificate authorities, kubeconfigs and bootstrap tokens.
+//!
+//! Nothing here does I/O or reads the clock. Making an RSA key can take a second, so async callers should do it on a
+//! blocking thread. No `Debug` output or error holds a key or a token.
+
+mod authority;
+mod certificate;
+mod cluster;
+mod der;
+mod error;
+mod key;
+pub mod kubeconfig;
+pub mod token;
+
+pub use authority::{Authority, generate_ca};
+pub use certificate::{CertificateInfo, ca_pins, certificate_expiry};
+pub use cluster::{ClusterCertificates, DEFAULT_CA_DAYS, Purpose};
+pub use error::{Error, Result};
+pub use key::{KeyAlgorithm, KeyPair};
+pub use token::BootstrapToken;
