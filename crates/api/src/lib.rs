@@ -1,6 +1,7 @@
 //! Capstan's kinds, and narrow views of Cluster API's.
 
 pub mod admission;
+pub mod bootstrap;
 pub mod capi;
 pub mod conditions;
 pub mod contract;
