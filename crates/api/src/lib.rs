@@ -5,6 +5,7 @@ pub mod bootstrap;
 pub mod capi;
 pub mod conditions;
 pub mod contract;
+pub mod control_plane;
 pub mod meta;
 pub mod schema;
 pub mod version;

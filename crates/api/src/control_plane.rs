@@ -1,0 +1,33 @@
+//! CapstanControlPlane and its template.
+
+pub mod coredns;
+mod naming;
+mod spec;
+mod status;
+mod template;
+mod validation;
+mod window;
+
+pub use naming::*;
+pub use spec::*;
+pub use status::*;
+pub use template::*;
+pub use window::*;
+
+pub const FINALIZER: &str = "control-plane.capstan.cluster.x-k8s.io/machines";
+
+/// These keep the kubeadm control plane's names, which tools and other providers look for.
+pub mod annotation {
+    pub const SKIP_COREDNS: &str = "controlplane.cluster.x-k8s.io/skip-coredns";
+    pub const SKIP_KUBE_PROXY: &str = "controlplane.cluster.x-k8s.io/skip-kube-proxy";
+    /// On the control plane, from the deletion of an unhealthy Machine until its replacement exists.
+    pub const REMEDIATION_IN_PROGRESS: &str = "controlplane.cluster.x-k8s.io/remediation-in-progress";
+    /// On a Machine that replaces an unhealthy one.
+    pub const REMEDIATION_FOR: &str = "controlplane.cluster.x-k8s.io/remediation-for";
+    /// On a Machine, until its etcd member is removed.
+    pub const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
