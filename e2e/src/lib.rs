@@ -1,1 +1,12 @@
 //! The lab that Capstan's tests and demo run in.
+
+pub mod cache;
+pub mod command;
+pub mod images;
+pub mod netns;
+pub mod podman;
+pub mod proxy;
+pub mod processes;
+pub mod tools;
+pub mod user;
+pub mod wait;

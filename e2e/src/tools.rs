@@ -1,0 +1,139 @@
+//! Every outside program that the lab runs. Each function installs or builds its program on first use, and is safe
+//! to call from several tests at once and from inside a lab.
+
+pub mod apt;
+mod conda;
+mod go;
+mod node_root;
+mod workspace;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+pub use self::go::go;
+pub use self::node_root::{in_node_root, node_root};
+pub use self::workspace::{Profile, build_workspace, cargo, cargo_artifacts, workspace_binary};
+
+/// The Kubernetes versions that the lab has nodes for, oldest first.
+pub const KUBERNETES_VERSIONS: [&str; 2] = [OLD_KUBERNETES, NEW_KUBERNETES];
+pub const OLD_KUBERNETES: &str = "v1.33.4";
+pub const NEW_KUBERNETES: &str = "v1.34.3";
+/// Matches `upstream/cluster-api/go.mod`.
+pub const CLUSTER_API_VERSION: &str = "v1.14.2";
+
+/// The root of the checkout.
+pub fn repository() -> &'static Path {
+    let lab = Path::new(env!("CARGO_MANIFEST_DIR"));
+    lab.parent().unwrap_or(lab)
+}
+
+/// Checks that the lab has this Kubernetes version, given with or without its `v`, and returns it with the `v`.
+pub fn kubernetes_version(version: &str) -> Result<&'static str> {
+    let number = version.strip_prefix('v').unwrap_or(version);
+    match KUBERNETES_VERSIONS.into_iter().find(|known| known.strip_prefix('v') == Some(number)) {
+        Some(known) => Ok(known),
+        None => bail!("the lab has no Kubernetes {version}; it has {}", KUBERNETES_VERSIONS.join(" and ")),
+    }
+}
+
+/// One of kube-apiserver, kube-controller-manager, kube-scheduler, kube-proxy, kubelet, kubeadm and kubectl.
+pub fn kubernetes(version: &str, program: &str) -> Result<PathBuf> {
+    let number = kubernetes_version(version)?.trim_start_matches('v');
+    let packages = [format!("kubernetes-server={number}"), format!("kubernetes-client={number}")];
+    Ok(conda::environment(&format!("kubernetes-{number}"), &packages)?.join(program))
+}
+
+pub fn kubectl() -> Result<PathBuf> {
+    kubernetes(NEW_KUBERNETES, "kubectl")
+}
+
+pub fn kustomize() -> Result<PathBuf> {
+    Ok(conda::environment("kustomize-5.8.1", &["kustomize=5.8.1".into()])?.join("kustomize"))
+}
+
+/// The etcd of the minor line that kubeadm pairs with this Kubernetes version.
+pub fn etcd(kubernetes: &str) -> Result<PathBuf> {
+    let module = if kubernetes_version(kubernetes)? == OLD_KUBERNETES { "etcd-3.5" } else { "etcd-3.6" };
+    go::build(module, "go.etcd.io/etcd/server/v3", "etcd", "")
+}
+
+pub fn coredns() -> Result<PathBuf> {
+    go::build("coredns", "github.com/coredns/coredns", "coredns", "")
+}
+
+/// The program that holds a pod's namespaces.
+pub fn pause() -> Result<PathBuf> {
+    go::build("pause", ".", "pause", "")
+}
+
+/// cert-manager's self-signed issuer, certificate controllers and CA injector in one program.
+pub fn cert_manager() -> Result<PathBuf> {
+    go::build("cert-manager", ".", "cert-manager", "")
+}
+
+/// The folder of cert-manager's module, which holds its CRDs.
+pub fn cert_manager_source() -> Result<PathBuf> {
+    go::source("cert-manager", "github.com/cert-manager/cert-manager")
+}
+
+/// Cluster API's core controller manager.
+pub fn cluster_api_core() -> Result<PathBuf> {
+    cluster_api("core", "cluster-api-core")
+}
+
+/// Upstream's kubeadm bootstrap provider.
+pub fn kubeadm_bootstrap() -> Result<PathBuf> {
+    cluster_api("bootstrap/kubeadm", "kubeadm-bootstrap")
+}
+
+pub fn clusterctl() -> Result<PathBuf> {
+    cluster_api("cmd/clusterctl", "clusterctl")
+}
+
+/// The folder of Cluster API's module, which holds its kustomize trees, CRDs and `metadata.yaml`.
+pub fn cluster_api_source() -> Result<PathBuf> {
+    go::source("cluster-api", "sigs.k8s.io/cluster-api")
+}
+
+fn cluster_api(package: &str, program: &str) -> Result<PathBuf> {
+    let minor = CLUSTER_API_VERSION.split('.').nth(1).unwrap_or_default();
+    let stamp = [("gitVersion", CLUSTER_API_VERSION), ("gitMajor", "1"), ("gitMinor", minor)]
+        .map(|(name, value)| format!("-X sigs.k8s.io/cluster-api/version.{name}={value}"));
+    go::build("cluster-api", &format!("sigs.k8s.io/cluster-api/{package}"), program, &stamp.join(" "))
+}
+
+/// The validator for Ignition 2.3.
+pub fn ignition_v2_validator() -> Result<PathBuf> {
+    go::build("ignition-2", "github.com/flatcar/ignition/validate", "ignition-2-validate", "")
+}
+
+/// The validator for Ignition 3.
+pub fn ignition_v3_validator() -> Result<PathBuf> {
+    go::build("ignition-3", "github.com/coreos/ignition/v2/validate", "ignition-3-validate", "")
+}
+
+fn on_path(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
+    folders.map(|folder| folder.join(program)).find(|candidate| candidate.is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_accepted_with_or_without_the_v() {
+        assert_eq!(kubernetes_version("1.33.4").unwrap(), "v1.33.4");
+        assert_eq!(kubernetes_version("v1.34.3").unwrap(), "v1.34.3");
+        let error = kubernetes_version("1.34").unwrap_err().to_string();
+        assert_eq!(error, "the lab has no Kubernetes 1.34; it has v1.33.4 and v1.34.3");
+    }
+
+    #[test]
+    fn the_stamped_cluster_api_version_is_the_one_built() {
+        let module = std::fs::read_to_string(repository().join("e2e/upstream/cluster-api/go.mod")).unwrap();
+        assert!(module.contains(&format!("=> sigs.k8s.io/cluster-api {CLUSTER_API_VERSION}\n")));
+    }
+}

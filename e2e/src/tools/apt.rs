@@ -1,0 +1,80 @@
+//! Packages from the distribution.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure as require};
+
+use super::on_path;
+use crate::command::Run;
+use crate::{netns, progress, user};
+
+/// A package, what shows that it is installed, and what the lab wants it for.
+#[derive(Clone, Copy)]
+pub struct Package {
+    name: &'static str,
+    /// Programs on the PATH or absolute paths; any one will do.
+    evidence: &'static [&'static str],
+    reason: &'static str,
+}
+
+const fn package(name: &'static str, evidence: &'static [&'static str], reason: &'static str) -> Package {
+    Package { name, evidence, reason }
+}
+
+pub const IPROUTE: Package = package("iproute2", &["ip"], "network namespaces");
+pub const IPTABLES: Package = package("iptables", &["iptables"], "container networks");
+pub const SHELLCHECK: Package = package("shellcheck", &["shellcheck"], "linting shell scripts");
+pub const CERTIFICATES: Package =
+    package("ca-certificates", &["/etc/ssl/certs/ca-certificates.crt"], "verifying downloads and cloud APIs");
+pub const DOWNLOADS: &[Package] = &[package("curl", &["curl"], "downloading micromamba"), CERTIFICATES];
+pub const WORKSPACE: &[Package] = &[
+    package("protobuf-compiler", &["protoc"], "compiling the etcd client"),
+    package(
+        "libprotobuf-dev",
+        &["/usr/include/google/protobuf/descriptor.proto", "/usr/local/include/google/protobuf/descriptor.proto"],
+        "protoc's standard definitions",
+    ),
+];
+pub const PODMAN: &[Package] = &[
+    package("podman", &["podman"], "running nodes"),
+    package("runc", &["runc"], "Podman's runtime"),
+    package("netavark", &["/usr/lib/podman/netavark", "/usr/libexec/podman/netavark"], "Podman's networks"),
+    IPTABLES,
+    IPROUTE,
+];
+pub const NODE_ROOT: &[Package] = &[
+    package("mmdebstrap", &["mmdebstrap"], "building the nodes' Debian system"),
+    package("debian-archive-keyring", &["/usr/share/keyrings/debian-archive-keyring.gpg"], "verifying Debian"),
+];
+
+impl Package {
+    fn is_installed(&self) -> bool {
+        self.evidence
+            .iter()
+            .any(|item| if item.starts_with('/') { Path::new(item).exists() } else { on_path(item).is_some() })
+    }
+}
+
+/// Installs whichever of `packages` the machine lacks.
+pub fn ensure(packages: &[Package]) -> Result<()> {
+    let missing: Vec<_> = packages.iter().filter(|package| !package.is_installed()).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let listing: Vec<_> = missing.iter().map(|package| format!("{} ({})", package.name, package.reason)).collect();
+    let listing = listing.join(", ");
+    require!(on_path("apt-get").is_some(), "this machine has no apt-get; install {listing} and try again");
+    progress!("Installing system packages, which takes root: {listing}");
+    let apt = |action| {
+        let mut apt = user::as_root("env");
+        apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=600", action]);
+        apt
+    };
+    netns::on_host(|| {
+        // One broken source, or another apt at work, fails the update but seldom the installation.
+        if let Err(error) = apt("update").run() {
+            progress!("Going on with the package lists as they are: {error}");
+        }
+        apt("install").args(["--yes", "--no-install-recommends"]).args(missing.iter().map(|package| package.name)).run()
+    })
+}

@@ -1,0 +1,3 @@
+module capstan.test/upstream/pause
+
+go 1.26.0
