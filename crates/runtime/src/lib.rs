@@ -1,1 +1,30 @@
-//! What every Capstan operator needs.
+//! What every Capstan operator needs: the process around it, caches, a work queue, and connections to workload clusters.
+
+mod cache;
+pub mod certificates;
+mod client;
+mod controller;
+mod diagnostics;
+mod events;
+mod flags;
+mod key;
+mod leader;
+mod merge_patch;
+mod metrics;
+mod operator;
+pub mod owners;
+mod references;
+mod webhooks;
+mod workload;
+
+pub use cache::{Cache, CacheOptions, Object};
+pub use client::{is_conflict, is_not_found, status_of};
+pub use controller::{Next, Queue, Reconcile};
+pub use events::Events;
+pub use flags::Flags;
+pub use key::Key;
+pub use metrics::Metrics;
+pub use operator::{Operator, main};
+pub use references::{Contract, References};
+pub use webhooks::Webhooks;
+pub use workload::{Connection, Workloads, config_from_kubeconfig};

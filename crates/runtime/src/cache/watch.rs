@@ -1,0 +1,177 @@
+//! Keeps a cache filled.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use capstan_api::meta::Meta;
+use futures::StreamExt;
+use kube::Api;
+use kube::core::DeserializeGuard;
+use kube::runtime::watcher::{self, Event};
+use tracing::{debug, error, warn};
+
+use super::store::Change;
+use super::{Cache, Object};
+use crate::Key;
+
+/// How soon a workload cluster's watch is renewed, and so how long a silently dead one can go unnoticed.
+pub const WORKLOAD_WATCH_SECONDS: u32 = 30;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Management,
+    Workload,
+}
+
+impl<K: Object> Cache<K> {
+    pub(super) async fn watch(&self, kind: K::DynamicType, source: Source) {
+        let mut config = self.0.options.watch.clone();
+        if source == Source::Workload {
+            config = config.timeout(WORKLOAD_WATCH_SECONDS);
+        }
+        let api = self.guarded_api(kind);
+        let mut events = watcher::watcher(api.clone(), config.clone()).boxed();
+        let (mut listed, mut failures) = (BTreeMap::new(), 0);
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(event) => {
+                    if !matches!(event, Event::Init) {
+                        failures = 0;
+                    }
+                    self.take_in(event, &mut listed);
+                }
+                Err(cause) => {
+                    let (kind, cause) = (&self.0.resource.kind, describe(&cause));
+                    if source == Source::Workload {
+                        debug!(kind, "a workload cluster's watch failed: {cause}");
+                        self.set_health(Err(cause));
+                        // A resumed watch is silent, so only a new list shows that the cluster is back.
+                        events = watcher::watcher(api.clone(), config.clone()).boxed();
+                    } else if failures > 0 {
+                        warn!(kind, "cannot watch: {cause}");
+                    }
+                    failures += 1;
+                    tokio::time::sleep(retry_delay(failures)).await;
+                }
+            }
+        }
+    }
+
+    /// One object that does not parse must not hide the others.
+    fn guarded_api(&self, kind: K::DynamicType) -> Api<Scoped<K>> {
+        match &self.0.options.namespace {
+            Some(namespace) => Api::namespaced_with(self.0.client.clone(), namespace, &kind),
+            None => Api::all_with(self.0.client.clone(), &kind),
+        }
+    }
+
+    fn take_in(&self, event: Event<Scoped<K>>, listed: &mut BTreeMap<Key, Arc<K>>) {
+        match event {
+            Event::Init => {
+                listed.clear();
+                self.0.store.write().begin_list();
+            }
+            Event::InitApply(object) => {
+                listed.extend(self.parsed(object).map(|object| (Key::of(&object), Arc::new(object))))
+            }
+            Event::InitDone => {
+                let changes = self.0.store.write().finish_list(std::mem::take(listed));
+                self.0.listed.cancel();
+                self.set_health(Ok(()));
+                changes.into_iter().for_each(|change| self.announce(change));
+            }
+            Event::Apply(object) => self.saw(object, false),
+            Event::Delete(object) => self.saw(object, true),
+        }
+    }
+
+    fn saw(&self, object: Scoped<K>, is_deleted: bool) {
+        if let Some(object) = self.parsed(object) {
+            let change = self.0.store.write().saw(object, is_deleted);
+            self.announce(change);
+        }
+    }
+
+    /// An object that stops parsing keeps its last good content, since it is not gone.
+    fn parsed(&self, Scoped(DeserializeGuard(object)): Scoped<K>) -> Option<K> {
+        let object = object.map(Some).unwrap_or_else(|invalid| {
+            let key =
+                Key::new(invalid.metadata.namespace.as_deref().unwrap_or_default(), invalid.metadata.name.as_deref()?);
+            error!(kind = self.0.resource.kind, %key, "cannot read this object: {}", invalid.error);
+            let mut last_good = K::clone(&*self.get(&key.namespace, &key.name)?);
+            *last_good.meta_mut() = invalid.metadata;
+            Some(last_good)
+        })?;
+        // Some API servers ignore a watch's namespace.
+        let is_wanted = self.0.options.namespace.as_deref().is_none_or(|namespace| object.ns() == namespace);
+        is_wanted.then(|| self.trim(object))
+    }
+
+    fn announce(&self, (old, new): Change<K>) {
+        self.0.listeners.read().iter().for_each(|listener| listener(old.as_deref(), new.as_deref()));
+    }
+
+    fn set_health(&self, health: Result<(), String>) {
+        let is_healthy = health.is_ok();
+        if std::mem::replace(&mut *self.0.health.write(), health).is_ok() != is_healthy {
+            self.0.health_listeners.read().iter().for_each(|listener| listener());
+        }
+    }
+}
+
+/// Quick at first, since a new cluster's API server is awaited with it, and gentle on one that stays down.
+fn retry_delay(failures: u32) -> Duration {
+    Duration::from_millis(match failures {
+        ..=1 => 100,
+        2..=300 => 1_000,
+        _ => 10_000,
+    })
+}
+
+/// The deepest cause, which is the one that says something and stays the same from try to try.
+fn describe(error: &watcher::Error) -> String {
+    let mut cause: &dyn std::error::Error = error;
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    cause.to_string()
+}
+
+/// A guarded object whose scope is chosen at run time, so that one cache type serves Nodes and Machines alike.
+#[derive(Clone, Debug, serde::Deserialize)]
+#[serde(transparent, bound = "K: Object")]
+struct Scoped<K>(DeserializeGuard<K>);
+
+impl<K: Object> kube::Resource for Scoped<K> {
+    type DynamicType = K::DynamicType;
+    type Scope = kube::core::DynamicResourceScope;
+
+    fn kind(kind: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
+        K::kind(kind)
+    }
+
+    fn group(kind: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
+        K::group(kind)
+    }
+
+    fn version(kind: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
+        K::version(kind)
+    }
+
+    fn plural(kind: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
+        K::plural(kind)
+    }
+
+    fn metadata_api() -> bool {
+        K::metadata_api()
+    }
+
+    fn meta(&self) -> &kube::api::ObjectMeta {
+        self.0.meta()
+    }
+
+    fn meta_mut(&mut self) -> &mut kube::api::ObjectMeta {
+        self.0.meta_mut()
+    }
+}

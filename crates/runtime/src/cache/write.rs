@@ -1,0 +1,179 @@
+//! Writes through a cache. Each returns the object as stored, and none is sent if it would change nothing.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use capstan_api::meta::Meta;
+use kube::api::{DeleteParams, ListParams, ObjectList, Patch, PatchParams, Preconditions};
+use kube::core::Request;
+use kube::core::params::GetParams;
+use serde_json::{Value, json};
+
+use super::{Cache, Object};
+use crate::{Key, is_not_found, merge_patch};
+
+#[derive(Clone, Copy)]
+enum Part {
+    Main,
+    Status,
+}
+
+impl<K: Object> Cache<K> {
+    /// Creates an object from its JSON form, refusing any field that the API server would drop.
+    pub async fn create(&self, object: &impl serde::Serialize) -> Result<Arc<K>> {
+        let object = serde_json::to_value(object)?;
+        let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
+        let request = http::Request::post(format!("{}?fieldValidation=Strict", self.path(text("namespace"))))
+            .header(http::header::CONTENT_TYPE, "application/json")
+            .body(serde_json::to_vec(&object)?)?;
+        self.send("creating", text("name"), request).await
+    }
+
+    /// Patches what `change` alters outside the status. It fails with a conflict if `object` is out of date.
+    pub async fn edit(&self, object: &Arc<K>, change: impl FnOnce(&mut K)) -> Result<Arc<K>> {
+        self.patch_difference(object, changed(object, change), Part::Main, true).await
+    }
+
+    /// Patches what `change` alters in a status that nobody else writes.
+    pub async fn edit_status(&self, object: &Arc<K>, change: impl FnOnce(&mut K)) -> Result<Arc<K>> {
+        self.patch_difference(object, changed(object, change), Part::Status, false).await
+    }
+
+    /// As [`Self::edit_status`], for a status that others write too: it conflicts rather than undo their work.
+    pub async fn edit_shared_status(&self, object: &Arc<K>, change: impl FnOnce(&mut K)) -> Result<Arc<K>> {
+        self.patch_difference(object, changed(object, change), Part::Status, true).await
+    }
+
+    pub async fn add_finalizer(&self, object: &Arc<K>, finalizer: &str) -> Result<Arc<K>> {
+        if object.has_finalizer(finalizer) {
+            return Ok(object.clone());
+        }
+        self.edit(object, |object| object.meta_mut().finalizers.get_or_insert_default().push(finalizer.into())).await
+    }
+
+    /// An object that is gone already is no error.
+    pub async fn remove_finalizer(&self, object: &Arc<K>, finalizer: &str) -> Result<()> {
+        let remove = |object: &mut K| {
+            object.meta_mut().finalizers.iter_mut().for_each(|all| all.retain(|held| held != finalizer))
+        };
+        match self.edit(object, remove).await {
+            Ok(left) if left.is_deleting() && left.meta().finalizers.iter().flatten().next().is_none() => {
+                self.hide(object)
+            }
+            Ok(_) => {}
+            Err(error) if is_not_found(&error) => self.hide(object),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Sends a JSON merge patch as it is, to this object and not to a later one of its name.
+    pub async fn merge(&self, object: &K, patch: Value) -> Result<Arc<K>> {
+        self.patch(object, Part::Main, &PatchParams::default(), Patch::Merge, patch).await
+    }
+
+    /// A forced server-side apply of `fields` to an existing object. It is always sent.
+    pub async fn apply(&self, object: &K, manager: &str, fields: Value) -> Result<Arc<K>> {
+        self.apply_to(object, Part::Main, manager, fields).await
+    }
+
+    /// As [`Self::apply`], for `{"status": ...}`.
+    pub async fn apply_status(&self, object: &K, manager: &str, fields: Value) -> Result<Arc<K>> {
+        self.apply_to(object, Part::Status, manager, fields).await
+    }
+
+    /// Deletes this object and not a later one of its name. One that is gone already is no error.
+    pub async fn delete(&self, object: &K) -> Result<()> {
+        let preconditions = Preconditions { uid: object.meta().uid.clone(), resource_version: None };
+        let params = DeleteParams::background().preconditions(preconditions);
+        let request = Request::new(self.path(object.ns())).delete(object.name(), &params)?;
+        match self.0.client.request_text(request).await {
+            // The answer is the object if finalizers hold it, and else may be anything.
+            Ok(answer) => match serde_json::from_str::<K>(&answer).ok().filter(K::is_deleting) {
+                Some(held) => drop(self.record(held)),
+                None => self.hide(object),
+            },
+            Err(kube::Error::Api(status)) if status.code == 404 => self.hide(object),
+            Err(error) => return Err(error).context(self.doing("deleting", object.name())),
+        }
+        Ok(())
+    }
+
+    /// Reads an object from the API server, whole, whatever the cache selects or trims.
+    pub async fn get_live(&self, namespace: &str, name: &str) -> Result<Option<K>> {
+        match self.0.client.request(Request::new(self.path(namespace)).get(name, &GetParams::default())?).await {
+            Ok(object) => Ok(Some(object)),
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            Err(error) => Err(error).context(self.doing("reading", name)),
+        }
+    }
+
+    /// Lists from the API server. Do so before a step that an unseen write, such as one whose reply was lost, would make unsafe.
+    pub async fn list_live(&self, namespace: &str, labels: &str) -> Result<Vec<K>> {
+        let request = Request::new(self.path(namespace)).list(&ListParams::default().labels(labels))?;
+        let list: ObjectList<K> =
+            self.0.client.request(request).await.with_context(|| self.doing("listing", labels))?;
+        Ok(list.items)
+    }
+
+    async fn apply_to(&self, object: &K, part: Part, manager: &str, mut fields: Value) -> Result<Arc<K>> {
+        let resource = &self.0.resource;
+        let identity =
+            json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": object.name()}});
+        json_patch::merge(&mut fields, &identity);
+        self.patch(object, part, &PatchParams::apply(manager).force(), Patch::Apply, fields).await
+    }
+
+    async fn patch_difference(&self, old: &Arc<K>, new: K, part: Part, lock: bool) -> Result<Arc<K>> {
+        let Some(mut patch) = merge_patch::between(&serde_json::to_value(&**old)?, &serde_json::to_value(new)?) else {
+            return Ok(old.clone());
+        };
+        if lock {
+            json_patch::merge(&mut patch, &json!({"metadata": {"resourceVersion": old.meta().resource_version}}));
+        }
+        self.patch(old, part, &PatchParams::default(), Patch::Merge, patch).await
+    }
+
+    async fn patch(
+        &self,
+        object: &K,
+        part: Part,
+        params: &PatchParams,
+        strategy: fn(Value) -> Patch<Value>,
+        mut body: Value,
+    ) -> Result<Arc<K>> {
+        json_patch::merge(&mut body, &json!({"metadata": {"uid": object.meta().uid}}));
+        let (collection, name, patch) = (Request::new(self.path(object.ns())), object.name(), strategy(body));
+        match part {
+            Part::Main => self.send("patching", name, collection.patch(name, params, &patch)?).await,
+            Part::Status => {
+                self.send("patching the status of", name, collection.patch_subresource("status", name, params, &patch)?)
+                    .await
+            }
+        }
+    }
+
+    async fn send(&self, verb: &str, name: &str, request: http::Request<Vec<u8>>) -> Result<Arc<K>> {
+        Ok(self.record(self.0.client.request(request).await.with_context(|| self.doing(verb, name))?))
+    }
+
+    fn record(&self, object: K) -> Arc<K> {
+        let object = Arc::new(self.trim(object));
+        self.0.store.write().wrote(object.clone());
+        object
+    }
+
+    fn hide(&self, object: &K) {
+        self.0.store.write().deleted(Key::of(object), object.meta().uid.as_deref());
+    }
+
+    fn doing(&self, verb: &str, name: &str) -> String {
+        format!("{verb} {} {name}", self.0.resource.kind)
+    }
+}
+
+fn changed<K: Clone>(object: &Arc<K>, change: impl FnOnce(&mut K)) -> K {
+    let mut copy = K::clone(object);
+    change(&mut copy);
+    copy
+}

@@ -1,0 +1,120 @@
+//! The Secrets that hold a cluster's certificate authorities.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use capstan_api::contract::{SECRET_TYPE, label};
+use capstan_pki::{ClusterCertificates, KeyAlgorithm, KeyPair, Purpose};
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+
+use crate::{Cache, Key};
+
+/// Why a cluster's certificates cannot be used. Only the user, or a restore, can mend it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unavailable {
+    #[error("the Secret {secret} does not exist")]
+    Missing { secret: String },
+    #[error("the Secret {secret} is unusable: {cause}")]
+    Invalid { secret: String, cause: String },
+}
+
+/// How to make the key pairs that a new cluster lacks.
+pub struct Generate {
+    pub algorithm: KeyAlgorithm,
+    pub ca_days: u32,
+    pub owner: OwnerReference,
+}
+
+/// One cluster's certificate Secrets.
+pub struct Certificates<'a> {
+    pub secrets: &'a Cache<Secret>,
+    pub cluster: &'a Key,
+    pub external_etcd: bool,
+}
+
+impl Certificates<'_> {
+    /// Reads and checks everything that a control-plane machine needs.
+    pub async fn load(&self) -> Result<Result<ClusterCertificates, Unavailable>> {
+        let [cluster_ca, etcd_ca, front_proxy_ca, service_account] = [
+            self.pair(Purpose::ClusterCa).await?,
+            self.pair(Purpose::EtcdCa).await?,
+            self.pair(Purpose::FrontProxyCa).await?,
+            self.pair(Purpose::ServiceAccount).await?,
+        ];
+        let etcd_client = if self.external_etcd { Some(self.pair(Purpose::EtcdClient).await?) } else { None };
+        Ok((|| {
+            Ok(ClusterCertificates {
+                cluster_ca: cluster_ca?,
+                etcd_ca: etcd_ca?,
+                front_proxy_ca: front_proxy_ca?,
+                service_account: service_account?,
+                etcd_client: etcd_client.transpose()?,
+            })
+        })())
+    }
+
+    /// Reads and checks one key pair.
+    pub async fn pair(&self, purpose: Purpose) -> Result<Result<KeyPair, Unavailable>> {
+        let name = purpose.secret_name(&self.cluster.name);
+        let Some(secret) = self.secret(purpose).await? else { return Ok(Err(Unavailable::Missing { secret: name })) };
+        let checked = key_pair(&secret)
+            .and_then(|pair| purpose.check(&pair, self.external_etcd, Timestamp::now()).map(|()| pair));
+        Ok(checked.map_err(|cause| Unavailable::Invalid { secret: name, cause: cause.to_string() }))
+    }
+
+    /// A user's own Secret may lack the label that the cache selects, so its absence there proves nothing.
+    pub async fn secret(&self, purpose: Purpose) -> Result<Option<Arc<Secret>>> {
+        let (namespace, name) = (&self.cluster.namespace, purpose.secret_name(&self.cluster.name));
+        match self.secrets.get(namespace, &name) {
+            Some(secret) => Ok(Some(secret)),
+            None => Ok(self.secrets.get_live(namespace, &name).await?.map(Arc::new)),
+        }
+    }
+
+    /// Makes what does not exist, and changes nothing that does. Never call it for a cluster that may have run.
+    pub async fn generate_missing(&self, how: &Generate) -> Result<()> {
+        for purpose in Purpose::GENERATED {
+            let is_the_users = self.external_etcd && purpose == Purpose::EtcdCa;
+            if is_the_users || self.secret(purpose).await?.is_some() {
+                continue;
+            }
+            let (algorithm, days) = (how.algorithm, how.ca_days);
+            let pair =
+                tokio::task::spawn_blocking(move || purpose.generate(algorithm, days, Timestamp::now())).await??;
+            let name = purpose.secret_name(&self.cluster.name);
+            let data = [("tls.crt", pair.cert), ("tls.key", pair.key)];
+            self.secrets.create(&cluster_secret(self.cluster, &name, how.owner.clone(), data)).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The pair in a Secret, unchecked.
+pub fn key_pair(secret: &Secret) -> capstan_pki::Result<KeyPair> {
+    let bytes = |key| secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[][..], |value| &value.0);
+    KeyPair::from_bytes(bytes("tls.crt"), bytes("tls.key"))
+}
+
+/// A generated Secret, typed and labelled as Cluster API expects.
+pub fn cluster_secret(
+    cluster: &Key,
+    name: &str,
+    owner: OwnerReference,
+    data: impl IntoIterator<Item = (&'static str, String)>,
+) -> Secret {
+    Secret {
+        metadata: ObjectMeta {
+            namespace: Some(cluster.namespace.clone()),
+            name: Some(name.to_owned()),
+            labels: Some([(label::CLUSTER_NAME.to_owned(), cluster.name.clone())].into()),
+            owner_references: Some(vec![owner]),
+            ..ObjectMeta::default()
+        },
+        type_: Some(SECRET_TYPE.to_owned()),
+        data: Some(data.into_iter().map(|(key, value)| (key.to_owned(), ByteString(value.into_bytes()))).collect()),
+        ..Secret::default()
+    }
+}

@@ -1,0 +1,174 @@
+//! The work queue: one pass at a time over each object, with back-off after errors.
+
+use std::collections::{HashMap, HashSet};
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Resource;
+use kube::runtime::events::EventType;
+use kube::runtime::scheduler::{ScheduleRequest, scheduler};
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+use tracing::{Instrument, debug, error_span, warn};
+
+use crate::{Cache, Key, Object, Operator, is_conflict};
+
+/// The safety net under the watches.
+const RESYNC: Duration = Duration::from_secs(600);
+const PASS_DEADLINE: Duration = Duration::from_secs(180);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+/// An error that outlasts this many passes is no longer a blip, and the object's owner should see it.
+const FAILURES_BEFORE_EVENT: u32 = 5;
+
+/// When an object needs its next pass, if nothing triggers one sooner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    OnChange,
+    After(Duration),
+}
+
+pub trait Reconcile: Send + Sync + 'static {
+    type Object: Object<DynamicType = ()>;
+
+    fn reconcile(&self, object: Arc<Self::Object>) -> impl Future<Output = Result<Next>> + Send;
+
+    /// The object is gone, or `--watch-filter` no longer gives it to us. Drop what is remembered about it.
+    fn forget(&self, _key: &Key) {}
+}
+
+/// Asks for passes over the objects of one controller. Requests made before it runs are kept.
+#[derive(Clone)]
+pub struct Queue {
+    sender: UnboundedSender<ScheduleRequest<Key>>,
+    receiver: Arc<Mutex<Option<UnboundedReceiver<ScheduleRequest<Key>>>>>,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        let (sender, receiver) = unbounded();
+        Self { sender, receiver: Arc::new(Mutex::new(Some(receiver))) }
+    }
+}
+
+impl Queue {
+    pub fn add(&self, key: Key) {
+        self.add_after(key, Duration::ZERO);
+    }
+
+    pub fn add_after(&self, key: Key, delay: Duration) {
+        // Fails only once the controller has stopped.
+        let _ =
+            self.sender.unbounded_send(ScheduleRequest { message: key, run_at: Instant::now() + delay.min(RESYNC) });
+    }
+
+    /// Whenever an object in `cache` changes, asks for passes over the keys that `affected` gives for it, before and after.
+    pub fn follow<K: Object, Keys: IntoIterator<Item = Key>>(
+        &self,
+        cache: &Cache<K>,
+        affected: impl Fn(&K) -> Keys + Send + Sync + 'static,
+    ) {
+        let queue = self.clone();
+        cache.on_change(move |old, new| old.into_iter().chain(new).flat_map(&affected).for_each(|key| queue.add(key)));
+    }
+}
+
+type Pass = (ObjectReference, BoxFuture<'static, Result<Next>>);
+
+impl Operator {
+    /// Runs a controller until shutdown. Await `ready()` on the other caches that it reads first.
+    pub async fn control<R: Reconcile>(
+        &self,
+        cache: &Cache<R::Object>,
+        queue: &Queue,
+        reconciler: Arc<R>,
+    ) -> Result<()> {
+        queue.follow(cache, |object| [Key::of(object)]);
+        cache.ready().await;
+        cache.all().iter().for_each(|object| queue.add(Key::of(&**object)));
+        let begin = |key: &Key| -> Option<Pass> {
+            let Some(object) = cache.get(&key.namespace, &key.name).filter(|object| self.handles(&**object)) else {
+                reconciler.forget(key);
+                return None;
+            };
+            let reconciler = reconciler.clone();
+            Some((object.object_ref(&()), async move { reconciler.reconcile(object).await }.boxed()))
+        };
+        self.drain(&R::Object::kind(&()), queue, &begin).await
+    }
+
+    async fn drain(&self, kind: &str, queue: &Queue, begin: &(dyn Fn(&Key) -> Option<Pass> + Sync)) -> Result<()> {
+        let requests = queue.receiver.lock().take().context("two controllers share one queue")?;
+        let mut due = pin!(scheduler(requests));
+        let (mut passes, mut running, mut failures) = (JoinSet::new(), HashSet::new(), HashMap::<Key, u32>::new());
+        loop {
+            let has_room = passes.len() < self.flags.concurrency.get();
+            let mut startable = due.as_mut().hold_unless(|key| has_room && !running.contains(key));
+            tokio::select! {
+                biased;
+                () = self.shutdown.cancelled() => break,
+                Some(done) = passes.join_next() => {
+                    let (key, failed) = done?;
+                    running.remove(&key);
+                    match failed {
+                        true => *failures.entry(key).or_default() += 1,
+                        false => drop(failures.remove(&key)),
+                    }
+                }
+                Some(key) = startable.next() => match begin(&key) {
+                    Some(pass) => {
+                        let span = error_span!("reconcile", kind, namespace = key.namespace, object = key.name);
+                        let failed_before = failures.get(&key).copied().unwrap_or_default();
+                        running.insert(key.clone());
+                        passes.spawn(self.clone().finish(pass, key, queue.clone(), failed_before).instrument(span));
+                    }
+                    None => drop(failures.remove(&key)),
+                },
+            }
+        }
+        passes.join_all().await;
+        Ok(())
+    }
+
+    /// Runs one pass, schedules the next, and says whether it failed.
+    async fn finish(self, (object, pass): Pass, key: Key, queue: Queue, failed_before: u32) -> (Key, bool) {
+        let began = Instant::now();
+        let outcome = match timeout(PASS_DEADLINE, AssertUnwindSafe(pass).catch_unwind()).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(_)) => Err(anyhow!("the pass panicked, which is a bug in Capstan")),
+            Err(_) => Err(anyhow!("the pass did not finish in {PASS_DEADLINE:?}")),
+        };
+        let kind = object.kind.clone().unwrap_or_default();
+        let (result, delay) = match &outcome {
+            Ok(Next::OnChange) => ("ok", RESYNC),
+            Ok(Next::After(delay)) => ("ok", *delay),
+            Err(error) if is_conflict(error) && failed_before < FAILURES_BEFORE_EVENT => {
+                debug!("{error:#}");
+                ("conflict", backoff(failed_before))
+            }
+            Err(error) => {
+                warn!("{error:#}");
+                if failed_before == FAILURES_BEFORE_EVENT {
+                    self.events.publish(object, EventType::Warning, "ReconcileFailed", format!("{error:#}"));
+                }
+                ("error", backoff(failed_before))
+            }
+        };
+        self.metrics.reconciled(&kind, result, began.elapsed());
+        queue.add_after(key.clone(), delay);
+        (key, outcome.is_err())
+    }
+}
+
+fn backoff(failed_before: u32) -> Duration {
+    let delay = Duration::from_millis(100).saturating_mul(2_u32.saturating_pow(failed_before)).min(LONGEST_BACKOFF);
+    // Jitter keeps a fleet that failed together from retrying together.
+    delay.mul_f64(rand::random_range(0.8..1.0))
+}

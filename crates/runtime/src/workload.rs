@@ -1,0 +1,165 @@
+//! Connections to workload clusters, made from their kubeconfig Secrets.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use capstan_api::meta::Meta;
+use k8s_openapi::api::core::v1::Secret;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use parking_lot::Mutex;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::cache::{Source, WORKLOAD_WATCH_SECONDS};
+use crate::{Cache, CacheOptions, Key, Object, Operator, client};
+
+const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+const SECRET_SUFFIX: &str = "-kubeconfig";
+
+/// A way to one workload cluster. Making it sends nothing, so the cluster need not be up.
+#[derive(Clone)]
+pub struct Connection {
+    pub cluster: Key,
+    /// Each request has a deadline.
+    pub client: Client,
+    /// Cancelled when the connection is replaced or closed. Tasks that use it should end then.
+    pub closed: CancellationToken,
+}
+
+impl Connection {
+    /// Watches a kind for as long as the connection is open, retrying until the cluster answers.
+    /// Check [`Cache::health`] before trusting what it holds.
+    pub fn cache<K: Object<DynamicType = ()>>(&self, options: CacheOptions<K>) -> Cache<K> {
+        Cache::start(self.client.clone(), (), options, Source::Workload, self.closed.clone())
+    }
+}
+
+/// One connection for each workload cluster, with whatever `W` an operator builds on it: a client, caches, tasks.
+pub struct Workloads<W> {
+    operator: Operator,
+    secrets: Cache<Secret>,
+    build: Box<dyn Fn(Connection) -> W + Send + Sync>,
+    open: Arc<Mutex<HashMap<Key, Open<W>>>>,
+}
+
+struct Open<W> {
+    kubeconfig: Vec<u8>,
+    built: Arc<W>,
+    _closes: DropGuard,
+}
+
+impl<W: Send + Sync + 'static> Workloads<W> {
+    /// `secrets` has to hold the kubeconfig Secrets with their data. A connection closes when its Secret is deleted.
+    pub fn new(
+        operator: &Operator,
+        secrets: &Cache<Secret>,
+        build: impl Fn(Connection) -> W + Send + Sync + 'static,
+    ) -> Self {
+        let open = Arc::new(Mutex::new(HashMap::new()));
+        let closable = open.clone();
+        secrets.on_change(move |old, new| {
+            if let (Some(old), None) = (old, new)
+                && let Some(cluster) = old.name().strip_suffix(SECRET_SUFFIX)
+            {
+                closable.lock().remove(&Key::new(old.ns(), cluster));
+            }
+        });
+        Self { operator: operator.clone(), secrets: secrets.clone(), build: Box::new(build), open }
+    }
+
+    /// The cluster's connection, made anew if its kubeconfig has changed. `None` while it has no kubeconfig.
+    pub async fn get(&self, cluster: &Key) -> Result<Option<Arc<W>>> {
+        let name = format!("{}{SECRET_SUFFIX}", cluster.name);
+        let Some(secret) = self.secrets.get(&cluster.namespace, &name) else { return Ok(None) };
+        let kubeconfig = secret.data.as_ref().and_then(|data| data.get("value"));
+        let kubeconfig = &kubeconfig.with_context(|| format!("the Secret {name} has no key \"value\""))?.0;
+        let current = |open: &HashMap<Key, Open<W>>| {
+            open.get(cluster).filter(|open| open.kubeconfig == *kubeconfig).map(|open| open.built.clone())
+        };
+        if let Some(built) = current(&self.open.lock()) {
+            return Ok(Some(built));
+        }
+        let client = self.client(kubeconfig).await.with_context(|| format!("the Secret {name} is unusable"))?;
+        let mut open = self.open.lock();
+        // Another pass may have connected meanwhile.
+        Ok(current(&open).or_else(|| {
+            let closed = self.operator.shutdown.child_token();
+            let built = Arc::new((self.build)(Connection { cluster: cluster.clone(), client, closed: closed.clone() }));
+            let entry = Open { kubeconfig: kubeconfig.clone(), built: built.clone(), _closes: closed.drop_guard() };
+            open.insert(cluster.clone(), entry);
+            Some(built)
+        }))
+    }
+
+    /// Stops the cluster's watches and tasks, as when it is paused or deleted.
+    pub fn close(&self, cluster: &Key) {
+        self.open.lock().remove(cluster);
+    }
+
+    async fn client(&self, kubeconfig: &[u8]) -> Result<Client> {
+        let mut config = config_from_kubeconfig(kubeconfig).await?;
+        // Ends a response that begins and then stalls. A quiet watch is renewed sooner than this.
+        config.read_timeout = Some(Duration::from_secs(WORKLOAD_WATCH_SECONDS.into()) + REQUEST_DEADLINE);
+        client::build(config, self.operator.name, "workload", REQUEST_DEADLINE, self.operator.metrics.clone())
+    }
+}
+
+/// Reads a kubeconfig that came from a Secret. Whoever wrote it must not gain the operator's files or processes.
+pub async fn config_from_kubeconfig(text: &[u8]) -> Result<Config> {
+    // The parser's own message can quote a key.
+    let kubeconfig = str::from_utf8(text).ok().and_then(|text| Kubeconfig::from_yaml(text).ok());
+    let kubeconfig = kubeconfig.ok_or_else(|| anyhow!("it does not hold a kubeconfig"))?;
+    let users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(|user| {
+        [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", user.token_file.is_some()),
+            ("client-certificate", user.client_certificate.is_some()),
+            ("client-key", user.client_key.is_some()),
+        ]
+    });
+    let clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
+    let clusters = clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some()));
+    for (field, is_set) in users.chain(clusters) {
+        ensure!(!is_set, "its kubeconfig sets {field}, but may not run commands or name files");
+    }
+    Ok(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::config_from_kubeconfig;
+
+    async fn read(cluster: &str, user: &str) -> Result<String, String> {
+        let text = format!(
+            "current-context: c\ncontexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
+             clusters: [{{name: c, cluster: {{server: 'https://127.0.0.1:1', {cluster}}}}}]\n\
+             users: [{{name: u, user: {{{user}}}}}]"
+        );
+        let config = config_from_kubeconfig(text.as_bytes()).await;
+        config.map(|config| config.cluster_url.to_string()).map_err(|error| format!("{error:#}"))
+    }
+
+    #[tokio::test]
+    async fn a_kubeconfig_from_a_secret_runs_no_command_and_names_no_file() {
+        assert_eq!(read("", "token: abc").await.unwrap(), "https://127.0.0.1:1/");
+        for (cluster, user, field) in [
+            ("", "exec: {command: id}", "exec"),
+            ("", "auth-provider: {name: gcp}", "auth-provider"),
+            ("", "tokenFile: token", "tokenFile"),
+            ("", "client-certificate: tls.crt", "client-certificate"),
+            ("", "client-key: tls.key", "client-key"),
+            ("certificate-authority: ca.crt", "", "certificate-authority"),
+        ] {
+            let refusal = format!("its kubeconfig sets {field}, but may not run commands or name files");
+            assert_eq!(read(cluster, user).await, Err(refusal));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_broken_kubeconfig_is_not_quoted() {
+        assert_eq!(read("", "exec: secret-value").await, Err("it does not hold a kubeconfig".into()));
+    }
+}
