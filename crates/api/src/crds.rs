@@ -1,0 +1,56 @@
+//! The CustomResourceDefinitions of Capstan's kinds.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
+};
+use kube::CustomResourceExt;
+
+use crate::bootstrap::{CapstanConfig, CapstanConfigTemplate};
+use crate::contract::label;
+use crate::control_plane::{CapstanControlPlane, CapstanControlPlaneTemplate};
+use crate::infrastructure::{CapstanCluster, CapstanClusterTemplate, CapstanMachine, CapstanMachineTemplate};
+
+/// Every kind, with all its versions and their contract labels. Where webhooks are served is left to `deploy/`.
+pub fn all() -> Result<Vec<CustomResourceDefinition>, std::convert::Infallible> {
+    let mut crds = vec![
+        CapstanConfig::crd(),
+        CapstanConfigTemplate::crd(),
+        CapstanControlPlane::crd(),
+        CapstanControlPlaneTemplate::crd(),
+        CapstanCluster::crd(),
+        CapstanClusterTemplate::crd(),
+        CapstanMachine::crd(),
+        CapstanMachineTemplate::crd(),
+    ];
+    for crd in &mut crds {
+        let schemas = crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut());
+        schemas.filter_map(|schema| schema.open_api_v3_schema.as_mut()).for_each(forbid_null);
+        label_contracts(crd);
+    }
+    Ok(crds)
+}
+
+/// Each version keeps the contract of its own name, and no other: core maps versions back to contracts.
+fn label_contracts(crd: &mut CustomResourceDefinition) {
+    for (contract, version) in [(label::CONTRACT_V1BETA2, "v1beta2"), (label::CONTRACT_V1BETA1, "v1beta1")] {
+        if crd.spec.versions.iter().any(|served| served.name == version) {
+            crd.metadata.labels.get_or_insert_default().insert(contract.to_owned(), version.to_owned());
+        }
+    }
+}
+
+/// The derive lets every `Option` be null. Without that the API server drops a null, as it does for Cluster API's own
+/// kinds, and kubectl's client-side validation stops refusing enums that list one.
+fn forbid_null(schema: &mut JSONSchemaProps) {
+    schema.nullable = None;
+    if let Some(values) = &mut schema.enum_ {
+        values.retain(|value| !value.0.is_null());
+    }
+    schema.properties.iter_mut().flat_map(|properties| properties.values_mut()).for_each(forbid_null);
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        forbid_null(item);
+    }
+    if let Some(JSONSchemaPropsOrBool::Schema(value)) = &mut schema.additional_properties {
+        forbid_null(value);
+    }
+}
