@@ -1,0 +1,171 @@
+//! The integration tier's management cluster: Kubernetes' control plane and the providers, as plain processes in a
+//! network namespace with no uplink.
+//!
+//! Providers are installed from their real kustomize trees, and each runs as its own ServiceAccount, so a missing
+//! RBAC rule fails here as it would in a pod. Logs stay in `<cache>/processes/<name>` until the next run.
+
+mod api;
+mod control_plane;
+mod operator;
+mod provider;
+mod sandbox;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::{Value, json};
+
+pub use self::api::{Api, Reply, condition, parse_yaml};
+use self::control_plane::ControlPlane;
+pub use self::control_plane::{API_SERVER, Request};
+pub use self::operator::Operator;
+pub use self::provider::Provider;
+pub use self::sandbox::{Process, Sandbox};
+use crate::command::Run;
+use crate::netns::Namespace;
+use crate::{cmd, tools, wait};
+
+pub struct Management {
+    servers: Mutex<Vec<Operator>>,
+    control_plane: ControlPlane,
+    api: Api,
+    sandbox: Arc<Sandbox>,
+}
+
+impl Management {
+    /// A cluster of its own, with `providers` installed and running.
+    pub fn start(name: &str, providers: &[Provider]) -> Result<Self> {
+        let management = Self::install(Sandbox::new(name)?, providers)?;
+        management.serve(providers, |_| Vec::new())?;
+        Ok(management)
+    }
+
+    /// Like [`Self::start`], in a lab's namespace, so that the providers reach its Podman.
+    pub fn start_in(namespace: &Namespace, providers: &[Provider]) -> Result<Self> {
+        let management = Self::install(Sandbox::inside(namespace)?, providers)?;
+        management.serve(providers, |_| Vec::new())?;
+        Ok(management)
+    }
+
+    /// Core runs, and Capstan's three providers only answer their webhooks: a test [launches](Self::launch) the
+    /// operators that it studies.
+    pub fn webhooks_only(sandbox: Sandbox) -> Result<Self> {
+        let management = Self::install(sandbox, &Provider::ALL)?;
+        management.serve(&Provider::ALL, |provider| match provider {
+            Provider::Core => Vec::new(),
+            _ => vec![format!("--namespace={}", provider.namespace())],
+        })?;
+        Ok(management)
+    }
+
+    /// One [`Self::webhooks_only`] cluster for all the tests of this process. Each keeps to a namespace of its own.
+    pub fn shared() -> Result<&'static Self> {
+        static SHARED: OnceLock<Result<Management>> = OnceLock::new();
+        let shared = SHARED.get_or_init(|| Self::webhooks_only(Sandbox::new("shared")?));
+        shared.as_ref().map_err(|error| anyhow!("the shared management cluster did not start: {error:#}"))
+    }
+
+    /// Installs `providers` and runs none.
+    pub fn install(sandbox: Sandbox, providers: &[Provider]) -> Result<Self> {
+        let sandbox = Arc::new(sandbox);
+        let mut control_plane = ControlPlane::start(&sandbox)?;
+        let api = Api::connect(&sandbox, &control_plane.admin_kubeconfig())?;
+        wait::until("the API server", 180, || api.request("GET", "/readyz", None)?.ok())?;
+        for provider in providers {
+            provider.install(&api, control_plane.ca()).with_context(|| format!("cannot install {provider:?}"))?;
+        }
+        // Started last, the garbage collector knows every kind at once; it looks for new ones only twice a minute.
+        control_plane.start_controllers(&sandbox)?;
+        wait::until("the installed roles to be aggregated", 120, || roles_are_aggregated(&api))?;
+        Ok(Self { servers: Mutex::default(), control_plane, api, sandbox })
+    }
+
+    /// Runs each provider with its webhooks, until the cluster ends.
+    pub fn serve(&self, providers: &[Provider], flags: impl Fn(Provider) -> Vec<String>) -> Result<()> {
+        let start =
+            |provider: &Provider| Operator::spawn(self, *provider, Some(provider.webhook_port()), &flags(*provider));
+        let mut started = providers.iter().map(start).collect::<Result<Vec<_>>>()?;
+        started.iter_mut().try_for_each(Operator::wait_until_ready)?;
+        self.servers.lock().unwrap_or_else(PoisonError::into_inner).extend(started);
+        Ok(())
+    }
+
+    /// Runs one more of Capstan's operators, without webhooks, until the result is dropped.
+    pub fn launch(&self, provider: Provider, flags: &[&str]) -> Result<Operator> {
+        let mut operator = self.spawn(provider, flags)?;
+        operator.wait_until_ready()?;
+        Ok(operator)
+    }
+
+    /// Like [`Self::launch`], without waiting for it to be ready.
+    pub fn spawn(&self, provider: Provider, flags: &[&str]) -> Result<Operator> {
+        Operator::spawn(self, provider, None, &flags.iter().map(ToString::to_string).collect::<Vec<_>>())
+    }
+
+    /// The administrator's client, in the namespace `default`.
+    pub fn api(&self) -> &Api {
+        &self.api
+    }
+
+    /// Creates a namespace, and returns the administrator's client for it.
+    pub fn namespace(&self, name: &str) -> Result<Api> {
+        self.api.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))?;
+        Ok(self.api.in_namespace(name))
+    }
+
+    /// A client for a workload cluster, given its kubeconfig.
+    pub fn connect(&self, kubeconfig: &str) -> Result<Api> {
+        Api::connect(&self.sandbox, kubeconfig)
+    }
+
+    /// Runs kubectl as the administrator.
+    pub fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String> {
+        let mut kubectl = cmd!(tools::kubectl()?, "--kubeconfig", self.kubeconfig(), "--cache-dir");
+        kubectl.arg(self.folder().join("kubectl")).args(arguments);
+        self.sandbox.within(|| kubectl.feed(input.as_bytes()))
+    }
+
+    /// The administrator's kubeconfig, for programs started through [`Self::sandbox`].
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder().join(control_plane::ADMIN_KUBECONFIG)
+    }
+
+    /// A kubeconfig that reaches `server` as the provider's ServiceAccount.
+    pub fn kubeconfig_for(&self, provider: Provider, server: &str) -> Result<String> {
+        let path = format!("/api/v1/namespaces/{}/serviceaccounts/{}/token", provider.namespace(), provider.account());
+        let issued = self.api.request("POST", &path, Some(&json!({"spec": {"expirationSeconds": 86400}})))?.ok()?;
+        Ok(self.control_plane.kubeconfig(server, issued["status"]["token"].as_str().context("no token was issued")?))
+    }
+
+    /// Writes a new `tls.crt` and `tls.key` for 127.0.0.1, which the API server trusts, and returns the certificate.
+    pub fn issue_certificate(&self, folder: &Path) -> Result<String> {
+        self.control_plane.issue_certificate(folder)
+    }
+
+    /// The CA of the API server and of the webhooks, as PEM.
+    pub fn ca(&self) -> &str {
+        self.control_plane.ca()
+    }
+
+    /// Every request that the provider's ServiceAccount has made, from the API server's audit log.
+    pub fn requests(&self, provider: Provider) -> Result<Vec<Request>> {
+        control_plane::requests(self.folder(), &provider.user())
+    }
+
+    pub fn sandbox(&self) -> &Arc<Sandbox> {
+        &self.sandbox
+    }
+
+    /// Holds the logs.
+    pub fn folder(&self) -> &Path {
+        self.sandbox.folder()
+    }
+}
+
+fn roles_are_aggregated(api: &Api) -> Result<()> {
+    let is_pending = |role: &Value| role["aggregationRule"].is_object() && role["rules"][0].is_null();
+    let pending: Vec<_> = api.list("ClusterRole")?.into_iter().filter(is_pending).collect();
+    ensure!(pending.is_empty(), "{} have no rules yet", pending.len());
+    Ok(())
+}

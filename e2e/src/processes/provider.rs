@@ -1,0 +1,122 @@
+//! The providers, and their installation with webhooks pointed at processes.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use super::api::{Api, condition, parse_yaml};
+use crate::command::Run;
+use crate::{cache, cmd, tools, wait};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provider {
+    /// Cluster API's core.
+    Core,
+    /// Upstream's kubeadm bootstrap provider.
+    KubeadmBootstrap,
+    Bootstrap,
+    ControlPlane,
+    Infrastructure,
+}
+
+impl Provider {
+    pub const CAPSTAN: [Self; 3] = [Self::Bootstrap, Self::ControlPlane, Self::Infrastructure];
+    /// All that a cluster needs.
+    pub const ALL: [Self; 4] = [Self::Core, Self::Bootstrap, Self::ControlPlane, Self::Infrastructure];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Core => "capi",
+            Self::KubeadmBootstrap => "capi-kubeadm-bootstrap",
+            Self::Bootstrap => "capstan-bootstrap",
+            Self::ControlPlane => "capstan-control-plane",
+            Self::Infrastructure => "capstan-infrastructure",
+        }
+    }
+
+    pub fn namespace(self) -> String {
+        format!("{}-system", self.name())
+    }
+
+    /// The name that the API server knows its ServiceAccount by.
+    pub fn user(self) -> String {
+        format!("system:serviceaccount:{}:{}", self.namespace(), self.account())
+    }
+
+    /// What its kustomize tree builds.
+    pub fn components(self) -> Result<Vec<Value>> {
+        let deploy = tools::repository().join("deploy");
+        let version = if self.is_capstan() { cache::fingerprint(&deploy)? } else { tools::CLUSTER_API_VERSION.into() };
+        let what = format!("the manifests of {}", self.name());
+        let folder = cache::entry(&format!("{}-manifests-{version}", self.name()), &what, |folder| {
+            let tree = match self {
+                Self::Core => tools::cluster_api_source()?.join("core/config/default"),
+                Self::KubeadmBootstrap => tools::cluster_api_source()?.join("bootstrap/kubeadm/config/default"),
+                _ => deploy.join(self.name().trim_start_matches("capstan-")),
+            };
+            let objects = parse_yaml(&cmd!(tools::kustomize()?, "build", tree).text()?)?;
+            Ok(fs::write(folder.join("objects.json"), serde_json::to_vec(&objects)?)?)
+        })?;
+        Ok(serde_json::from_slice(&fs::read(folder.join("objects.json"))?)?)
+    }
+
+    pub(super) fn is_capstan(self) -> bool {
+        Self::CAPSTAN.contains(&self)
+    }
+
+    pub(super) fn account(self) -> String {
+        if self.is_capstan() { self.name().to_owned() } else { format!("{}-manager", self.name()) }
+    }
+
+    pub(super) fn program(self) -> Result<PathBuf> {
+        match self {
+            Self::Core => tools::cluster_api_core(),
+            Self::KubeadmBootstrap => tools::kubeadm_bootstrap(),
+            _ => tools::workspace_binary(self.name()),
+        }
+    }
+
+    pub(super) fn webhook_port(self) -> u16 {
+        19443 + self as u16
+    }
+
+    /// Creates all its components but those that only a pod needs.
+    pub(super) fn install(self, api: &Api, ca: &str) -> Result<()> {
+        let mut crds = Vec::new();
+        for mut object in self.components()? {
+            if ["Deployment", "Service", "Issuer", "Certificate"].iter().any(|kind| object["kind"] == *kind) {
+                continue;
+            }
+            for webhook in object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+                self.point_at_process(webhook, ca)?;
+                // The most that is allowed. Tests share their cores with builds and with booting nodes.
+                webhook["timeoutSeconds"] = json!(30);
+            }
+            if let Some(webhook) = object.pointer_mut("/spec/conversion/webhook") {
+                self.point_at_process(webhook, ca)?;
+            }
+            api.create(&object)?;
+            if object["kind"] == "CustomResourceDefinition" {
+                crds.extend(object["metadata"]["name"].as_str().map(str::to_owned));
+            }
+        }
+        crds.iter().try_for_each(|name| {
+            wait::until(name, 120, || {
+                let crd = api.get("CustomResourceDefinition", name)?;
+                ensure!(condition(&crd, "Established")["status"] == "True", "it is not established");
+                Ok(())
+            })
+        })
+    }
+
+    fn point_at_process(self, webhook: &mut Value, ca: &str) -> Result<()> {
+        let path = webhook["clientConfig"]["service"]["path"].as_str().context("a webhook has no path")?;
+        let url = format!("https://127.0.0.1:{}{path}", self.webhook_port());
+        webhook["clientConfig"] = json!({"url": url, "caBundle": STANDARD.encode(ca)});
+        Ok(())
+    }
+}
