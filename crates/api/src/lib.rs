@@ -11,4 +11,5 @@ pub mod infrastructure;
 pub mod kubeadm;
 pub mod meta;
 pub mod schema;
+pub mod v1beta1;
 pub mod version;
