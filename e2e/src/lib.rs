@@ -2,6 +2,7 @@
 
 pub mod cache;
 pub mod command;
+pub mod corpus;
 pub mod images;
 pub mod netns;
 pub mod podman;
