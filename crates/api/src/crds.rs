@@ -9,9 +9,10 @@ use crate::bootstrap::{CapstanConfig, CapstanConfigTemplate};
 use crate::contract::label;
 use crate::control_plane::{CapstanControlPlane, CapstanControlPlaneTemplate};
 use crate::infrastructure::{CapstanCluster, CapstanClusterTemplate, CapstanMachine, CapstanMachineTemplate};
+use crate::v1beta1;
 
 /// Every kind, with all its versions and their contract labels. Where webhooks are served is left to `deploy/`.
-pub fn all() -> Result<Vec<CustomResourceDefinition>, std::convert::Infallible> {
+pub fn all() -> Result<Vec<CustomResourceDefinition>, v1beta1::Error> {
     let mut crds = vec![
         CapstanConfig::crd(),
         CapstanConfigTemplate::crd(),
@@ -25,6 +26,7 @@ pub fn all() -> Result<Vec<CustomResourceDefinition>, std::convert::Infallible> 
     for crd in &mut crds {
         let schemas = crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut());
         schemas.filter_map(|schema| schema.open_api_v3_schema.as_mut()).for_each(forbid_null);
+        v1beta1::add_version(crd)?;
         label_contracts(crd);
     }
     Ok(crds)

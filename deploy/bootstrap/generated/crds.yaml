@@ -3,8 +3,11 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   labels:
+    cluster.x-k8s.io/v1beta1: v1beta1
     cluster.x-k8s.io/v1beta2: v1beta2
   name: capstanconfigs.bootstrap.cluster.x-k8s.io
+  annotations:
+    cert-manager.io/inject-ca-from: NAMESPACE/CERTIFICATE
 spec:
   group: bootstrap.cluster.x-k8s.io
   names:
@@ -15,6 +18,1665 @@ spec:
     singular: capstanconfig
   scope: Namespaced
   versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels['cluster\.x-k8s\.io/cluster-name']
+      name: Cluster
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Paused")].status
+      name: Paused
+      priority: 1
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    deprecated: true
+    deprecationWarning: bootstrap.cluster.x-k8s.io/v1beta1 CapstanConfig is deprecated; use bootstrap.cluster.x-k8s.io/v1beta2
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: The bootstrap data of one Machine or MachinePool, which runs kubeadm on the first boot.
+        properties:
+          spec:
+            default: {}
+            description: What a machine does on its first boot to become a Node.
+            properties:
+              bootCommands:
+                description: Shell commands to run early in every boot. Not for Ignition.
+                items:
+                  maxLength: 10240
+                  minLength: 1
+                  type: string
+                maxItems: 1000
+                type: array
+              capstan:
+                description: Settings that only Capstan has.
+                properties:
+                  ignitionVersion:
+                    description: 'The Ignition specification to write: `v2.3`, the default, or `v3`, which Fedora CoreOS needs.'
+                    enum:
+                    - v2.3
+                    - v3
+                    type: string
+                  kubeProxyConfiguration:
+                    description: |-
+                      Fields of the cluster's KubeProxyConfiguration (`kubeproxy.config.k8s.io/v1alpha1`), which `kubeadm init`
+                      stores.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  kubeletConfiguration:
+                    description: Fields of a KubeletConfiguration (`kubelet.config.k8s.io/v1beta1`) for the machines that use this config.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  strict:
+                    description: Stops the boot at the first command that fails, and prints the step and its exit code.
+                    type: boolean
+                type: object
+              clusterConfiguration:
+                description: kubeadm's settings for the whole cluster.
+                properties:
+                  apiServer:
+                    description: Changes to kube-apiserver's static pod.
+                    properties:
+                      certSANs:
+                        description: More DNS names and addresses for the serving certificate.
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        maxItems: 100
+                        type: array
+                      extraArgs:
+                        additionalProperties:
+                          type: string
+                        description: Command-line flags and their values, without dashes in front.
+                        type: object
+                      extraEnvs:
+                        description: Environment variables to add or override.
+                        items:
+                          description: An environment variable, written as in a Pod.
+                          properties:
+                            name:
+                              description: The variable's name.
+                              type: string
+                            value:
+                              description: Its value, in which the kubelet expands `$(NAME)`.
+                              type: string
+                            valueFrom:
+                              description: Where the kubelet finds the value, in place of `value`.
+                              properties:
+                                configMapKeyRef:
+                                  description: An entry of a ConfigMap.
+                                  properties:
+                                    key:
+                                      description: The entry's key.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: Whether the container may start without it.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                fieldRef:
+                                  description: A field of the pod itself.
+                                  properties:
+                                    apiVersion:
+                                      description: The API version that the path is written for. The default is `v1`.
+                                      type: string
+                                    fieldPath:
+                                      description: The path, such as `status.hostIP`.
+                                      type: string
+                                  required:
+                                  - fieldPath
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                fileKeyRef:
+                                  description: An entry of an environment file in one of the pod's volumes.
+                                  properties:
+                                    key:
+                                      description: The entry's key.
+                                      type: string
+                                    optional:
+                                      description: Whether the container may start without it.
+                                      type: boolean
+                                    path:
+                                      description: The file's path inside the volume.
+                                      type: string
+                                    volumeName:
+                                      description: The volume's name.
+                                      type: string
+                                  required:
+                                  - key
+                                  - path
+                                  - volumeName
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                resourceFieldRef:
+                                  description: A container's request or limit.
+                                  properties:
+                                    containerName:
+                                      description: The container. The default is the one that has the variable.
+                                      type: string
+                                    divisor:
+                                      description: The unit to express it in, such as `1Mi`. The default is 1.
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      description: Which one, such as `limits.memory`.
+                                      type: string
+                                  required:
+                                  - resource
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                secretKeyRef:
+                                  description: An entry of a Secret.
+                                  properties:
+                                    key:
+                                      description: The entry's key.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: Whether the container may start without it.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        maxItems: 100
+                        type: array
+                      extraVolumes:
+                        description: Host paths to mount in the pod.
+                        items:
+                          description: A path on the machine that a static pod mounts.
+                          properties:
+                            hostPath:
+                              description: The path on the machine.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            mountPath:
+                              description: The path in the container.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The volume's name in the pod.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            pathType:
+                              description: What the kubelet expects at the path, such as `File` or `DirectoryOrCreate`.
+                              type: string
+                            readOnly:
+                              description: Whether to mount it without write access.
+                              type: boolean
+                          required:
+                          - hostPath
+                          - mountPath
+                          - name
+                          type: object
+                        maxItems: 100
+                        type: array
+                      timeoutForControlPlane:
+                        description: A duration such as `90s` or `1h30m`. `v1beta2` calls it `controlPlaneComponentHealthCheckSeconds`.
+                        pattern: ^\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                        type: string
+                    type: object
+                  apiVersion:
+                    description: 'Has no effect: the version of Kubernetes decides which kubeadm API is written.'
+                    type: string
+                  caCertificateValidityPeriodDays:
+                    description: How many days a generated certificate authority lasts. The default is 3650.
+                    format: int32
+                    maximum: 36500.0
+                    minimum: 1.0
+                    type: integer
+                  certificateValidityPeriodDays:
+                    description: How many days the certificates that kubeadm issues last. The default is 365.
+                    format: int32
+                    maximum: 1095.0
+                    minimum: 1.0
+                    type: integer
+                  certificatesDir:
+                    description: The directory that holds certificates and keys. The default is `/etc/kubernetes/pki`.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  clusterName:
+                    description: 'Has no effect: the Cluster''s name is used.'
+                    type: string
+                  controlPlaneEndpoint:
+                    description: The API server's stable `host` or `host:port`. The default is the Cluster's endpoint.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  controllerManager:
+                    description: Changes to kube-controller-manager's static pod.
+                    properties:
+                      extraArgs:
+                        additionalProperties:
+                          type: string
+                        description: Command-line flags and their values, without dashes in front.
+                        type: object
+                      extraEnvs:
+                        description: Environment variables to add or override.
+                        items:
+                          description: An environment variable, written as in a Pod.
+                          properties:
+                            name:
+                              description: The variable's name.
+                              type: string
+                            value:
+                              description: Its value, in which the kubelet expands `$(NAME)`.
+                              type: string
+                            valueFrom:
+                              description: Where the kubelet finds the value, in place of `value`.
+                              properties:
+                                configMapKeyRef:
+                                  description: An entry of a ConfigMap.
+                                  properties:
+                                    key:
+                                      description: The entry's key.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: Whether the container may start without it.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                fieldRef:
+                                  description: A field of the pod itself.
+                                  properties:
+                                    apiVersion:
+                                      description: The API version that the path is written for. The default is `v1`.
+                                      type: string
+                                    fieldPath:
+                                      description: The path, such as `status.hostIP`.
+                                      type: string
+                                  required:
+                                  - fieldPath
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                fileKeyRef:
+                                  description: An entry of an environment file in one of the pod's volumes.
+                                  properties:
+                                    key:
+                                      description: The entry's key.
+                                      type: string
+                                    optional:
+                                      description: Whether the container may start without it.
+                                      type: boolean
+                                    path:
+                                      description: The file's path inside the volume.
+                                      type: string
+                                    volumeName:
+                                      description: The volume's name.
+                                      type: string
+                                  required:
+                                  - key
+                                  - path
+                                  - volumeName
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                resourceFieldRef:
+                                  description: A container's request or limit.
+                                  properties:
+                                    containerName:
+                                      description: The container. The default is the one that has the variable.
+                                      type: string
+                                    divisor:
+                                      description: The unit to express it in, such as `1Mi`. The default is 1.
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      description: Which one, such as `limits.memory`.
+                                      type: string
+                                  required:
+                                  - resource
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                secretKeyRef:
+                                  description: An entry of a Secret.
+                                  properties:
+                                    key:
+                                      description: The entry's key.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: Whether the container may start without it.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        maxItems: 100
+                        type: array
+                      extraVolumes:
+                        description: Host paths to mount in the pod.
+                        items:
+                          description: A path on the machine that a static pod mounts.
+                          properties:
+                            hostPath:
+                              description: The path on the machine.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            mountPath:
+                              description: The path in the container.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The volume's name in the pod.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            pathType:
+                              description: What the kubelet expects at the path, such as `File` or `DirectoryOrCreate`.
+                              type: string
+                            readOnly:
+                              description: Whether to mount it without write access.
+                              type: boolean
+                          required:
+                          - hostPath
+                          - mountPath
+                          - name
+                          type: object
+                        maxItems: 100
+                        type: array
+                    type: object
+                  dns:
+                    description: Which CoreDNS image to run.
+                    properties:
+                      imageRepository:
+                        description: The registry and path, if they differ from the cluster's `imageRepository`.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      imageTag:
+                        description: The tag. The default is kubeadm's choice.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                    type: object
+                  encryptionAlgorithm:
+                    description: The type and size of generated keys. The default is `RSA-2048`.
+                    enum:
+                    - ECDSA-P256
+                    - ECDSA-P384
+                    - RSA-2048
+                    - RSA-3072
+                    - RSA-4096
+                    type: string
+                  etcd:
+                    description: Where the cluster keeps its data. The default is one etcd member on each control-plane machine.
+                    properties:
+                      external:
+                        description: |-
+                          An etcd that is run elsewhere. Its CA comes from the Secret `<cluster>-etcd`, and the API server's client
+                          certificate from `<cluster>-apiserver-etcd-client`.
+                        properties:
+                          caFile:
+                            description: Where etcd's CA certificate is written on the machine.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          certFile:
+                            description: Where the client certificate is written on the machine.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          endpoints:
+                            description: The members' client URLs.
+                            items:
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            maxItems: 50
+                            minItems: 1
+                            type: array
+                          keyFile:
+                            description: Where the client key is written on the machine.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                        required:
+                        - caFile
+                        - certFile
+                        - endpoints
+                        - keyFile
+                        type: object
+                      local:
+                        description: Settings for the members that run on the control-plane machines.
+                        properties:
+                          dataDir:
+                            description: The directory for etcd's data. The default is `/var/lib/etcd`.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          extraArgs:
+                            additionalProperties:
+                              type: string
+                            description: Command-line flags and their values, without dashes in front.
+                            type: object
+                          extraEnvs:
+                            description: Environment variables to add or override.
+                            items:
+                              description: An environment variable, written as in a Pod.
+                              properties:
+                                name:
+                                  description: The variable's name.
+                                  type: string
+                                value:
+                                  description: Its value, in which the kubelet expands `$(NAME)`.
+                                  type: string
+                                valueFrom:
+                                  description: Where the kubelet finds the value, in place of `value`.
+                                  properties:
+                                    configMapKeyRef:
+                                      description: An entry of a ConfigMap.
+                                      properties:
+                                        key:
+                                          description: The entry's key.
+                                          type: string
+                                        name:
+                                          description: The object's name.
+                                          type: string
+                                        optional:
+                                          description: Whether the container may start without it.
+                                          type: boolean
+                                      required:
+                                      - key
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                    fieldRef:
+                                      description: A field of the pod itself.
+                                      properties:
+                                        apiVersion:
+                                          description: The API version that the path is written for. The default is `v1`.
+                                          type: string
+                                        fieldPath:
+                                          description: The path, such as `status.hostIP`.
+                                          type: string
+                                      required:
+                                      - fieldPath
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                    fileKeyRef:
+                                      description: An entry of an environment file in one of the pod's volumes.
+                                      properties:
+                                        key:
+                                          description: The entry's key.
+                                          type: string
+                                        optional:
+                                          description: Whether the container may start without it.
+                                          type: boolean
+                                        path:
+                                          description: The file's path inside the volume.
+                                          type: string
+                                        volumeName:
+                                          description: The volume's name.
+                                          type: string
+                                      required:
+                                      - key
+                                      - path
+                                      - volumeName
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                    resourceFieldRef:
+                                      description: A container's request or limit.
+                                      properties:
+                                        containerName:
+                                          description: The container. The default is the one that has the variable.
+                                          type: string
+                                        divisor:
+                                          description: The unit to express it in, such as `1Mi`. The default is 1.
+                                          x-kubernetes-int-or-string: true
+                                        resource:
+                                          description: Which one, such as `limits.memory`.
+                                          type: string
+                                      required:
+                                      - resource
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                    secretKeyRef:
+                                      description: An entry of a Secret.
+                                      properties:
+                                        key:
+                                          description: The entry's key.
+                                          type: string
+                                        name:
+                                          description: The object's name.
+                                          type: string
+                                        optional:
+                                          description: Whether the container may start without it.
+                                          type: boolean
+                                      required:
+                                      - key
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                  type: object
+                              required:
+                              - name
+                              type: object
+                            maxItems: 100
+                            type: array
+                          imageRepository:
+                            description: The image's registry and path, if they differ from the cluster's `imageRepository`.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          imageTag:
+                            description: The image's tag. The default is kubeadm's choice.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          peerCertSANs:
+                            description: More DNS names and addresses for the certificate that other members see.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 100
+                            type: array
+                          serverCertSANs:
+                            description: More DNS names and addresses for the certificate that clients see.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 100
+                            type: array
+                        type: object
+                    type: object
+                  featureGates:
+                    additionalProperties:
+                      type: boolean
+                    description: kubeadm's own feature gates. Those of Kubernetes components go in their `extraArgs`.
+                    type: object
+                  imageRepository:
+                    description: The registry and path that Kubernetes' own images come from.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  kind:
+                    description: 'Has no effect: the version of Kubernetes decides which kubeadm API is written.'
+                    type: string
+                  kubernetesVersion:
+                    description: 'Has no effect: set the version on the control plane or the Machine.'
+                    type: string
+                  networking:
+                    description: 'Has no effect: set spec.clusterNetwork on the Cluster.'
+                    properties:
+                      dnsDomain:
+                        description: 'Has no effect: set spec.clusterNetwork.serviceDomain on the Cluster.'
+                        type: string
+                      podSubnet:
+                        description: 'Has no effect: set spec.clusterNetwork.pods on the Cluster.'
+                        type: string
+                      serviceSubnet:
+                        description: 'Has no effect: set spec.clusterNetwork.services on the Cluster.'
+                        type: string
+                    type: object
+                  scheduler:
+                    description: Changes to kube-scheduler's static pod.
+                    properties:
+                      extraArgs:
+                        additionalProperties:
+                          type: string
+                        description: Command-line flags and their values, without dashes in front.
+                        type: object
+                      extraEnvs:
+                        description: Environment variables to add or override.
+                        items:
+                          description: An environment variable, written as in a Pod.
+                          properties:
+                            name:
+                              description: The variable's name.
+                              type: string
+                            value:
+                              description: Its value, in which the kubelet expands `$(NAME)`.
+                              type: string
+                            valueFrom:
+                              description: Where the kubelet finds the value, in place of `value`.
+                              properties:
+                                configMapKeyRef:
+                                  description: An entry of a ConfigMap.
+                                  properties:
+                                    key:
+                                      description: The entry's key.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: Whether the container may start without it.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                fieldRef:
+                                  description: A field of the pod itself.
+                                  properties:
+                                    apiVersion:
+                                      description: The API version that the path is written for. The default is `v1`.
+                                      type: string
+                                    fieldPath:
+                                      description: The path, such as `status.hostIP`.
+                                      type: string
+                                  required:
+                                  - fieldPath
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                fileKeyRef:
+                                  description: An entry of an environment file in one of the pod's volumes.
+                                  properties:
+                                    key:
+                                      description: The entry's key.
+                                      type: string
+                                    optional:
+                                      description: Whether the container may start without it.
+                                      type: boolean
+                                    path:
+                                      description: The file's path inside the volume.
+                                      type: string
+                                    volumeName:
+                                      description: The volume's name.
+                                      type: string
+                                  required:
+                                  - key
+                                  - path
+                                  - volumeName
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                resourceFieldRef:
+                                  description: A container's request or limit.
+                                  properties:
+                                    containerName:
+                                      description: The container. The default is the one that has the variable.
+                                      type: string
+                                    divisor:
+                                      description: The unit to express it in, such as `1Mi`. The default is 1.
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      description: Which one, such as `limits.memory`.
+                                      type: string
+                                  required:
+                                  - resource
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                secretKeyRef:
+                                  description: An entry of a Secret.
+                                  properties:
+                                    key:
+                                      description: The entry's key.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: Whether the container may start without it.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        maxItems: 100
+                        type: array
+                      extraVolumes:
+                        description: Host paths to mount in the pod.
+                        items:
+                          description: A path on the machine that a static pod mounts.
+                          properties:
+                            hostPath:
+                              description: The path on the machine.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            mountPath:
+                              description: The path in the container.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The volume's name in the pod.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            pathType:
+                              description: What the kubelet expects at the path, such as `File` or `DirectoryOrCreate`.
+                              type: string
+                            readOnly:
+                              description: Whether to mount it without write access.
+                              type: boolean
+                          required:
+                          - hostPath
+                          - mountPath
+                          - name
+                          type: object
+                        maxItems: 100
+                        type: array
+                    type: object
+                type: object
+              diskSetup:
+                description: Disks to partition and format.
+                properties:
+                  filesystems:
+                    description: File systems to create.
+                    items:
+                      description: A file system to create.
+                      properties:
+                        device:
+                          description: The disk or partition.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        extraOpts:
+                          description: More arguments for `mkfs`.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 100
+                          type: array
+                        filesystem:
+                          description: The type, such as `ext4`.
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        label:
+                          description: Its label.
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                        overwrite:
+                          description: Whether to replace a file system that is there, destroying its data.
+                          type: boolean
+                        partition:
+                          description: 'Which partition of the device: a number, `auto`, `any` or `none`. Not for Ignition.'
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        replaceFS:
+                          description: A type of file system that may be replaced when `partition` is `auto` or `any`. Not for Ignition.
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                      required:
+                      - device
+                      - filesystem
+                      type: object
+                    maxItems: 100
+                    type: array
+                  partitions:
+                    description: Disks to partition.
+                    items:
+                      description: One disk's partition table. Set `layout` or `diskLayout`.
+                      properties:
+                        device:
+                          description: The disk, such as `/dev/sdb`.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        diskLayout:
+                          description: The partitions in order. Together they may take up to 100 per cent.
+                          items:
+                            description: One partition.
+                            properties:
+                              partitionType:
+                                description: '`Linux`, `LinuxSwap`, `LinuxRAID`, `LVM`, `Fat32`, `NTFS`, `LinuxExtended`, or a GPT type''s GUID.'
+                                maxLength: 36
+                                minLength: 1
+                                type: string
+                              percentage:
+                                description: Its share of the disk.
+                                format: int32
+                                maximum: 100.0
+                                minimum: 1.0
+                                type: integer
+                            required:
+                            - percentage
+                            type: object
+                          maxItems: 100
+                          type: array
+                        layout:
+                          description: True makes one partition of the whole disk, and false makes none.
+                          type: boolean
+                        overwrite:
+                          description: Whether to go ahead on a disk that is in use, destroying its data.
+                          type: boolean
+                        tableType:
+                          description: The kind of table. cloud-init's default is `mbr`; Ignition has only `gpt`.
+                          enum:
+                          - mbr
+                          - gpt
+                          type: string
+                      required:
+                      - device
+                      type: object
+                    maxItems: 100
+                    type: array
+                type: object
+              files:
+                description: Files to write.
+                items:
+                  description: A file to write before any of `preKubeadmCommands` runs.
+                  properties:
+                    append:
+                      description: Whether to add to the end of an existing file.
+                      type: boolean
+                    content:
+                      description: The content. Set this or `contentFrom`.
+                      maxLength: 10240
+                      minLength: 1
+                      type: string
+                    contentFormat:
+                      description: '`Template` fills in `.controlPlane.version` with Go''s template syntax. The default, `Raw`, does not.'
+                      enum:
+                      - Raw
+                      - Template
+                      type: string
+                    contentFrom:
+                      description: Takes the content from a Secret.
+                      properties:
+                        secret:
+                          description: The Secret, which must be in this object's namespace.
+                          properties:
+                            key:
+                              description: The entry's key.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                      required:
+                      - secret
+                      type: object
+                    encoding:
+                      description: How the content is encoded. The machine decodes it.
+                      enum:
+                      - base64
+                      - gzip
+                      - gzip+base64
+                      type: string
+                    owner:
+                      description: Its owner, as `user` or `user:group`.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    path:
+                      description: Its absolute path. No two files may share one.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    permissions:
+                      description: Its mode in octal, such as `0640`.
+                      maxLength: 16
+                      minLength: 1
+                      type: string
+                  required:
+                  - path
+                  type: object
+                maxItems: 200
+                type: array
+              format:
+                description: The format that the machine's image reads. The default is `cloud-config`.
+                enum:
+                - cloud-config
+                - ignition
+                type: string
+              ignition:
+                description: 'Settings for `format: ignition`.'
+                properties:
+                  containerLinuxConfig:
+                    description: More configuration, in the Container Linux Config language.
+                    properties:
+                      additionalConfig:
+                        description: The YAML to merge.
+                        maxLength: 32768
+                        minLength: 1
+                        type: string
+                      strict:
+                        description: Whether a warning about `additionalConfig` is an error.
+                        type: boolean
+                    type: object
+                type: object
+              initConfiguration:
+                description: kubeadm's settings for the first control-plane machine.
+                properties:
+                  apiVersion:
+                    description: 'Has no effect: the version of Kubernetes decides which kubeadm API is written.'
+                    type: string
+                  bootstrapTokens:
+                    description: 'Tokens that `kubeadm init` creates. Joining machines do not need these: each gets its own.'
+                    items:
+                      description: A token that `kubeadm init` creates.
+                      properties:
+                        description:
+                          description: A note on what it is for.
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                        expires:
+                          description: When it stops working.
+                          format: date-time
+                          type: string
+                        groups:
+                          description: More groups that its bearer belongs to.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 100
+                          type: array
+                        token:
+                          description: 'The token: 6 lower-case letters or digits, a dot, and 16 more.'
+                          maxLength: 23
+                          minLength: 1
+                          type: string
+                        ttl:
+                          description: A duration such as `90s` or `1h30m`. `v1beta2` calls it `ttlSeconds`.
+                          pattern: ^\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                          type: string
+                        usages:
+                          description: 'What it may be used for: `signing`, `authentication`, or by default both.'
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 100
+                          type: array
+                      required:
+                      - token
+                      type: object
+                    maxItems: 100
+                    type: array
+                  kind:
+                    description: 'Has no effect: the version of Kubernetes decides which kubeadm API is written.'
+                    type: string
+                  localAPIEndpoint:
+                    description: Where this machine's own API server listens.
+                    properties:
+                      advertiseAddress:
+                        description: The IP address that it announces. The default is that of the interface with the default route.
+                        maxLength: 39
+                        minLength: 1
+                        type: string
+                      bindPort:
+                        description: Its port. The default is 6443.
+                        format: int32
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  nodeRegistration:
+                    description: How the machine becomes a Node.
+                    properties:
+                      criSocket:
+                        description: The container runtime's socket. By default kubeadm looks for one.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      ignorePreflightErrors:
+                        description: kubeadm's preflight checks that may fail, or `all`.
+                        items:
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                        maxItems: 50
+                        type: array
+                      imagePullPolicy:
+                        description: When kubeadm pulls the images that it needs. The default is `IfNotPresent`.
+                        enum:
+                        - Always
+                        - IfNotPresent
+                        - Never
+                        type: string
+                      imagePullSerial:
+                        description: Whether kubeadm pulls one image at a time. The default is true.
+                        type: boolean
+                      kubeletExtraArgs:
+                        additionalProperties:
+                          type: string
+                        description: Command-line flags and their values, without dashes in front.
+                        type: object
+                      name:
+                        description: The Node's name. The default is the host name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      taints:
+                        description: The Node's first taints. If absent, a control-plane machine gets kubeadm's usual one; `[]` means none.
+                        items:
+                          description: The node this Taint is attached to has the "effect" on any pod that does not tolerate the Taint.
+                          properties:
+                            effect:
+                              description: Required. The effect of the taint on pods that do not tolerate the taint. Valid effects are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: Required. The taint key to be applied to a node.
+                              type: string
+                            timeAdded:
+                              description: TimeAdded represents the time at which the taint was added. It is only written for NoExecute taints.
+                              format: date-time
+                              type: string
+                            value:
+                              description: The taint value corresponding to the taint key.
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        maxItems: 100
+                        type: array
+                    type: object
+                  patches:
+                    description: Patches for the manifests that kubeadm writes.
+                    properties:
+                      directory:
+                        description: A directory on the machine with files named `target[suffix][+patchtype].extension`. Write them with `files`.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                    type: object
+                  skipPhases:
+                    description: Phases of `kubeadm init` to leave out, such as `addon/kube-proxy`.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 50
+                    type: array
+                type: object
+              joinConfiguration:
+                description: kubeadm's settings for every other machine.
+                properties:
+                  apiVersion:
+                    description: 'Has no effect: the version of Kubernetes decides which kubeadm API is written.'
+                    type: string
+                  caCertPath:
+                    description: Where kubeadm keeps the cluster's CA certificate. The default is `/etc/kubernetes/pki/ca.crt`.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  controlPlane:
+                    description: Settings for a machine that joins the control plane. A worker must not have them.
+                    properties:
+                      localAPIEndpoint:
+                        description: Where this machine's own API server listens.
+                        properties:
+                          advertiseAddress:
+                            description: The IP address that it announces. The default is that of the interface with the default route.
+                            maxLength: 39
+                            minLength: 1
+                            type: string
+                          bindPort:
+                            description: Its port. The default is 6443.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                    type: object
+                  discovery:
+                    description: |-
+                      How the machine finds and trusts the cluster. The default is a fresh token, the Cluster's endpoint and a pin
+                      of its CA.
+                    properties:
+                      bootstrapToken:
+                        description: Discovery by token. Whatever is left out is filled in, in the bootstrap data only.
+                        properties:
+                          apiServerEndpoint:
+                            description: The API server's `host:port`. The default is the Cluster's endpoint.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          caCertHashes:
+                            description: Pins of the CA's public key, as `sha256:<hex>`. The default pins the cluster's CA.
+                            items:
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            maxItems: 100
+                            type: array
+                          token:
+                            description: A token that you create and keep alive. By default one is made, and kept alive until the machine has joined.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          unsafeSkipCAVerification:
+                            description: Lets kubeadm join without a pin, so that anyone who has the token can pose as the cluster.
+                            type: boolean
+                        type: object
+                      file:
+                        description: Discovery by kubeconfig. No token is made for such a machine.
+                        properties:
+                          kubeConfig:
+                            description: If set, a kubeconfig is made from this and written to `kubeConfigPath`.
+                            properties:
+                              cluster:
+                                description: The server to reach. The defaults are the Cluster's endpoint and CA.
+                                properties:
+                                  certificateAuthorityData:
+                                    description: The PEM certificates to trust, in base64.
+                                    format: byte
+                                    maxLength: 51200
+                                    minLength: 1
+                                    type: string
+                                  insecureSkipTLSVerify:
+                                    description: Accepts any certificate, so that anyone on the path can pose as the server.
+                                    type: boolean
+                                  proxyURL:
+                                    description: An HTTP, HTTPS or SOCKS5 proxy to go through.
+                                    maxLength: 512
+                                    minLength: 1
+                                    type: string
+                                  server:
+                                    description: Its URL.
+                                    maxLength: 512
+                                    minLength: 1
+                                    type: string
+                                  tlsServerName:
+                                    description: The name to expect in its certificate, if not the URL's host.
+                                    maxLength: 512
+                                    minLength: 1
+                                    type: string
+                                type: object
+                              user:
+                                description: How the machine proves who it is.
+                                properties:
+                                  authProvider:
+                                    description: An authentication plugin that is built into the client.
+                                    properties:
+                                      config:
+                                        additionalProperties:
+                                          type: string
+                                        description: Its settings.
+                                        type: object
+                                      name:
+                                        description: The plugin's name.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  exec:
+                                    description: A program on the machine that prints credentials.
+                                    properties:
+                                      apiVersion:
+                                        description: The version of ExecCredential that it speaks. The default is `client.authentication.k8s.io/v1`.
+                                        maxLength: 512
+                                        minLength: 1
+                                        type: string
+                                      args:
+                                        description: Its arguments.
+                                        items:
+                                          maxLength: 512
+                                          minLength: 1
+                                          type: string
+                                        maxItems: 100
+                                        type: array
+                                      command:
+                                        description: The program.
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                      env:
+                                        description: Variables to add to its environment.
+                                        items:
+                                          description: An environment variable of a credentials program.
+                                          properties:
+                                            name:
+                                              description: The variable's name.
+                                              maxLength: 512
+                                              minLength: 1
+                                              type: string
+                                            value:
+                                              description: Its value.
+                                              maxLength: 512
+                                              minLength: 1
+                                              type: string
+                                          required:
+                                          - name
+                                          - value
+                                          type: object
+                                        maxItems: 100
+                                        type: array
+                                      provideClusterInfo:
+                                        description: Whether it is told the server's address and CA, in `KUBERNETES_EXEC_INFO`.
+                                        type: boolean
+                                    required:
+                                    - command
+                                    type: object
+                                type: object
+                            required:
+                            - user
+                            type: object
+                          kubeConfigPath:
+                            description: The kubeconfig's path on the machine, or its HTTPS URL.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                        required:
+                        - kubeConfigPath
+                        type: object
+                      timeout:
+                        description: A duration such as `90s` or `1h30m`. `v1beta2` calls it `tlsBootstrapSeconds`.
+                        pattern: ^\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                        type: string
+                      tlsBootstrapToken:
+                        description: The token with which the kubelet asks for its certificate. The default is the discovery token.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                    type: object
+                  kind:
+                    description: 'Has no effect: the version of Kubernetes decides which kubeadm API is written.'
+                    type: string
+                  nodeRegistration:
+                    description: How the machine becomes a Node.
+                    properties:
+                      criSocket:
+                        description: The container runtime's socket. By default kubeadm looks for one.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      ignorePreflightErrors:
+                        description: kubeadm's preflight checks that may fail, or `all`.
+                        items:
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                        maxItems: 50
+                        type: array
+                      imagePullPolicy:
+                        description: When kubeadm pulls the images that it needs. The default is `IfNotPresent`.
+                        enum:
+                        - Always
+                        - IfNotPresent
+                        - Never
+                        type: string
+                      imagePullSerial:
+                        description: Whether kubeadm pulls one image at a time. The default is true.
+                        type: boolean
+                      kubeletExtraArgs:
+                        additionalProperties:
+                          type: string
+                        description: Command-line flags and their values, without dashes in front.
+                        type: object
+                      name:
+                        description: The Node's name. The default is the host name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      taints:
+                        description: The Node's first taints. If absent, a control-plane machine gets kubeadm's usual one; `[]` means none.
+                        items:
+                          description: The node this Taint is attached to has the "effect" on any pod that does not tolerate the Taint.
+                          properties:
+                            effect:
+                              description: Required. The effect of the taint on pods that do not tolerate the taint. Valid effects are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: Required. The taint key to be applied to a node.
+                              type: string
+                            timeAdded:
+                              description: TimeAdded represents the time at which the taint was added. It is only written for NoExecute taints.
+                              format: date-time
+                              type: string
+                            value:
+                              description: The taint value corresponding to the taint key.
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        maxItems: 100
+                        type: array
+                    type: object
+                  patches:
+                    description: Patches for the manifests that kubeadm writes.
+                    properties:
+                      directory:
+                        description: A directory on the machine with files named `target[suffix][+patchtype].extension`. Write them with `files`.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                    type: object
+                  skipPhases:
+                    description: Phases of `kubeadm join` to leave out.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 50
+                    type: array
+                type: object
+              mounts:
+                description: File systems to mount, each as the fields of a line in `/etc/fstab`.
+                items:
+                  items:
+                    type: string
+                  maxItems: 100
+                  minItems: 1
+                  type: array
+                maxItems: 100
+                type: array
+              ntp:
+                description: Time synchronisation.
+                properties:
+                  enabled:
+                    description: Whether to set up an NTP client.
+                    type: boolean
+                  servers:
+                    description: The time servers.
+                    items:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    maxItems: 100
+                    type: array
+                type: object
+              postKubeadmCommands:
+                description: Shell commands to run after kubeadm.
+                items:
+                  maxLength: 10240
+                  minLength: 1
+                  type: string
+                maxItems: 1000
+                type: array
+              preKubeadmCommands:
+                description: Shell commands to run before kubeadm.
+                items:
+                  maxLength: 10240
+                  minLength: 1
+                  type: string
+                maxItems: 1000
+                type: array
+              useExperimentalRetryJoin:
+                description: 'Has no effect: kubeadm retries by itself.'
+                type: boolean
+              users:
+                description: Accounts to create.
+                items:
+                  description: An account to create.
+                  properties:
+                    gecos:
+                      description: The full name, or another comment.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    groups:
+                      description: More groups, separated by commas.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    homeDir:
+                      description: The home directory.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    inactive:
+                      description: Whether the account is disabled. Not for Ignition.
+                      type: boolean
+                    lockPassword:
+                      description: Whether logging in by password is refused.
+                      type: boolean
+                    name:
+                      description: The login name.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    passwd:
+                      description: The password's hash, as in `/etc/shadow`. Set this or `passwdFrom`.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    passwdFrom:
+                      description: Takes the password's hash from a Secret.
+                      properties:
+                        secret:
+                          description: The Secret, which must be in this object's namespace.
+                          properties:
+                            key:
+                              description: The entry's key.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                      required:
+                      - secret
+                      type: object
+                    primaryGroup:
+                      description: The main group. The default is one named after the account.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    shell:
+                      description: The login shell.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    sshAuthorizedKeys:
+                      description: Public keys that may log in over SSH.
+                      items:
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      maxItems: 100
+                      type: array
+                    sudo:
+                      description: A sudoers rule, such as `ALL=(ALL) NOPASSWD:ALL`.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 100
+                type: array
+              verbosity:
+                description: kubeadm's log level.
+                format: int32
+                type: integer
+            type: object
+          status:
+            description: How far a config has come.
+            properties:
+              conditions:
+                description: The main conditions, in the old form. `v1beta2.conditions` has them all.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    reason:
+                      description: The cause, in one word.
+                      type: string
+                    severity:
+                      description: How grave a `False` is.
+                      type: string
+                    status:
+                      description: '`True`, `False` or `Unknown`.'
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - status
+                  - type
+                  type: object
+                type: array
+              dataSecretName:
+                description: The Secret that holds the bootstrap data.
+                maxLength: 253
+                minLength: 1
+                type: string
+              deprecated:
+                description: Keeps what a client wrote through `v1beta1`, which has fields that this version lacks.
+                properties:
+                  v1beta1:
+                    description: Those of `v1beta1`.
+                    properties:
+                      conditions:
+                        description: Conditions in the older form.
+                        items:
+                          description: A condition in the form of `v1beta1`.
+                          properties:
+                            lastTransitionTime:
+                              description: When the status last changed.
+                              format: date-time
+                              type: string
+                            message:
+                              description: Why, for people.
+                              type: string
+                            reason:
+                              description: Why, as a CamelCase word.
+                              type: string
+                            severity:
+                              description: '`Error`, `Warning` or `Info`, when the status is `False`.'
+                              type: string
+                            status:
+                              description: '`True`, `False` or `Unknown`.'
+                              type: string
+                            type:
+                              description: The aspect described.
+                              type: string
+                          required:
+                          - lastTransitionTime
+                          - status
+                          - type
+                          type: object
+                        type: array
+                      failureMessage:
+                        description: A description of a lasting failure.
+                        maxLength: 10240
+                        minLength: 1
+                        type: string
+                      failureReason:
+                        description: A word for a lasting failure.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                    type: object
+                type: object
+              failureMessage:
+                description: Never set by Capstan, which reports faults in conditions.
+                type: string
+              failureReason:
+                description: Never set by Capstan, which reports faults in conditions.
+                type: string
+              observedGeneration:
+                description: The generation of the object that this status describes.
+                format: int64
+                minimum: 1.0
+                type: integer
+              ready:
+                description: True once the data Secret exists.
+                type: boolean
+              v1beta2:
+                description: Fields with the meaning that they have in `v1beta2`.
+                properties:
+                  conditions:
+                    description: '`Ready`, `DataSecretAvailable`, `CertificatesAvailable` and `Paused`.'
+                    items:
+                      description: One aspect of an object's state.
+                      properties:
+                        lastTransitionTime:
+                          description: When the status last changed.
+                          format: date-time
+                          type: string
+                        message:
+                          description: Why, for people. May be empty.
+                          type: string
+                        observedGeneration:
+                          description: The generation of the object that this was computed from.
+                          format: int64
+                          type: integer
+                        reason:
+                          description: Why, as a CamelCase word that programs can rely on.
+                          type: string
+                        status:
+                          description: Whether it holds.
+                          enum:
+                          - 'True'
+                          - 'False'
+                          - Unknown
+                          type: string
+                        type:
+                          description: The aspect described, in CamelCase.
+                          type: string
+                      required:
+                      - lastTransitionTime
+                      - message
+                      - reason
+                      - status
+                      - type
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - type
+                    x-kubernetes-list-type: map
+                type: object
+            type: object
+        title: CapstanConfig
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
   - additionalPrinterColumns:
     - jsonPath: .metadata.labels['cluster\.x-k8s\.io/cluster-name']
       name: Cluster
@@ -1790,13 +3452,26 @@ spec:
     storage: true
     subresources:
       status: {}
+  conversion:
+    strategy: Webhook
+    webhook:
+      conversionReviewVersions:
+      - v1
+      clientConfig:
+        service:
+          name: capstan
+          namespace: system
+          path: /convert
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   labels:
+    cluster.x-k8s.io/v1beta1: v1beta1
     cluster.x-k8s.io/v1beta2: v1beta2
   name: capstanconfigtemplates.bootstrap.cluster.x-k8s.io
+  annotations:
+    cert-manager.io/inject-ca-from: NAMESPACE/CERTIFICATE
 spec:
   group: bootstrap.cluster.x-k8s.io
   names:
@@ -1807,6 +3482,1532 @@ spec:
     singular: capstanconfigtemplate
   scope: Namespaced
   versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.ownerReferences[?(@.kind=="ClusterClass")].name
+      name: ClusterClass
+      type: string
+    - jsonPath: .metadata.ownerReferences[?(@.kind=="Cluster")].name
+      name: Cluster
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    deprecated: true
+    deprecationWarning: bootstrap.cluster.x-k8s.io/v1beta1 CapstanConfigTemplate is deprecated; use bootstrap.cluster.x-k8s.io/v1beta2
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: The template from which a MachineSet makes each Machine's CapstanConfig.
+        properties:
+          spec:
+            default:
+              template: {}
+            description: The makings of a CapstanConfig.
+            properties:
+              template:
+                description: What each CapstanConfig gets. A change reaches only those made later.
+                properties:
+                  metadata:
+                    description: Its labels and annotations.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations to put on each object.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels to put on each object.
+                        type: object
+                    type: object
+                  spec:
+                    description: Its spec.
+                    properties:
+                      bootCommands:
+                        description: Shell commands to run early in every boot. Not for Ignition.
+                        items:
+                          maxLength: 10240
+                          minLength: 1
+                          type: string
+                        maxItems: 1000
+                        type: array
+                      capstan:
+                        description: Settings that only Capstan has.
+                        properties:
+                          ignitionVersion:
+                            description: 'The Ignition specification to write: `v2.3`, the default, or `v3`, which Fedora CoreOS needs.'
+                            enum:
+                            - v2.3
+                            - v3
+                            type: string
+                          kubeProxyConfiguration:
+                            description: |-
+                              Fields of the cluster's KubeProxyConfiguration (`kubeproxy.config.k8s.io/v1alpha1`), which `kubeadm init`
+                              stores.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          kubeletConfiguration:
+                            description: Fields of a KubeletConfiguration (`kubelet.config.k8s.io/v1beta1`) for the machines that use this config.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          strict:
+                            description: Stops the boot at the first command that fails, and prints the step and its exit code.
+                            type: boolean
+                        type: object
+                      clusterConfiguration:
+                        description: kubeadm's settings for the whole cluster.
+                        properties:
+                          apiServer:
+                            description: Changes to kube-apiserver's static pod.
+                            properties:
+                              certSANs:
+                                description: More DNS names and addresses for the serving certificate.
+                                items:
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                maxItems: 100
+                                type: array
+                              extraArgs:
+                                additionalProperties:
+                                  type: string
+                                description: Command-line flags and their values, without dashes in front.
+                                type: object
+                              extraEnvs:
+                                description: Environment variables to add or override.
+                                items:
+                                  description: An environment variable, written as in a Pod.
+                                  properties:
+                                    name:
+                                      description: The variable's name.
+                                      type: string
+                                    value:
+                                      description: Its value, in which the kubelet expands `$(NAME)`.
+                                      type: string
+                                    valueFrom:
+                                      description: Where the kubelet finds the value, in place of `value`.
+                                      properties:
+                                        configMapKeyRef:
+                                          description: An entry of a ConfigMap.
+                                          properties:
+                                            key:
+                                              description: The entry's key.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            optional:
+                                              description: Whether the container may start without it.
+                                              type: boolean
+                                          required:
+                                          - key
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        fieldRef:
+                                          description: A field of the pod itself.
+                                          properties:
+                                            apiVersion:
+                                              description: The API version that the path is written for. The default is `v1`.
+                                              type: string
+                                            fieldPath:
+                                              description: The path, such as `status.hostIP`.
+                                              type: string
+                                          required:
+                                          - fieldPath
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        fileKeyRef:
+                                          description: An entry of an environment file in one of the pod's volumes.
+                                          properties:
+                                            key:
+                                              description: The entry's key.
+                                              type: string
+                                            optional:
+                                              description: Whether the container may start without it.
+                                              type: boolean
+                                            path:
+                                              description: The file's path inside the volume.
+                                              type: string
+                                            volumeName:
+                                              description: The volume's name.
+                                              type: string
+                                          required:
+                                          - key
+                                          - path
+                                          - volumeName
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        resourceFieldRef:
+                                          description: A container's request or limit.
+                                          properties:
+                                            containerName:
+                                              description: The container. The default is the one that has the variable.
+                                              type: string
+                                            divisor:
+                                              description: The unit to express it in, such as `1Mi`. The default is 1.
+                                              x-kubernetes-int-or-string: true
+                                            resource:
+                                              description: Which one, such as `limits.memory`.
+                                              type: string
+                                          required:
+                                          - resource
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        secretKeyRef:
+                                          description: An entry of a Secret.
+                                          properties:
+                                            key:
+                                              description: The entry's key.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            optional:
+                                              description: Whether the container may start without it.
+                                              type: boolean
+                                          required:
+                                          - key
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                      type: object
+                                  required:
+                                  - name
+                                  type: object
+                                maxItems: 100
+                                type: array
+                              extraVolumes:
+                                description: Host paths to mount in the pod.
+                                items:
+                                  description: A path on the machine that a static pod mounts.
+                                  properties:
+                                    hostPath:
+                                      description: The path on the machine.
+                                      maxLength: 512
+                                      minLength: 1
+                                      type: string
+                                    mountPath:
+                                      description: The path in the container.
+                                      maxLength: 512
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: The volume's name in the pod.
+                                      maxLength: 512
+                                      minLength: 1
+                                      type: string
+                                    pathType:
+                                      description: What the kubelet expects at the path, such as `File` or `DirectoryOrCreate`.
+                                      type: string
+                                    readOnly:
+                                      description: Whether to mount it without write access.
+                                      type: boolean
+                                  required:
+                                  - hostPath
+                                  - mountPath
+                                  - name
+                                  type: object
+                                maxItems: 100
+                                type: array
+                              timeoutForControlPlane:
+                                description: A duration such as `90s` or `1h30m`. `v1beta2` calls it `controlPlaneComponentHealthCheckSeconds`.
+                                pattern: ^\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                                type: string
+                            type: object
+                          apiVersion:
+                            description: 'Has no effect: the version of Kubernetes decides which kubeadm API is written.'
+                            type: string
+                          caCertificateValidityPeriodDays:
+                            description: How many days a generated certificate authority lasts. The default is 3650.
+                            format: int32
+                            maximum: 36500.0
+                            minimum: 1.0
+                            type: integer
+                          certificateValidityPeriodDays:
+                            description: How many days the certificates that kubeadm issues last. The default is 365.
+                            format: int32
+                            maximum: 1095.0
+                            minimum: 1.0
+                            type: integer
+                          certificatesDir:
+                            description: The directory that holds certificates and keys. The default is `/etc/kubernetes/pki`.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          clusterName:
+                            description: 'Has no effect: the Cluster''s name is used.'
+                            type: string
+                          controlPlaneEndpoint:
+                            description: The API server's stable `host` or `host:port`. The default is the Cluster's endpoint.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          controllerManager:
+                            description: Changes to kube-controller-manager's static pod.
+                            properties:
+                              extraArgs:
+                                additionalProperties:
+                                  type: string
+                                description: Command-line flags and their values, without dashes in front.
+                                type: object
+                              extraEnvs:
+                                description: Environment variables to add or override.
+                                items:
+                                  description: An environment variable, written as in a Pod.
+                                  properties:
+                                    name:
+                                      description: The variable's name.
+                                      type: string
+                                    value:
+                                      description: Its value, in which the kubelet expands `$(NAME)`.
+                                      type: string
+                                    valueFrom:
+                                      description: Where the kubelet finds the value, in place of `value`.
+                                      properties:
+                                        configMapKeyRef:
+                                          description: An entry of a ConfigMap.
+                                          properties:
+                                            key:
+                                              description: The entry's key.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            optional:
+                                              description: Whether the container may start without it.
+                                              type: boolean
+                                          required:
+                                          - key
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        fieldRef:
+                                          description: A field of the pod itself.
+                                          properties:
+                                            apiVersion:
+                                              description: The API version that the path is written for. The default is `v1`.
+                                              type: string
+                                            fieldPath:
+                                              description: The path, such as `status.hostIP`.
+                                              type: string
+                                          required:
+                                          - fieldPath
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        fileKeyRef:
+                                          description: An entry of an environment file in one of the pod's volumes.
+                                          properties:
+                                            key:
+                                              description: The entry's key.
+                                              type: string
+                                            optional:
+                                              description: Whether the container may start without it.
+                                              type: boolean
+                                            path:
+                                              description: The file's path inside the volume.
+                                              type: string
+                                            volumeName:
+                                              description: The volume's name.
+                                              type: string
+                                          required:
+                                          - key
+                                          - path
+                                          - volumeName
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        resourceFieldRef:
+                                          description: A container's request or limit.
+                                          properties:
+                                            containerName:
+                                              description: The container. The default is the one that has the variable.
+                                              type: string
+                                            divisor:
+                                              description: The unit to express it in, such as `1Mi`. The default is 1.
+                                              x-kubernetes-int-or-string: true
+                                            resource:
+                                              description: Which one, such as `limits.memory`.
+                                              type: string
+                                          required:
+                                          - resource
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        secretKeyRef:
+                                          description: An entry of a Secret.
+                                          properties:
+                                            key:
+                                              description: The entry's key.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            optional:
+                                              description: Whether the container may start without it.
+                                              type: boolean
+                                          required:
+                                          - key
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                      type: object
+                                  required:
+                                  - name
+                                  type: object
+                                maxItems: 100
+                                type: array
+                              extraVolumes:
+                                description: Host paths to mount in the pod.
+                                items:
+                                  description: A path on the machine that a static pod mounts.
+                                  properties:
+                                    hostPath:
+                                      description: The path on the machine.
+                                      maxLength: 512
+                                      minLength: 1
+                                      type: string
+                                    mountPath:
+                                      description: The path in the container.
+                                      maxLength: 512
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: The volume's name in the pod.
+                                      maxLength: 512
+                                      minLength: 1
+                                      type: string
+                                    pathType:
+                                      description: What the kubelet expects at the path, such as `File` or `DirectoryOrCreate`.
+                                      type: string
+                                    readOnly:
+                                      description: Whether to mount it without write access.
+                                      type: boolean
+                                  required:
+                                  - hostPath
+                                  - mountPath
+                                  - name
+                                  type: object
+                                maxItems: 100
+                                type: array
+                            type: object
+                          dns:
+                            description: Which CoreDNS image to run.
+                            properties:
+                              imageRepository:
+                                description: The registry and path, if they differ from the cluster's `imageRepository`.
+                                maxLength: 512
+                                minLength: 1
+                                type: string
+                              imageTag:
+                                description: The tag. The default is kubeadm's choice.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                            type: object
+                          encryptionAlgorithm:
+                            description: The type and size of generated keys. The default is `RSA-2048`.
+                            enum:
+                            - ECDSA-P256
+                            - ECDSA-P384
+                            - RSA-2048
+                            - RSA-3072
+                            - RSA-4096
+                            type: string
+                          etcd:
+                            description: Where the cluster keeps its data. The default is one etcd member on each control-plane machine.
+                            properties:
+                              external:
+                                description: |-
+                                  An etcd that is run elsewhere. Its CA comes from the Secret `<cluster>-etcd`, and the API server's client
+                                  certificate from `<cluster>-apiserver-etcd-client`.
+                                properties:
+                                  caFile:
+                                    description: Where etcd's CA certificate is written on the machine.
+                                    maxLength: 512
+                                    minLength: 1
+                                    type: string
+                                  certFile:
+                                    description: Where the client certificate is written on the machine.
+                                    maxLength: 512
+                                    minLength: 1
+                                    type: string
+                                  endpoints:
+                                    description: The members' client URLs.
+                                    items:
+                                      maxLength: 512
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 50
+                                    minItems: 1
+                                    type: array
+                                  keyFile:
+                                    description: Where the client key is written on the machine.
+                                    maxLength: 512
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - caFile
+                                - certFile
+                                - endpoints
+                                - keyFile
+                                type: object
+                              local:
+                                description: Settings for the members that run on the control-plane machines.
+                                properties:
+                                  dataDir:
+                                    description: The directory for etcd's data. The default is `/var/lib/etcd`.
+                                    maxLength: 512
+                                    minLength: 1
+                                    type: string
+                                  extraArgs:
+                                    additionalProperties:
+                                      type: string
+                                    description: Command-line flags and their values, without dashes in front.
+                                    type: object
+                                  extraEnvs:
+                                    description: Environment variables to add or override.
+                                    items:
+                                      description: An environment variable, written as in a Pod.
+                                      properties:
+                                        name:
+                                          description: The variable's name.
+                                          type: string
+                                        value:
+                                          description: Its value, in which the kubelet expands `$(NAME)`.
+                                          type: string
+                                        valueFrom:
+                                          description: Where the kubelet finds the value, in place of `value`.
+                                          properties:
+                                            configMapKeyRef:
+                                              description: An entry of a ConfigMap.
+                                              properties:
+                                                key:
+                                                  description: The entry's key.
+                                                  type: string
+                                                name:
+                                                  description: The object's name.
+                                                  type: string
+                                                optional:
+                                                  description: Whether the container may start without it.
+                                                  type: boolean
+                                              required:
+                                              - key
+                                              type: object
+                                              x-kubernetes-map-type: atomic
+                                            fieldRef:
+                                              description: A field of the pod itself.
+                                              properties:
+                                                apiVersion:
+                                                  description: The API version that the path is written for. The default is `v1`.
+                                                  type: string
+                                                fieldPath:
+                                                  description: The path, such as `status.hostIP`.
+                                                  type: string
+                                              required:
+                                              - fieldPath
+                                              type: object
+                                              x-kubernetes-map-type: atomic
+                                            fileKeyRef:
+                                              description: An entry of an environment file in one of the pod's volumes.
+                                              properties:
+                                                key:
+                                                  description: The entry's key.
+                                                  type: string
+                                                optional:
+                                                  description: Whether the container may start without it.
+                                                  type: boolean
+                                                path:
+                                                  description: The file's path inside the volume.
+                                                  type: string
+                                                volumeName:
+                                                  description: The volume's name.
+                                                  type: string
+                                              required:
+                                              - key
+                                              - path
+                                              - volumeName
+                                              type: object
+                                              x-kubernetes-map-type: atomic
+                                            resourceFieldRef:
+                                              description: A container's request or limit.
+                                              properties:
+                                                containerName:
+                                                  description: The container. The default is the one that has the variable.
+                                                  type: string
+                                                divisor:
+                                                  description: The unit to express it in, such as `1Mi`. The default is 1.
+                                                  x-kubernetes-int-or-string: true
+                                                resource:
+                                                  description: Which one, such as `limits.memory`.
+                                                  type: string
+                                              required:
+                                              - resource
+                                              type: object
+                                              x-kubernetes-map-type: atomic
+                                            secretKeyRef:
+                                              description: An entry of a Secret.
+                                              properties:
+                                                key:
+                                                  description: The entry's key.
+                                                  type: string
+                                                name:
+                                                  description: The object's name.
+                                                  type: string
+                                                optional:
+                                                  description: Whether the container may start without it.
+                                                  type: boolean
+                                              required:
+                                              - key
+                                              type: object
+                                              x-kubernetes-map-type: atomic
+                                          type: object
+                                      required:
+                                      - name
+                                      type: object
+                                    maxItems: 100
+                                    type: array
+                                  imageRepository:
+                                    description: The image's registry and path, if they differ from the cluster's `imageRepository`.
+                                    maxLength: 512
+                                    minLength: 1
+                                    type: string
+                                  imageTag:
+                                    description: The image's tag. The default is kubeadm's choice.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  peerCertSANs:
+                                    description: More DNS names and addresses for the certificate that other members see.
+                                    items:
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 100
+                                    type: array
+                                  serverCertSANs:
+                                    description: More DNS names and addresses for the certificate that clients see.
+                                    items:
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 100
+                                    type: array
+                                type: object
+                            type: object
+                          featureGates:
+                            additionalProperties:
+                              type: boolean
+                            description: kubeadm's own feature gates. Those of Kubernetes components go in their `extraArgs`.
+                            type: object
+                          imageRepository:
+                            description: The registry and path that Kubernetes' own images come from.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          kind:
+                            description: 'Has no effect: the version of Kubernetes decides which kubeadm API is written.'
+                            type: string
+                          kubernetesVersion:
+                            description: 'Has no effect: set the version on the control plane or the Machine.'
+                            type: string
+                          networking:
+                            description: 'Has no effect: set spec.clusterNetwork on the Cluster.'
+                            properties:
+                              dnsDomain:
+                                description: 'Has no effect: set spec.clusterNetwork.serviceDomain on the Cluster.'
+                                type: string
+                              podSubnet:
+                                description: 'Has no effect: set spec.clusterNetwork.pods on the Cluster.'
+                                type: string
+                              serviceSubnet:
+                                description: 'Has no effect: set spec.clusterNetwork.services on the Cluster.'
+                                type: string
+                            type: object
+                          scheduler:
+                            description: Changes to kube-scheduler's static pod.
+                            properties:
+                              extraArgs:
+                                additionalProperties:
+                                  type: string
+                                description: Command-line flags and their values, without dashes in front.
+                                type: object
+                              extraEnvs:
+                                description: Environment variables to add or override.
+                                items:
+                                  description: An environment variable, written as in a Pod.
+                                  properties:
+                                    name:
+                                      description: The variable's name.
+                                      type: string
+                                    value:
+                                      description: Its value, in which the kubelet expands `$(NAME)`.
+                                      type: string
+                                    valueFrom:
+                                      description: Where the kubelet finds the value, in place of `value`.
+                                      properties:
+                                        configMapKeyRef:
+                                          description: An entry of a ConfigMap.
+                                          properties:
+                                            key:
+                                              description: The entry's key.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            optional:
+                                              description: Whether the container may start without it.
+                                              type: boolean
+                                          required:
+                                          - key
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        fieldRef:
+                                          description: A field of the pod itself.
+                                          properties:
+                                            apiVersion:
+                                              description: The API version that the path is written for. The default is `v1`.
+                                              type: string
+                                            fieldPath:
+                                              description: The path, such as `status.hostIP`.
+                                              type: string
+                                          required:
+                                          - fieldPath
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        fileKeyRef:
+                                          description: An entry of an environment file in one of the pod's volumes.
+                                          properties:
+                                            key:
+                                              description: The entry's key.
+                                              type: string
+                                            optional:
+                                              description: Whether the container may start without it.
+                                              type: boolean
+                                            path:
+                                              description: The file's path inside the volume.
+                                              type: string
+                                            volumeName:
+                                              description: The volume's name.
+                                              type: string
+                                          required:
+                                          - key
+                                          - path
+                                          - volumeName
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        resourceFieldRef:
+                                          description: A container's request or limit.
+                                          properties:
+                                            containerName:
+                                              description: The container. The default is the one that has the variable.
+                                              type: string
+                                            divisor:
+                                              description: The unit to express it in, such as `1Mi`. The default is 1.
+                                              x-kubernetes-int-or-string: true
+                                            resource:
+                                              description: Which one, such as `limits.memory`.
+                                              type: string
+                                          required:
+                                          - resource
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        secretKeyRef:
+                                          description: An entry of a Secret.
+                                          properties:
+                                            key:
+                                              description: The entry's key.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            optional:
+                                              description: Whether the container may start without it.
+                                              type: boolean
+                                          required:
+                                          - key
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                      type: object
+                                  required:
+                                  - name
+                                  type: object
+                                maxItems: 100
+                                type: array
+                              extraVolumes:
+                                description: Host paths to mount in the pod.
+                                items:
+                                  description: A path on the machine that a static pod mounts.
+                                  properties:
+                                    hostPath:
+                                      description: The path on the machine.
+                                      maxLength: 512
+                                      minLength: 1
+                                      type: string
+                                    mountPath:
+                                      description: The path in the container.
+                                      maxLength: 512
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: The volume's name in the pod.
+                                      maxLength: 512
+                                      minLength: 1
+                                      type: string
+                                    pathType:
+                                      description: What the kubelet expects at the path, such as `File` or `DirectoryOrCreate`.
+                                      type: string
+                                    readOnly:
+                                      description: Whether to mount it without write access.
+                                      type: boolean
+                                  required:
+                                  - hostPath
+                                  - mountPath
+                                  - name
+                                  type: object
+                                maxItems: 100
+                                type: array
+                            type: object
+                        type: object
+                      diskSetup:
+                        description: Disks to partition and format.
+                        properties:
+                          filesystems:
+                            description: File systems to create.
+                            items:
+                              description: A file system to create.
+                              properties:
+                                device:
+                                  description: The disk or partition.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                extraOpts:
+                                  description: More arguments for `mkfs`.
+                                  items:
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  maxItems: 100
+                                  type: array
+                                filesystem:
+                                  description: The type, such as `ext4`.
+                                  maxLength: 128
+                                  minLength: 1
+                                  type: string
+                                label:
+                                  description: Its label.
+                                  maxLength: 512
+                                  minLength: 1
+                                  type: string
+                                overwrite:
+                                  description: Whether to replace a file system that is there, destroying its data.
+                                  type: boolean
+                                partition:
+                                  description: 'Which partition of the device: a number, `auto`, `any` or `none`. Not for Ignition.'
+                                  maxLength: 128
+                                  minLength: 1
+                                  type: string
+                                replaceFS:
+                                  description: A type of file system that may be replaced when `partition` is `auto` or `any`. Not for Ignition.
+                                  maxLength: 128
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - device
+                              - filesystem
+                              type: object
+                            maxItems: 100
+                            type: array
+                          partitions:
+                            description: Disks to partition.
+                            items:
+                              description: One disk's partition table. Set `layout` or `diskLayout`.
+                              properties:
+                                device:
+                                  description: The disk, such as `/dev/sdb`.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                diskLayout:
+                                  description: The partitions in order. Together they may take up to 100 per cent.
+                                  items:
+                                    description: One partition.
+                                    properties:
+                                      partitionType:
+                                        description: '`Linux`, `LinuxSwap`, `LinuxRAID`, `LVM`, `Fat32`, `NTFS`, `LinuxExtended`, or a GPT type''s GUID.'
+                                        maxLength: 36
+                                        minLength: 1
+                                        type: string
+                                      percentage:
+                                        description: Its share of the disk.
+                                        format: int32
+                                        maximum: 100.0
+                                        minimum: 1.0
+                                        type: integer
+                                    required:
+                                    - percentage
+                                    type: object
+                                  maxItems: 100
+                                  type: array
+                                layout:
+                                  description: True makes one partition of the whole disk, and false makes none.
+                                  type: boolean
+                                overwrite:
+                                  description: Whether to go ahead on a disk that is in use, destroying its data.
+                                  type: boolean
+                                tableType:
+                                  description: The kind of table. cloud-init's default is `mbr`; Ignition has only `gpt`.
+                                  enum:
+                                  - mbr
+                                  - gpt
+                                  type: string
+                              required:
+                              - device
+                              type: object
+                            maxItems: 100
+                            type: array
+                        type: object
+                      files:
+                        description: Files to write.
+                        items:
+                          description: A file to write before any of `preKubeadmCommands` runs.
+                          properties:
+                            append:
+                              description: Whether to add to the end of an existing file.
+                              type: boolean
+                            content:
+                              description: The content. Set this or `contentFrom`.
+                              maxLength: 10240
+                              minLength: 1
+                              type: string
+                            contentFormat:
+                              description: '`Template` fills in `.controlPlane.version` with Go''s template syntax. The default, `Raw`, does not.'
+                              enum:
+                              - Raw
+                              - Template
+                              type: string
+                            contentFrom:
+                              description: Takes the content from a Secret.
+                              properties:
+                                secret:
+                                  description: The Secret, which must be in this object's namespace.
+                                  properties:
+                                    key:
+                                      description: The entry's key.
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              required:
+                              - secret
+                              type: object
+                            encoding:
+                              description: How the content is encoded. The machine decodes it.
+                              enum:
+                              - base64
+                              - gzip
+                              - gzip+base64
+                              type: string
+                            owner:
+                              description: Its owner, as `user` or `user:group`.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            path:
+                              description: Its absolute path. No two files may share one.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            permissions:
+                              description: Its mode in octal, such as `0640`.
+                              maxLength: 16
+                              minLength: 1
+                              type: string
+                          required:
+                          - path
+                          type: object
+                        maxItems: 200
+                        type: array
+                      format:
+                        description: The format that the machine's image reads. The default is `cloud-config`.
+                        enum:
+                        - cloud-config
+                        - ignition
+                        type: string
+                      ignition:
+                        description: 'Settings for `format: ignition`.'
+                        properties:
+                          containerLinuxConfig:
+                            description: More configuration, in the Container Linux Config language.
+                            properties:
+                              additionalConfig:
+                                description: The YAML to merge.
+                                maxLength: 32768
+                                minLength: 1
+                                type: string
+                              strict:
+                                description: Whether a warning about `additionalConfig` is an error.
+                                type: boolean
+                            type: object
+                        type: object
+                      initConfiguration:
+                        description: kubeadm's settings for the first control-plane machine.
+                        properties:
+                          apiVersion:
+                            description: 'Has no effect: the version of Kubernetes decides which kubeadm API is written.'
+                            type: string
+                          bootstrapTokens:
+                            description: 'Tokens that `kubeadm init` creates. Joining machines do not need these: each gets its own.'
+                            items:
+                              description: A token that `kubeadm init` creates.
+                              properties:
+                                description:
+                                  description: A note on what it is for.
+                                  maxLength: 512
+                                  minLength: 1
+                                  type: string
+                                expires:
+                                  description: When it stops working.
+                                  format: date-time
+                                  type: string
+                                groups:
+                                  description: More groups that its bearer belongs to.
+                                  items:
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  maxItems: 100
+                                  type: array
+                                token:
+                                  description: 'The token: 6 lower-case letters or digits, a dot, and 16 more.'
+                                  maxLength: 23
+                                  minLength: 1
+                                  type: string
+                                ttl:
+                                  description: A duration such as `90s` or `1h30m`. `v1beta2` calls it `ttlSeconds`.
+                                  pattern: ^\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                                  type: string
+                                usages:
+                                  description: 'What it may be used for: `signing`, `authentication`, or by default both.'
+                                  items:
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  maxItems: 100
+                                  type: array
+                              required:
+                              - token
+                              type: object
+                            maxItems: 100
+                            type: array
+                          kind:
+                            description: 'Has no effect: the version of Kubernetes decides which kubeadm API is written.'
+                            type: string
+                          localAPIEndpoint:
+                            description: Where this machine's own API server listens.
+                            properties:
+                              advertiseAddress:
+                                description: The IP address that it announces. The default is that of the interface with the default route.
+                                maxLength: 39
+                                minLength: 1
+                                type: string
+                              bindPort:
+                                description: Its port. The default is 6443.
+                                format: int32
+                                minimum: 0.0
+                                type: integer
+                            type: object
+                          nodeRegistration:
+                            description: How the machine becomes a Node.
+                            properties:
+                              criSocket:
+                                description: The container runtime's socket. By default kubeadm looks for one.
+                                maxLength: 512
+                                minLength: 1
+                                type: string
+                              ignorePreflightErrors:
+                                description: kubeadm's preflight checks that may fail, or `all`.
+                                items:
+                                  maxLength: 512
+                                  minLength: 1
+                                  type: string
+                                maxItems: 50
+                                type: array
+                              imagePullPolicy:
+                                description: When kubeadm pulls the images that it needs. The default is `IfNotPresent`.
+                                enum:
+                                - Always
+                                - IfNotPresent
+                                - Never
+                                type: string
+                              imagePullSerial:
+                                description: Whether kubeadm pulls one image at a time. The default is true.
+                                type: boolean
+                              kubeletExtraArgs:
+                                additionalProperties:
+                                  type: string
+                                description: Command-line flags and their values, without dashes in front.
+                                type: object
+                              name:
+                                description: The Node's name. The default is the host name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              taints:
+                                description: The Node's first taints. If absent, a control-plane machine gets kubeadm's usual one; `[]` means none.
+                                items:
+                                  description: The node this Taint is attached to has the "effect" on any pod that does not tolerate the Taint.
+                                  properties:
+                                    effect:
+                                      description: Required. The effect of the taint on pods that do not tolerate the taint. Valid effects are NoSchedule, PreferNoSchedule and NoExecute.
+                                      type: string
+                                    key:
+                                      description: Required. The taint key to be applied to a node.
+                                      type: string
+                                    timeAdded:
+                                      description: TimeAdded represents the time at which the taint was added. It is only written for NoExecute taints.
+                                      format: date-time
+                                      type: string
+                                    value:
+                                      description: The taint value corresponding to the taint key.
+                                      type: string
+                                  required:
+                                  - effect
+                                  - key
+                                  type: object
+                                maxItems: 100
+                                type: array
+                            type: object
+                          patches:
+                            description: Patches for the manifests that kubeadm writes.
+                            properties:
+                              directory:
+                                description: A directory on the machine with files named `target[suffix][+patchtype].extension`. Write them with `files`.
+                                maxLength: 512
+                                minLength: 1
+                                type: string
+                            type: object
+                          skipPhases:
+                            description: Phases of `kubeadm init` to leave out, such as `addon/kube-proxy`.
+                            items:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            maxItems: 50
+                            type: array
+                        type: object
+                      joinConfiguration:
+                        description: kubeadm's settings for every other machine.
+                        properties:
+                          apiVersion:
+                            description: 'Has no effect: the version of Kubernetes decides which kubeadm API is written.'
+                            type: string
+                          caCertPath:
+                            description: Where kubeadm keeps the cluster's CA certificate. The default is `/etc/kubernetes/pki/ca.crt`.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          controlPlane:
+                            description: Settings for a machine that joins the control plane. A worker must not have them.
+                            properties:
+                              localAPIEndpoint:
+                                description: Where this machine's own API server listens.
+                                properties:
+                                  advertiseAddress:
+                                    description: The IP address that it announces. The default is that of the interface with the default route.
+                                    maxLength: 39
+                                    minLength: 1
+                                    type: string
+                                  bindPort:
+                                    description: Its port. The default is 6443.
+                                    format: int32
+                                    minimum: 0.0
+                                    type: integer
+                                type: object
+                            type: object
+                          discovery:
+                            description: |-
+                              How the machine finds and trusts the cluster. The default is a fresh token, the Cluster's endpoint and a pin
+                              of its CA.
+                            properties:
+                              bootstrapToken:
+                                description: Discovery by token. Whatever is left out is filled in, in the bootstrap data only.
+                                properties:
+                                  apiServerEndpoint:
+                                    description: The API server's `host:port`. The default is the Cluster's endpoint.
+                                    maxLength: 512
+                                    minLength: 1
+                                    type: string
+                                  caCertHashes:
+                                    description: Pins of the CA's public key, as `sha256:<hex>`. The default pins the cluster's CA.
+                                    items:
+                                      maxLength: 512
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 100
+                                    type: array
+                                  token:
+                                    description: A token that you create and keep alive. By default one is made, and kept alive until the machine has joined.
+                                    maxLength: 512
+                                    minLength: 1
+                                    type: string
+                                  unsafeSkipCAVerification:
+                                    description: Lets kubeadm join without a pin, so that anyone who has the token can pose as the cluster.
+                                    type: boolean
+                                type: object
+                              file:
+                                description: Discovery by kubeconfig. No token is made for such a machine.
+                                properties:
+                                  kubeConfig:
+                                    description: If set, a kubeconfig is made from this and written to `kubeConfigPath`.
+                                    properties:
+                                      cluster:
+                                        description: The server to reach. The defaults are the Cluster's endpoint and CA.
+                                        properties:
+                                          certificateAuthorityData:
+                                            description: The PEM certificates to trust, in base64.
+                                            format: byte
+                                            maxLength: 51200
+                                            minLength: 1
+                                            type: string
+                                          insecureSkipTLSVerify:
+                                            description: Accepts any certificate, so that anyone on the path can pose as the server.
+                                            type: boolean
+                                          proxyURL:
+                                            description: An HTTP, HTTPS or SOCKS5 proxy to go through.
+                                            maxLength: 512
+                                            minLength: 1
+                                            type: string
+                                          server:
+                                            description: Its URL.
+                                            maxLength: 512
+                                            minLength: 1
+                                            type: string
+                                          tlsServerName:
+                                            description: The name to expect in its certificate, if not the URL's host.
+                                            maxLength: 512
+                                            minLength: 1
+                                            type: string
+                                        type: object
+                                      user:
+                                        description: How the machine proves who it is.
+                                        properties:
+                                          authProvider:
+                                            description: An authentication plugin that is built into the client.
+                                            properties:
+                                              config:
+                                                additionalProperties:
+                                                  type: string
+                                                description: Its settings.
+                                                type: object
+                                              name:
+                                                description: The plugin's name.
+                                                maxLength: 256
+                                                minLength: 1
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          exec:
+                                            description: A program on the machine that prints credentials.
+                                            properties:
+                                              apiVersion:
+                                                description: The version of ExecCredential that it speaks. The default is `client.authentication.k8s.io/v1`.
+                                                maxLength: 512
+                                                minLength: 1
+                                                type: string
+                                              args:
+                                                description: Its arguments.
+                                                items:
+                                                  maxLength: 512
+                                                  minLength: 1
+                                                  type: string
+                                                maxItems: 100
+                                                type: array
+                                              command:
+                                                description: The program.
+                                                maxLength: 1024
+                                                minLength: 1
+                                                type: string
+                                              env:
+                                                description: Variables to add to its environment.
+                                                items:
+                                                  description: An environment variable of a credentials program.
+                                                  properties:
+                                                    name:
+                                                      description: The variable's name.
+                                                      maxLength: 512
+                                                      minLength: 1
+                                                      type: string
+                                                    value:
+                                                      description: Its value.
+                                                      maxLength: 512
+                                                      minLength: 1
+                                                      type: string
+                                                  required:
+                                                  - name
+                                                  - value
+                                                  type: object
+                                                maxItems: 100
+                                                type: array
+                                              provideClusterInfo:
+                                                description: Whether it is told the server's address and CA, in `KUBERNETES_EXEC_INFO`.
+                                                type: boolean
+                                            required:
+                                            - command
+                                            type: object
+                                        type: object
+                                    required:
+                                    - user
+                                    type: object
+                                  kubeConfigPath:
+                                    description: The kubeconfig's path on the machine, or its HTTPS URL.
+                                    maxLength: 512
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - kubeConfigPath
+                                type: object
+                              timeout:
+                                description: A duration such as `90s` or `1h30m`. `v1beta2` calls it `tlsBootstrapSeconds`.
+                                pattern: ^\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                                type: string
+                              tlsBootstrapToken:
+                                description: The token with which the kubelet asks for its certificate. The default is the discovery token.
+                                maxLength: 512
+                                minLength: 1
+                                type: string
+                            type: object
+                          kind:
+                            description: 'Has no effect: the version of Kubernetes decides which kubeadm API is written.'
+                            type: string
+                          nodeRegistration:
+                            description: How the machine becomes a Node.
+                            properties:
+                              criSocket:
+                                description: The container runtime's socket. By default kubeadm looks for one.
+                                maxLength: 512
+                                minLength: 1
+                                type: string
+                              ignorePreflightErrors:
+                                description: kubeadm's preflight checks that may fail, or `all`.
+                                items:
+                                  maxLength: 512
+                                  minLength: 1
+                                  type: string
+                                maxItems: 50
+                                type: array
+                              imagePullPolicy:
+                                description: When kubeadm pulls the images that it needs. The default is `IfNotPresent`.
+                                enum:
+                                - Always
+                                - IfNotPresent
+                                - Never
+                                type: string
+                              imagePullSerial:
+                                description: Whether kubeadm pulls one image at a time. The default is true.
+                                type: boolean
+                              kubeletExtraArgs:
+                                additionalProperties:
+                                  type: string
+                                description: Command-line flags and their values, without dashes in front.
+                                type: object
+                              name:
+                                description: The Node's name. The default is the host name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              taints:
+                                description: The Node's first taints. If absent, a control-plane machine gets kubeadm's usual one; `[]` means none.
+                                items:
+                                  description: The node this Taint is attached to has the "effect" on any pod that does not tolerate the Taint.
+                                  properties:
+                                    effect:
+                                      description: Required. The effect of the taint on pods that do not tolerate the taint. Valid effects are NoSchedule, PreferNoSchedule and NoExecute.
+                                      type: string
+                                    key:
+                                      description: Required. The taint key to be applied to a node.
+                                      type: string
+                                    timeAdded:
+                                      description: TimeAdded represents the time at which the taint was added. It is only written for NoExecute taints.
+                                      format: date-time
+                                      type: string
+                                    value:
+                                      description: The taint value corresponding to the taint key.
+                                      type: string
+                                  required:
+                                  - effect
+                                  - key
+                                  type: object
+                                maxItems: 100
+                                type: array
+                            type: object
+                          patches:
+                            description: Patches for the manifests that kubeadm writes.
+                            properties:
+                              directory:
+                                description: A directory on the machine with files named `target[suffix][+patchtype].extension`. Write them with `files`.
+                                maxLength: 512
+                                minLength: 1
+                                type: string
+                            type: object
+                          skipPhases:
+                            description: Phases of `kubeadm join` to leave out.
+                            items:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            maxItems: 50
+                            type: array
+                        type: object
+                      mounts:
+                        description: File systems to mount, each as the fields of a line in `/etc/fstab`.
+                        items:
+                          items:
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                        maxItems: 100
+                        type: array
+                      ntp:
+                        description: Time synchronisation.
+                        properties:
+                          enabled:
+                            description: Whether to set up an NTP client.
+                            type: boolean
+                          servers:
+                            description: The time servers.
+                            items:
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            maxItems: 100
+                            type: array
+                        type: object
+                      postKubeadmCommands:
+                        description: Shell commands to run after kubeadm.
+                        items:
+                          maxLength: 10240
+                          minLength: 1
+                          type: string
+                        maxItems: 1000
+                        type: array
+                      preKubeadmCommands:
+                        description: Shell commands to run before kubeadm.
+                        items:
+                          maxLength: 10240
+                          minLength: 1
+                          type: string
+                        maxItems: 1000
+                        type: array
+                      useExperimentalRetryJoin:
+                        description: 'Has no effect: kubeadm retries by itself.'
+                        type: boolean
+                      users:
+                        description: Accounts to create.
+                        items:
+                          description: An account to create.
+                          properties:
+                            gecos:
+                              description: The full name, or another comment.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            groups:
+                              description: More groups, separated by commas.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            homeDir:
+                              description: The home directory.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            inactive:
+                              description: Whether the account is disabled. Not for Ignition.
+                              type: boolean
+                            lockPassword:
+                              description: Whether logging in by password is refused.
+                              type: boolean
+                            name:
+                              description: The login name.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            passwd:
+                              description: The password's hash, as in `/etc/shadow`. Set this or `passwdFrom`.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            passwdFrom:
+                              description: Takes the password's hash from a Secret.
+                              properties:
+                                secret:
+                                  description: The Secret, which must be in this object's namespace.
+                                  properties:
+                                    key:
+                                      description: The entry's key.
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              required:
+                              - secret
+                              type: object
+                            primaryGroup:
+                              description: The main group. The default is one named after the account.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            shell:
+                              description: The login shell.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            sshAuthorizedKeys:
+                              description: Public keys that may log in over SSH.
+                              items:
+                                maxLength: 2048
+                                minLength: 1
+                                type: string
+                              maxItems: 100
+                              type: array
+                            sudo:
+                              description: A sudoers rule, such as `ALL=(ALL) NOPASSWD:ALL`.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 100
+                        type: array
+                      verbosity:
+                        description: kubeadm's log level.
+                        format: int32
+                        type: integer
+                    type: object
+                type: object
+            required:
+            - template
+            type: object
+        title: CapstanConfigTemplate
+        type: object
+    served: true
+    storage: false
   - additionalPrinterColumns:
     - jsonPath: .metadata.ownerReferences[?(@.kind=="ClusterClass")].name
       name: ClusterClass
@@ -3484,3 +6685,13 @@ spec:
         type: object
     served: true
     storage: true
+  conversion:
+    strategy: Webhook
+    webhook:
+      conversionReviewVersions:
+      - v1
+      clientConfig:
+        service:
+          name: capstan
+          namespace: system
+          path: /convert
