@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use self::archive::{Archive, Image};
-pub use self::scratch::{libraries, place};
+pub use self::scratch::{empty_root, libraries, place};
 use crate::command::Run;
 use crate::podman::Podman;
 use crate::{cache, progress, tools};

@@ -3,10 +3,13 @@
 //! A namespace is a property of a thread. Threads and processes inherit it from the thread that starts them, so
 //! enter one before building an async runtime.
 
+use std::ffi::OsStr;
 use std::fs::File;
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Pid, Signal, getpid, kill_process};
@@ -17,6 +20,9 @@ use crate::{cmd, tools, wait};
 
 /// Tells a process started inside a lab where the machine's own namespace is, so it can still install tools.
 pub const HOST_VARIABLE: &str = "CAPSTAN_HOST_NETNS";
+
+/// Names a file that lists the namespaces a test run has made, so that they go even if it is killed.
+pub const LEDGER_VARIABLE: &str = "CAPSTAN_NAMESPACE_LEDGER";
 
 /// A named network namespace. It outlives the process until it is deleted.
 #[derive(Clone, Debug)]
@@ -40,6 +46,9 @@ impl Namespace {
         tools::apt::ensure(&[tools::apt::IPROUTE])?;
         let namespace = Self::named(name)?;
         if !namespace.exists() {
+            if let Some(ledger) = std::env::var_os(LEDGER_VARIABLE) {
+                File::options().create(true).append(true).open(ledger)?.write_all(format!("{name}\n").as_bytes())?;
+            }
             cmd!("ip", "netns", "add", namespace.name).run()?;
         }
         cmd!("ip", "-n", namespace.name, "link", "set", "lo", "up").run()?;
@@ -56,6 +65,17 @@ impl Namespace {
 
     pub fn exists(&self) -> bool {
         self.path().exists()
+    }
+
+    /// A command that runs in the namespace, from any thread.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        // `ip netns exec` would mount another /sys, which hides the cgroups.
+        let mut command = cmd!("nsenter", format!("--net={}", self.path().display()), "--", program);
+        command.env(HOST_VARIABLE, host());
+        // A proxy that the machine uses is out of reach in here.
+        let exempt = std::env::var("NO_PROXY").or_else(|_| std::env::var("no_proxy")).unwrap_or_default();
+        command.env("NO_PROXY", format!("10.0.0.0/8,{exempt}"));
+        command
     }
 
     /// Moves the calling thread into the namespace for good.

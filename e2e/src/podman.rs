@@ -45,10 +45,13 @@ impl Podman {
 
     /// Sets up the Podman of a namespace. It sees every image of [`crate::images`], even those built later.
     pub fn create(namespace: &Namespace) -> Result<Self> {
-        let images = Self::image_store()?;
         let podman = Self::of(namespace)?;
-        podman.configure(&[images.storage()])?;
+        podman.configure_for_lab(&[])?;
         Ok(podman)
+    }
+
+    pub(crate) fn configure_for_lab(&self, dns_servers: &[&str]) -> Result<()> {
+        self.configure(&[Self::image_store()?.storage()], dns_servers)
     }
 
     /// The Podman that holds the shared images and runs no container.
@@ -58,7 +61,7 @@ impl Podman {
         let store = Self { state, run, namespace: None };
         let _lock = cache::lock(&store.state.join("setup.lock"), "the image store")?;
         if !store.storage().join("overlay-images/images.lock").exists() {
-            store.configure(&[])?;
+            store.configure(&[], &[])?;
             store.command().arg("images").run()?;
         }
         Ok(store)
@@ -67,8 +70,7 @@ impl Podman {
     /// The `podman` command. It runs in the right namespace from any thread.
     pub fn command(&self) -> Command {
         let mut command = match &self.namespace {
-            // `ip netns exec` would mount another /sys, which hides the cgroups.
-            Some(namespace) => cmd!("nsenter", format!("--net={}", namespace.path().display()), "podman"),
+            Some(namespace) => namespace.command("podman"),
             None => cmd!("unshare", "--net", "podman"),
         };
         self.select(&mut command);
@@ -132,7 +134,7 @@ impl Podman {
                 })?;
             }
             // The monitors of finished exec sessions linger, and would later make the folders again.
-            namespace.kill(|command_line| command_line.contains(&format!("{}/", self.run.display())))?;
+            namespace.kill(|command_line| self.is_own_process(command_line))?;
         }
         for folder in [&self.state, &self.run] {
             unmount_below(folder)?;
@@ -141,11 +143,16 @@ impl Podman {
         Ok(())
     }
 
+    /// Whether a command line is that of this Podman's service or of one of its containers' monitors.
+    pub(crate) fn is_own_process(&self, command_line: &str) -> bool {
+        command_line.contains(&format!("{}/", self.run.display()))
+    }
+
     fn storage(&self) -> PathBuf {
         self.state.join("storage")
     }
 
-    fn configure(&self, image_stores: &[PathBuf]) -> Result<()> {
+    fn configure(&self, image_stores: &[PathBuf], dns_servers: &[&str]) -> Result<()> {
         apt::ensure(apt::PODMAN)?;
         for folder in [&self.state.join("networks"), &self.run] {
             fs::create_dir_all(folder)?;
@@ -157,7 +164,7 @@ impl Podman {
         };
         let limits = [limit("nofile", Resource::Nofile, 1 << 20), limit("nproc", Resource::Nproc, 30_000)];
         let containers = json!({
-            "containers": {"default_ulimits": limits, "log_driver": "k8s-file", "http_proxy": false},
+            "containers": {"default_ulimits": limits, "log_driver": "k8s-file", "http_proxy": false, "dns_servers": dns_servers},
             "network": {"network_backend": "netavark", "network_config_dir": self.state.join("networks")},
             "engine": {
                 // crun refuses hosts that mix cgroup v1 and v2.

@@ -13,7 +13,7 @@ use anyhow::{Result, bail};
 
 pub use self::go::go;
 pub use self::node_root::{in_node_root, node_root};
-pub use self::workspace::{Profile, build_workspace, cargo, cargo_artifacts, workspace_binary};
+pub use self::workspace::{BINARIES_VARIABLE, Profile, cargo, cargo_artifacts, workspace_binary, workspace_binary_in};
 
 /// The Kubernetes versions that the lab has nodes for, oldest first.
 pub const KUBERNETES_VERSIONS: [&str; 2] = [OLD_KUBERNETES, NEW_KUBERNETES];

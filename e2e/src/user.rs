@@ -1,8 +1,8 @@
 //! Becoming root, and doing as the original user what should stay theirs.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -16,6 +16,11 @@ const OWNER_HOME: &str = "CAPSTAN_OWNER_HOME";
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+/// A path to this program that stays good even if cargo replaces the file.
+pub fn this_program() -> PathBuf {
+    format!("/proc/{}/exe", std::process::id()).into()
 }
 
 /// Restarts this program under sudo, unless it is root already.
@@ -53,12 +58,17 @@ pub fn as_root(program: &str) -> Command {
 }
 
 /// A command that runs as the user who started the lab, so that root leaves no files in their checkout.
-pub fn as_owner(program: &str) -> Command {
+pub fn as_owner(program: impl AsRef<OsStr>) -> Command {
     let mut command = cmd!(program);
     if let Some((uid, gid)) = owner() {
         command.uid(uid).gid(gid).env("HOME", std::env::var_os(OWNER_HOME).unwrap_or_default());
     }
     command
+}
+
+/// Creates a folder with its parents, as the user who started the lab.
+pub fn create_folder(path: &Path) -> Result<()> {
+    as_owner("mkdir").args(["-p", "--"]).arg(path).run()
 }
 
 /// Hands `path` and everything below it to the user who started the lab.

@@ -19,12 +19,18 @@ pub fn place(source: &Path, root: &Path, path: &str) -> Result<()> {
         .with_context(|| format!("cannot copy {}", source.display()))
 }
 
-/// Fills `root` with programs of the nodes' system and the libraries they link.
-pub fn from_node_root(root: &Path, programs: &[&str]) -> Result<()> {
+/// Gives `root` the folders that every container expects.
+pub fn empty_root(root: &Path) -> Result<()> {
     for (folder, mode) in [("", 0o755), ("run", 0o755), ("tmp", 0o1777)] {
         fs::create_dir_all(root.join(folder))?;
         fs::set_permissions(root.join(folder), Permissions::from_mode(mode))?;
     }
+    Ok(())
+}
+
+/// Fills `root` with programs of the nodes' system and the libraries they link.
+pub fn from_node_root(root: &Path, programs: &[&str]) -> Result<()> {
+    empty_root(root)?;
     if programs.is_empty() {
         return Ok(());
     }

@@ -33,7 +33,7 @@ fn folder_of(module: &str) -> PathBuf {
 pub fn build(module: &str, package: &str, program: &str, link_flags: &str) -> Result<PathBuf> {
     let source = folder_of(module);
     let name = format!("{program}-{}", cache::fingerprint(&source)?);
-    let folder = cache::entry(&name, &format!("{program} from source, which can take minutes"), |folder| {
+    let folder = cache::entry(&name, &format!("{program} from its Go source"), |folder| {
         let mut go = go()?;
         go.current_dir(&source).args(["build", "-buildvcs=false", &format!("-ldflags=-s -w {link_flags}"), "-o"]);
         netns::on_host(|| go.arg(folder.join(program)).arg(package).run())

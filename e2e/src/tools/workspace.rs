@@ -1,6 +1,5 @@
 //! Capstan's own programs.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
@@ -13,7 +12,7 @@ use crate::command::Run;
 use crate::{netns, progress, user};
 
 /// Names a folder of ready-built workspace binaries, which tests then use without calling cargo.
-const BINARIES_VARIABLE: &str = "CAPSTAN_BINARIES";
+pub const BINARIES_VARIABLE: &str = "CAPSTAN_BINARIES";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Profile {
@@ -44,30 +43,25 @@ pub fn cargo_artifacts(arguments: &[&str]) -> Result<Vec<Value>> {
     Ok(records.filter(|record| record["executable"].is_string()).collect())
 }
 
-/// Builds every binary of the workspace, and returns their paths by name.
-pub fn build_workspace(profile: Profile) -> Result<BTreeMap<String, PathBuf>> {
-    progress!("Building the workspace");
-    let selection = match profile {
-        Profile::Dev => ["build", "--workspace", "--bins"].as_slice(),
-        Profile::Release => &["build", "--workspace", "--bins", "--release", "--exclude=capstan-lab"],
-    };
-    let entry =
-        |record: &Value| Some((record["target"]["name"].as_str()?.into(), record["executable"].as_str()?.into()));
-    Ok(cargo_artifacts(selection)?.iter().filter_map(entry).collect())
-}
-
 /// A development build of one of the workspace's binaries, such as `capstan-bootstrap` or `capstan`.
 pub fn workspace_binary(name: &str) -> Result<PathBuf> {
-    static BUILT: OnceLock<BTreeMap<String, PathBuf>> = OnceLock::new();
-    if let Some(folder) = std::env::var_os(BINARIES_VARIABLE) {
-        return Ok(PathBuf::from(folder).join(name));
+    workspace_binary_in(Profile::Dev, name)
+}
+
+/// The first call for a profile builds every binary at once, so that all share one build of their dependencies.
+pub fn workspace_binary_in(profile: Profile, name: &str) -> Result<PathBuf> {
+    static DEV: OnceLock<Vec<Value>> = OnceLock::new();
+    static RELEASE: OnceLock<Vec<Value>> = OnceLock::new();
+    let (built, flag) = match (profile, std::env::var_os(BINARIES_VARIABLE)) {
+        (Profile::Dev, Some(folder)) => return Ok(PathBuf::from(folder).join(name)),
+        (Profile::Dev, None) => (&DEV, "--profile=dev"),
+        (Profile::Release, _) => (&RELEASE, "--profile=release"),
+    };
+    if built.get().is_none() {
+        progress!("Building Capstan");
+        let _ = built.set(cargo_artifacts(&["build", "--workspace", "--bins", flag])?);
     }
-    if BUILT.get().is_none() {
-        let _ = BUILT.set(build_workspace(Profile::Dev)?);
-    }
-    BUILT
-        .get()
-        .and_then(|built| built.get(name))
-        .cloned()
-        .with_context(|| format!("the workspace has no binary {name}"))
+    let record = built.get().into_iter().flatten().find(|record| record["target"]["name"] == name);
+    let path = record.and_then(|record| record["executable"].as_str());
+    path.map(PathBuf::from).with_context(|| format!("the workspace has no binary {name}"))
 }

@@ -1,0 +1,40 @@
+//! The formatters and linters.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use capstan_lab::command::Run;
+use capstan_lab::tools::{self, apt};
+use capstan_lab::{cache, cmd, progress};
+
+pub fn run() -> Result<()> {
+    progress!("rustfmt");
+    tools::cargo()?.args(["fmt", "--all", "--check"]).show()?;
+
+    progress!("shellcheck");
+    apt::ensure(&[apt::SHELLCHECK])?;
+    let mut shellcheck = cmd!("shellcheck");
+    for folder in [".ci", "hack", "e2e"] {
+        shellcheck.args(cache::files(&tools::repository().join(folder))?.iter().filter(|file| is_shell_script(file)));
+    }
+    shellcheck.show()?;
+
+    progress!("Clippy");
+    tools::cargo()?.args(["clippy", "--workspace", "--all-targets", "--", "--deny=warnings"]).show()?;
+
+    progress!("gofmt and go vet");
+    let gofmt = Path::new(tools::go()?.args(["env", "GOROOT"]).text()?.trim()).join("bin/gofmt");
+    for file in cache::files(&tools::repository().join("e2e/upstream"))?.iter().filter(|file| file.ends_with("main.go"))
+    {
+        let module = file.parent().unwrap_or(file);
+        let unformatted = cmd!(gofmt, "-l", module).text()?;
+        ensure!(unformatted.is_empty(), "gofmt would change {unformatted}");
+        tools::go()?.current_dir(module).args(["vet", "./..."]).run()?;
+    }
+    Ok(())
+}
+
+fn is_shell_script(file: &Path) -> bool {
+    let text = std::fs::read_to_string(file).unwrap_or_default();
+    text.lines().next().is_some_and(|line| line.starts_with("#!") && line.ends_with("sh"))
+}

@@ -1,0 +1,51 @@
+//! The management cluster: one kubeadm node in Podman.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::Lab;
+use crate::command::Run;
+use crate::{podman, tools};
+
+/// The name of its container and its Node.
+pub const NODE: &str = "management";
+/// Where on the node the API server records the operators' writes.
+pub const AUDIT_LOG: &str = "/etc/kubernetes/audit/log";
+const SUBNET: &str = "10.87.0.0/24";
+const ADDRESS: &str = "10.87.0.2";
+
+pub fn start(lab: &Lab, image: &str) -> Result<()> {
+    // Podman keeps the addresses in use for the whole machine, by network name.
+    let network = format!("management-{}", lab.name);
+    lab.podman.command().args(["network", "create", "--disable-dns", "--subnet", SUBNET, &network]).run()?;
+    let mut run = lab.podman.command();
+    run.args(["run", "--detach", "--tty", "--pull=never", "--name", NODE, "--hostname", NODE]);
+    run.args(["--network", &network, "--ip", ADDRESS, "--privileged", "--cgroupns=private", "--systemd=always"]);
+    // An overlay cannot be written on top of another.
+    run.args(["--volume=/var/lib/containerd", "--volume=/var/lib/kubelet"]);
+    run.arg(image).args(podman::init_command()).arg("cloud-init=disabled").run()?;
+
+    let config = include_str!("../../management/kubeadm.yaml");
+    let config = config.replace("@ADDRESS@", ADDRESS).replace("@VERSION@", tools::NEW_KUBERNETES);
+    for (path, content) in [
+        ("/etc/kubernetes/kubeadm.yaml", config.as_str()),
+        ("/etc/kubernetes/audit/policy.yaml", include_str!("../../management/audit-policy.yaml")),
+        ("/etc/cni/net.d/pods.conflist", include_str!("../../management/pods.conflist")),
+    ] {
+        lab.podman.exec(NODE).args(["install", "-D", "--mode=600", "/dev/stdin", path]).feed(content.as_bytes())?;
+    }
+    crate::wait::until("containerd on the management node", 120, || {
+        lab.podman.exec(NODE).args(["systemctl", "is-active", "containerd"]).run()
+    })?;
+    lab.podman.exec(NODE).args(["kubeadm", "init", "--config=/etc/kubernetes/kubeadm.yaml"]).run()?;
+    let kubeconfig = lab.podman.exec(NODE).args(["cat", "/etc/kubernetes/admin.conf"]).text()?;
+    Ok(fs::write(lab.kubeconfig(), kubeconfig)?)
+}
+
+/// Makes the images of an archive available to pods.
+pub fn load_images(lab: &Lab, archive: &Path) -> Result<()> {
+    let mut import = lab.podman.exec(NODE);
+    import.args(["ctr", "--namespace=k8s.io", "images", "import", "-"]).feed(&fs::read(archive)?).map(drop)
+}

@@ -1,0 +1,109 @@
+//! A release: a clusterctl repository and the providers' images.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::command::Run;
+use crate::podman::Podman;
+use crate::tools::{self, Profile, apt};
+use crate::{cache, cmd, images, progress, user};
+
+pub const VERSION: &str = concat!("v", env!("CARGO_PKG_VERSION"));
+
+/// One of Capstan's three providers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Provider {
+    /// Its folder in `deploy/`, and its flag in clusterctl.
+    pub role: &'static str,
+    clusterctl_type: &'static str,
+}
+
+pub const BOOTSTRAP: Provider = Provider { role: "bootstrap", clusterctl_type: "BootstrapProvider" };
+pub const CONTROL_PLANE: Provider = Provider { role: "control-plane", clusterctl_type: "ControlPlaneProvider" };
+pub const INFRASTRUCTURE: Provider = Provider { role: "infrastructure", clusterctl_type: "InfrastructureProvider" };
+pub const PROVIDERS: [Provider; 3] = [BOOTSTRAP, CONTROL_PLANE, INFRASTRUCTURE];
+
+impl Provider {
+    /// The name of its binary, image and Deployment.
+    pub fn name(self) -> String {
+        format!("capstan-{}", self.role)
+    }
+
+    pub fn namespace(self) -> String {
+        format!("{}-system", self.name())
+    }
+
+    pub fn image_archive(self, release: &Path) -> PathBuf {
+        release.join(format!("images/{}.tar", self.name()))
+    }
+
+    /// Its entry in clusterctl's configuration.
+    pub fn clusterctl_entry(self, release: &Path) -> Value {
+        json!({"name": "capstan", "type": self.clusterctl_type, "url": self.components(release)})
+    }
+
+    fn folder(self, release: &Path) -> PathBuf {
+        release.join(format!("{}-capstan/{VERSION}", self.role))
+    }
+
+    fn components(self, release: &Path) -> PathBuf {
+        self.folder(release).join(format!("{}-components.yaml", self.role))
+    }
+
+    fn sources(self) -> PathBuf {
+        tools::repository().join("deploy").join(self.role)
+    }
+}
+
+/// Writes a release into `folder`, and leaves other versions and files there alone.
+pub fn write(folder: &Path, profile: Profile) -> Result<()> {
+    user::create_folder(&folder.join("images"))?;
+    let folder = folder.canonicalize()?;
+    for provider in PROVIDERS {
+        let program = tools::workspace_binary_in(profile, &provider.name())?;
+        progress!("Packaging {} {VERSION}", provider.name());
+        write_manifests(provider, &folder)?;
+        write_image(provider, &program, &folder)?;
+        user::give_to_owner(&provider.folder(&folder))?;
+        user::give_to_owner(&provider.image_archive(&folder))?;
+    }
+    let config = json!({"providers": PROVIDERS.map(|provider| provider.clusterctl_entry(&folder))});
+    fs::write(folder.join("clusterctl.yaml"), serde_yaml::to_string(&config)?)?;
+    user::give_to_owner(&folder.join("clusterctl.yaml"))
+}
+
+fn write_manifests(provider: Provider, release: &Path) -> Result<()> {
+    let folder = provider.folder(release);
+    cache::remove(&folder)?;
+    user::create_folder(&folder)?;
+    fs::write(provider.components(release), cmd!(tools::kustomize()?, "build", provider.sources()).text()?)?;
+    let mut files = vec![tools::repository().join("metadata.yaml")];
+    if provider == INFRASTRUCTURE {
+        files.extend(cache::files(&tools::repository().join("templates"))?);
+    }
+    for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "yaml")) {
+        fs::copy(file, folder.join(file.file_name().unwrap_or_default()))?;
+    }
+    Ok(())
+}
+
+fn write_image(provider: Provider, program: &Path, release: &Path) -> Result<()> {
+    apt::ensure(&[apt::CERTIFICATES])?;
+    let context = images::work_folder()?;
+    images::place(program, context.path(), &provider.name())?;
+    let libraries = cmd!("ldd", program).text()?;
+    for file in images::libraries(&libraries).chain(["/etc/ssl/certs/ca-certificates.crt"]) {
+        images::place(Path::new(file), &context.path().join("rootfs"), file)?;
+    }
+
+    let (name, store) = (format!("localhost/{}:{VERSION}", provider.name()), Podman::image_store()?);
+    let _lock = cache::lock(&cache::root()?.join("images/release.lock"), "a provider's image")?;
+    let mut build = store.command();
+    build.args(["build", "--quiet", "--layers=false", "--pull=never", "--tag", &name, "--file"]);
+    build.arg(provider.sources().join("Containerfile")).arg(context.path()).run()?;
+    images::save(&name, &provider.image_archive(release))?;
+    store.command().args(["rmi", &name]).run()
+}

@@ -1,0 +1,71 @@
+//! Checks from inside a workload cluster.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::Cluster;
+use crate::command::Run;
+use crate::kubectl::{self, items, name, text};
+use crate::{images, wait};
+
+impl Cluster {
+    /// etcd's own list of its members, each with `name`, `peerURLs` and, on a learner, `isLearner`.
+    pub fn etcd_members(&self) -> Result<Vec<Value>> {
+        let machines = self.control_plane_machines()?;
+        let ready = machines.iter().find(|machine| kubectl::require(machine, "Ready").is_ok());
+        let node = text(&ready.context("no control-plane Machine is ready")?["status"]["nodeRef"]["name"]);
+        let mut curl = self.lab.podman().exec(node);
+        curl.args(["curl", "--silent", "--show-error", "--fail", "--max-time", "10", "--data", "{}"]);
+        for (flag, file) in [("--cacert", "ca.crt"), ("--cert", "peer.crt"), ("--key", "peer.key")] {
+            curl.args([flag, &format!("/etc/kubernetes/pki/etcd/{file}")]);
+        }
+        Ok(items(&curl.arg("https://127.0.0.1:2379/v3/cluster/member/list").json()?["members"]).to_vec())
+    }
+
+    /// Fails unless etcd's members are all voters, and are exactly the control plane's Nodes.
+    pub fn require_etcd_voters(&self, count: usize) -> Result<()> {
+        let (members, machines) = (self.etcd_members()?, self.control_plane_machines()?);
+        ensure!(members.iter().all(|member| member["isLearner"] != true), "etcd has a learner: {members:?}");
+        let mut voters: Vec<_> = members.iter().map(|member| text(&member["name"])).collect();
+        let mut nodes: Vec<_> = machines.iter().map(|machine| text(&machine["status"]["nodeRef"]["name"])).collect();
+        voters.sort_unstable();
+        nodes.sort_unstable();
+        ensure!(voters.len() == count && voters == nodes, "etcd's voters are {voters:?}; the Nodes are {nodes:?}");
+        Ok(())
+    }
+
+    /// Has a pod call a Service by its DNS name. The pod behind it, on another Node, must see the caller's own address.
+    pub fn require_pod_network(&self) -> Result<()> {
+        const SERVER: &str = r#"mkdir -p /tmp/cgi-bin && cd /tmp
+            printf '#!/bin/sh\necho\necho $REMOTE_ADDR\n' > cgi-bin/caller && chmod +x cgi-bin/caller
+            exec httpd -f -p 0.0.0.0:8080"#;
+        let workload = self.workload()?.in_namespace("default");
+        let nodes = workload.list("nodes")?;
+        let [first, .., last] = nodes.as_slice() else { anyhow::bail!("this check takes two Nodes") };
+        let service = json!({
+            "apiVersion": "v1", "kind": "Service", "metadata": {"name": "server"},
+            "spec": {"selector": {"app": "server"}, "ports": [{"port": 80, "targetPort": 8080}]},
+        });
+        let objects = [pod("client", name(first), "exec sleep 3600"), pod("server", name(last), SERVER), service];
+        wait::until("the test pods to be accepted", 60, || workload.apply(&objects))?;
+
+        let url = "http://server.default.svc.cluster.local/cgi-bin/caller";
+        let call = || workload.command(&["exec", "client", "--", "timeout", "5", "wget", "-qO-", url]).text();
+        let seen = wait::until("a pod to reach a Service by name", 180, call)?;
+        let client = workload.get("pod", "client")?;
+        let address = text(&client["status"]["podIP"]);
+        ensure!(seen.trim() == address, "the server saw {seen:?}, but the client is {address}");
+        workload.send(&["delete"], &objects).map(drop)
+    }
+}
+
+fn pod(name: &str, node: &str, script: &str) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}},
+        "spec": {
+            "nodeName": node,
+            "terminationGracePeriodSeconds": 0,
+            "containers": [{"name": name, "image": images::BUSYBOX, "command": ["sh", "-ec", script]}],
+        },
+    })
+}
