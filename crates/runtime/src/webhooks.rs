@@ -13,11 +13,12 @@ use axum::{Json, Router};
 use capstan_api::admission::{Admit, Change, Findings, check};
 use capstan_api::contract::annotation;
 use capstan_api::meta::Meta;
+use capstan_api::v1beta1;
 use kube::api::{ApiResource, DynamicObject};
 use kube::core::Status;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use kube::core::conversion::{ConversionRequest, ConversionResponse, ConversionReview};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::{Metrics, Object, merge_patch};
@@ -152,7 +153,9 @@ fn verdict(request: &Request, findings: Findings, metrics: &Metrics) -> Admissio
         response = response.deny(refusal);
         response.result.code = 422;
     }
-    response.warnings = Some(findings.warnings.iter().map(ToString::to_string).collect());
+    let without_effect =
+        request.object.iter().flat_map(|object| v1beta1::warnings(object.annotations(), request.namespace.as_deref()));
+    response.warnings = Some(findings.warnings.iter().map(ToString::to_string).chain(without_effect).collect());
     metrics.admitted(&request.kind.kind, response.allowed);
     response
 }
