@@ -119,7 +119,8 @@ pub struct Remediation {
 pub enum Workload {
     /// Its API server cannot be read, or its watches have not yet listed everything.
     Unreachable {
-        /// When this process last read it, if ever.
+        /// When this process last read it or, if it never has, first tried to. Health conditions keep their values
+        /// for a while from then, so that a restart does not make them flap.
         last_seen: Option<Timestamp>,
     },
     Reachable(Inside),

@@ -1,0 +1,39 @@
+//! Every decision about a control plane's machines, as pure functions of a snapshot and the time.
+//!
+//! The planner is safe only if whoever executes its steps keeps these promises:
+//!
+//! 1. A step is planned from the control plane and its Machines as the API server has them, not as a cache does.
+//!    A cached snapshot is good enough to decide to wait. Nodes and pods may always be stale.
+//! 2. [`Etcd`] is read afresh for each step, in the way that its documentation gives.
+//! 3. One step is executed per plan, by one process at a time.
+//! 4. Each Machine that we control has the `kcp-cleanup` hook from its creation or adoption until
+//!    [`Step::ReleaseHook`].
+
+mod cluster_health;
+mod config;
+mod decide;
+mod desired;
+mod drift;
+mod machine_health;
+mod observed;
+mod placement;
+mod pods;
+mod preview;
+mod progress;
+mod quorum;
+mod remediation;
+mod removal;
+mod rollout;
+mod status;
+mod step;
+mod view;
+
+pub use config::config_for;
+pub use decide::plan;
+pub use desired::Desired;
+pub use drift::{drift, expects_taint};
+pub use machine_health::readiness_gates;
+pub use observed::{Controller, Deletion, Etcd, Inside, Machine, Member, Node, Observed, Pod, Remediation, Workload};
+pub use preview::{Change, Preview, preview};
+pub use status::{Status, next_deadline, status};
+pub use step::{Blocker, Cause, Role, Step};
