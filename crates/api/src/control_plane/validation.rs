@@ -41,6 +41,11 @@ impl Admit for CapstanControlPlane {
         validate_version(&self.spec.version, change.old, findings);
         validate_shared(&self.spec.shared(), &path, findings);
         if let Some(old) = change.old {
+            let kube_proxy = |object: &Self| object.spec.kubeadm_config_spec.capstan.kube_proxy_configuration.clone();
+            if old.is_initialized() && kube_proxy(old) != kube_proxy(self) {
+                let problem = "is read only when the cluster is created; edit its kube-proxy ConfigMap instead";
+                findings.error(path.field("kubeadmConfigSpec.capstan.kubeProxyConfiguration"), problem);
+            }
             let path = path.field("kubeadmConfigSpec.clusterConfiguration");
             let old = &old.spec.kubeadm_config_spec.cluster_configuration;
             validate_unchanged(old, &self.spec.kubeadm_config_spec.cluster_configuration, &path, findings);

@@ -114,6 +114,16 @@ fn what_a_running_cluster_cannot_change_is_immutable() {
 }
 
 #[test]
+fn kube_proxys_settings_cannot_change_once_kubeadm_has_read_them() {
+    let new = control_plane(json!({"kubeadmConfigSpec": {"capstan": {"kubeProxyConfiguration": {"mode": "ipvs"}}}}));
+    let mut old = control_plane(json!({}));
+    assert_eq!(check(&new, Change::update(&old)).refusal(), None);
+    old.status.get_or_insert_default().initialization.control_plane_initialized = Some(true);
+    let refused = refused_paths(check(&new, Change::update(&old)));
+    assert_eq!(refused, ["spec.kubeadmConfigSpec.capstan.kubeProxyConfiguration"]);
+}
+
+#[test]
 fn an_unknown_coredns_version_is_accepted_with_a_warning() {
     let findings = |tag| check(&control_plane(cluster(json!({"dns": {"imageTag": tag}}))), Change::create());
     assert_eq!(findings("v1.12.1"), Findings::default());

@@ -1,0 +1,103 @@
+//! What is remembered between passes. It only saves work, so a restart may lose it.
+
+use std::time::{Duration, Instant};
+
+use capstan_runtime::Key;
+use jiff::Timestamp;
+
+use crate::plan::Blocker;
+use crate::workload::etcd::Credential;
+
+const SHORTEST_POLL: Duration = Duration::from_secs(2);
+const LONGEST_POLL: Duration = Duration::from_secs(60);
+const FAILURE_HOLD: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Memory {
+    pub cluster: Option<Key>,
+    pub credential: Option<Credential>,
+    pub addons: Option<AddonCheck>,
+    contact: Contact,
+    waiting: Option<(Blocker, Instant)>,
+    failure: Option<(String, Instant)>,
+}
+
+/// The last look at kube-proxy and CoreDNS.
+pub struct AddonCheck {
+    /// The control plane's generation, and its two annotations that skip an add-on.
+    pub inputs: (Option<i64>, [bool; 2]),
+    pub at: Instant,
+    pub refusal: Option<String>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Contact {
+    #[default]
+    Never,
+    Held,
+    LostAt(Timestamp),
+}
+
+impl Memory {
+    pub fn reached_workload(&mut self) {
+        self.contact = Contact::Held;
+    }
+
+    /// When the workload cluster was last seen. Its watches saw it until they failed, which starts a pass.
+    pub fn lost_workload(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let last_seen = match self.contact {
+            Contact::Never => return None,
+            Contact::Held => now,
+            Contact::LostAt(then) => then,
+        };
+        self.contact = Contact::LostAt(last_seen);
+        Some(last_seen)
+    }
+
+    /// Notes what is awaited, and says whether that is news.
+    pub fn awaits(&mut self, blocker: Option<&Blocker>) -> bool {
+        let is_news = self.waiting.as_ref().map(|(known, _)| known) != blocker;
+        if is_news {
+            self.waiting = blocker.map(|blocker| (blocker.clone(), Instant::now()));
+        }
+        is_news
+    }
+
+    /// How soon to look again at something that has no watch: soon at first, then less often while it stays stuck.
+    pub fn poll_delay(&self) -> Duration {
+        let waited = self.waiting.as_ref().map_or(Duration::ZERO, |(_, since)| since.elapsed());
+        (waited / 20).clamp(SHORTEST_POLL, LONGEST_POLL)
+    }
+
+    /// The failure to show in status. Writing status starts another pass, so a text that differed at every try would
+    /// defeat the back-off.
+    pub fn steady_failure(&mut self, failure: Option<String>) -> Option<String> {
+        let held = self.failure.take().filter(|(_, since)| since.elapsed() < FAILURE_HOLD);
+        self.failure = failure.map(|text| held.unwrap_or((text, Instant::now())));
+        self.failure.as_ref().map(|(text, _)| text.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_keeps_its_first_text_until_it_ends() {
+        let mut memory = Memory::default();
+        let mut shown = |text: Option<&str>| memory.steady_failure(text.map(str::to_owned));
+        assert_eq!(shown(Some("port 1")).as_deref(), Some("port 1"));
+        assert_eq!(shown(Some("port 2")).as_deref(), Some("port 1"));
+        assert_eq!(shown(None), None);
+        assert_eq!(shown(Some("port 3")).as_deref(), Some("port 3"));
+    }
+
+    #[test]
+    fn the_workload_was_last_seen_when_its_watches_failed() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut memory = Memory::default();
+        assert_eq!(memory.lost_workload(at(1)), None);
+        memory.reached_workload();
+        assert_eq!([memory.lost_workload(at(500)), memory.lost_workload(at(600))], [Some(at(500)); 2]);
+    }
+}

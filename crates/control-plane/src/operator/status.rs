@@ -1,0 +1,145 @@
+//! Writes the planner's account of things to the control plane and its Machines.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use capstan_api::capi::Machine;
+use capstan_api::conditions::{self, Condition};
+use capstan_api::control_plane::{CapstanControlPlane, CapstanControlPlaneStatus, LastRemediation, StatusVersion};
+use capstan_api::meta::Meta;
+use capstan_runtime::{Cache, is_conflict, is_not_found};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::pass::{Decision, Pass};
+use crate::observe;
+use crate::plan::{self, Blocker, Desired, Step};
+
+/// The conditions that say what is under way, and so also why it has stopped.
+const PROGRESS: [&str; 5] = ["RollingOut", "ScalingUp", "ScalingDown", "Remediating", "Deleting"];
+
+impl Pass<'_> {
+    pub async fn write_status(
+        &mut self,
+        desired: &Desired,
+        decision: &Decision,
+        failure: Option<&anyhow::Error>,
+    ) -> Result<()> {
+        let Decision { observed, step, now } = decision;
+        let mut report = plan::status(desired, observed, step, *now);
+        let failure = self.failure_text(failure);
+        if let Some(failure) = &failure {
+            let under_way = |condition: &&mut Condition| condition.is_true() && PROGRESS.contains(&&*condition.type_);
+            for condition in report.conditions.iter_mut().filter(under_way) {
+                let message = format!("{}\n* {failure}", condition.message);
+                *condition = Condition::new(&condition.type_, true, &condition.reason, message.trim_start());
+            }
+        }
+        let activity = failure.or_else(|| self.activity(step));
+
+        let stores = &self.reconciler.stores;
+        let mut outcome = Ok(());
+        for replica in &self.management.replicas {
+            let Some(wanted) = report.machine_conditions.remove(replica.machine.name()) else { continue };
+            let set = |machine: &mut Machine| {
+                let (generation, status) = (machine.metadata.generation, machine.status.get_or_insert_default());
+                wanted.into_iter().for_each(|new| conditions::set(&mut status.conditions, new, generation, *now));
+            };
+            match stores.machines.edit_shared_status(&replica.machine, set).await {
+                // Whatever changed the Machine starts another pass.
+                Err(error) if !is_conflict(&error) && !is_not_found(&error) => outcome = Err(error),
+                _ => {}
+            }
+        }
+        let write = |control_plane: &mut CapstanControlPlane| {
+            let generation = control_plane.metadata.generation;
+            let status = control_plane.status.get_or_insert_default();
+            fill(status, report, generation, *now);
+            status.selector = Some(observe::selector(self.management.cluster.name()));
+            status.capstan.activity = activity;
+        };
+        stores.control_planes.edit_status(&self.management.control_plane, write).await?;
+        outcome
+    }
+
+    /// Says why a pass could not even observe. The error itself is logged by the caller.
+    pub async fn report_failure(&mut self, error: &anyhow::Error) {
+        let Some(text) = self.failure_text(Some(error)) else { return };
+        let (cache, control_plane) = (&self.reconciler.stores.control_planes, &self.management.control_plane);
+        if let Err(error) = write_halted(cache, control_plane, false, &text).await {
+            tracing::debug!("{error:#}");
+        }
+    }
+
+    /// A conflict is no failure: the next pass starts from newer objects.
+    fn failure_text(&mut self, error: Option<&anyhow::Error>) -> Option<String> {
+        self.memory.steady_failure(error.filter(|error| !is_conflict(error)).map(describe))
+    }
+
+    fn activity(&self, step: &Step) -> Option<String> {
+        match (step, &self.unreachable) {
+            (Step::Settled, _) => self.memory.addons.as_ref()?.refusal.clone(),
+            (Step::Wait(blocker @ Blocker::WorkloadUnreachable), Some(cause)) => Some(format!("{blocker}: {cause}")),
+            (Step::Wait(blocker), _) => Some(blocker.to_string()),
+            (step, _) => Some(format!("about to {step}")),
+        }
+    }
+}
+
+/// For a control plane that is not being worked on. The rest of its status stays as it was last seen.
+pub async fn write_halted(
+    cache: &Cache<CapstanControlPlane>,
+    control_plane: &Arc<CapstanControlPlane>,
+    paused: bool,
+    activity: &str,
+) -> Result<()> {
+    let write = |control_plane: &mut CapstanControlPlane| {
+        let status = control_plane.status.get_or_insert_default();
+        conditions::set(
+            &mut status.conditions,
+            Condition::paused(paused),
+            control_plane.metadata.generation,
+            Timestamp::now(),
+        );
+        status.capstan.activity = Some(activity.to_owned());
+    };
+    cache.edit_status(control_plane, write).await.map(drop)
+}
+
+fn fill(status: &mut CapstanControlPlaneStatus, report: plan::Status, generation: Option<i64>, now: Timestamp) {
+    for condition in report.conditions.into_iter().chain([Condition::paused(false)]) {
+        conditions::set(&mut status.conditions, condition, generation, now);
+    }
+    if report.initialized {
+        status.initialization.control_plane_initialized = Some(true);
+    }
+    status.replicas = Some(report.replicas);
+    status.ready_replicas = Some(report.ready_replicas);
+    status.available_replicas = Some(report.available_replicas);
+    status.up_to_date_replicas = Some(report.up_to_date_replicas);
+    let versions = report.versions.into_iter().map(|(version, count)| StatusVersion { version, replicas: Some(count) });
+    status.versions = versions.collect();
+    if let Some(oldest) = status.versions.first() {
+        status.version = Some(oldest.version.clone());
+    }
+    if let Some(record) = report.last_remediation {
+        // The API server keeps whole seconds, and a fraction would look like a change at every pass.
+        let time = Time(Timestamp::from_second(record.timestamp.as_second()).unwrap_or(record.timestamp));
+        let retry_count = i32::try_from(record.retry_count).unwrap_or(i32::MAX);
+        status.last_remediation = Some(LastRemediation { machine: record.machine, time, retry_count });
+    }
+    status.observed_generation = generation;
+}
+
+/// The error's chain, ending at the API server's own sentence where there is one.
+fn describe(error: &anyhow::Error) -> String {
+    let mut parts = Vec::new();
+    for cause in error.chain() {
+        if let Some(kube::Error::Api(status)) = cause.downcast_ref() {
+            parts.push(status.message.clone());
+            break;
+        }
+        parts.push(cause.to_string());
+    }
+    parts.join(": ")
+}

@@ -1,0 +1,137 @@
+//! The work that needs no plan, because no order of it can harm the cluster.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use capstan_api::bootstrap::CapstanConfig;
+use capstan_api::capi::Machine;
+use capstan_api::contract::annotation::CERTIFICATES_EXPIRY;
+use capstan_api::control_plane::annotation;
+use capstan_api::meta::Meta;
+use capstan_runtime::owners;
+
+use super::execute::annotate;
+use super::memory::AddonCheck;
+use super::pass::{Decision, Pass};
+use super::stores::cached_or_live;
+use crate::observe::{self, Opaque, Replica};
+use crate::plan::{Blocker, Controller, Step, Workload};
+use crate::replica::in_place;
+use crate::workload::{Watched, addons, expiry};
+
+/// How long a change made by hand to an add-on's image, or a mended Corefile, can go unnoticed.
+const ADDON_CHECK: Duration = Duration::from_secs(240);
+
+impl Pass<'_> {
+    /// Makes the Cluster an owner of the infrastructure template, so that it is moved and deleted with it.
+    pub async fn own_template(&self) -> Result<()> {
+        let (control_plane, cluster) = (&self.management.control_plane, &*self.management.cluster);
+        let reference = &control_plane.spec.machine_template.spec.infrastructure_ref;
+        let templates = self.reconciler.stores.templates(reference).await?;
+        let template = cached_or_live(&templates, cluster.ns(), &reference.name).await?;
+        let template = template.with_context(|| format!("{} {} does not exist", reference.kind, reference.name))?;
+        templates.edit(&template, |template| owners::set(&mut template.metadata, owners::plain(cluster))).await?;
+        Ok(())
+    }
+
+    pub async fn update_in_place(&mut self) -> Result<()> {
+        let mut replicas = std::mem::take(&mut self.management.replicas);
+        let control_plane = self.management.control_plane.clone();
+        for replica in &mut replicas {
+            if observe::controller(&replica.machine, &control_plane) != Controller::Us {
+                continue;
+            }
+            // No step may run while a Machine could be deleted without its etcd member being removed.
+            if !replica.machine.is_deleting() && replica.machine.annotation(annotation::PRE_TERMINATE_HOOK).is_none() {
+                let hook = |machine: &mut Machine| {
+                    annotate(&mut machine.metadata, annotation::PRE_TERMINATE_HOOK, Some(String::new()));
+                };
+                replica.machine = self.reconciler.stores.machines.edit(&replica.machine, hook).await?;
+            }
+            let updated = self.update_replica(replica).await;
+            self.tolerate(updated);
+        }
+        self.management.replicas = replicas;
+        Ok(())
+    }
+
+    async fn update_replica(&self, replica: &mut Replica) -> Result<()> {
+        let (stores, control_plane) = (&self.reconciler.stores, &*self.management.control_plane);
+        let cluster = self.management.cluster.name();
+        let update = |machine: &mut Machine| {
+            owners::set(&mut machine.metadata, owners::controller(control_plane));
+            in_place::update_machine(machine, control_plane, cluster);
+        };
+        replica.machine = stores.machines.edit(&replica.machine, update).await?;
+        if replica.machine.is_deleting() {
+            return Ok(());
+        }
+        if let Some(config) = &mut replica.config {
+            let update =
+                |config: &mut CapstanConfig| in_place::update_metadata(&mut config.metadata, control_plane, cluster);
+            *config = stores.configs.edit(config, update).await?;
+        }
+        if let Some(object) = &mut replica.infrastructure {
+            let reference = &replica.machine.spec.infrastructure_ref;
+            let cache = stores.infrastructure_machines(&reference.api_group, &reference.kind).await?;
+            let update = |object: &mut Opaque| in_place::update_metadata(&mut object.metadata, control_plane, cluster);
+            *object = cache.edit(object, update).await?;
+        }
+        Ok(())
+    }
+
+    /// What can wait until no machine is coming or going.
+    pub async fn tend_workload(&mut self, decision: &Decision) {
+        let (Workload::Reachable(_), Some(workload)) = (&decision.observed.workload, self.workload.clone()) else {
+            return;
+        };
+        if matches!(decision.step, Step::Settled | Step::Wait(Blocker::MaintenanceWindow { .. })) {
+            let discarded = self.discard_leftovers().await;
+            self.tolerate(discarded);
+            let recorded = self.record_expiries(&workload, decision).await;
+            self.tolerate(recorded);
+        }
+        if decision.step == Step::Settled {
+            let updated = self.update_addons(&workload).await;
+            self.tolerate(updated);
+        }
+    }
+
+    /// Notes on each config when its machine's certificates expire. Core copies that to the Machine's status.
+    async fn record_expiries(&self, workload: &Watched, decision: &Decision) -> Result<()> {
+        let (Some(ca), Workload::Reachable(inside)) = (&self.authorities.cluster, &decision.observed.workload) else {
+            return Ok(());
+        };
+        for Replica { machine, config, .. } in &self.management.replicas {
+            let Some((config, node)) = config.as_ref().zip(machine.node_name()) else { continue };
+            let serves = inside.nodes.get(node).is_some_and(|node| node.api_server == crate::plan::Pod::Ready);
+            if !serves || machine.is_deleting() || config.annotation(CERTIFICATES_EXPIRY).is_some() {
+                continue;
+            }
+            let expiry = expiry::read(&workload.client, &ca.cert, node, &config.spec).await;
+            let expiry = expiry.with_context(|| format!("cannot read when the certificates on {node} expire"))?;
+            let note = |config: &mut CapstanConfig| {
+                annotate(&mut config.metadata, CERTIFICATES_EXPIRY, Some(expiry.to_string()))
+            };
+            self.reconciler.stores.configs.edit(config, note).await?;
+        }
+        Ok(())
+    }
+
+    async fn update_addons(&mut self, workload: &Watched) -> Result<()> {
+        let control_plane = &*self.management.control_plane;
+        let skips =
+            [annotation::SKIP_KUBE_PROXY, annotation::SKIP_COREDNS].map(|key| control_plane.annotation(key).is_some());
+        let inputs = (control_plane.metadata.generation, skips);
+        let last = self.memory.addons.as_ref();
+        if last.is_some_and(|last| last.inputs == inputs && last.at.elapsed() < ADDON_CHECK) {
+            return Ok(());
+        }
+        let refusal = addons::update(&workload.client, control_plane).await?;
+        if let Some(refusal) = refusal.as_ref().filter(|_| last.is_none_or(|last| last.refusal != refusal)) {
+            self.reconciler.events.warning(control_plane, "CoreDNSNotUpdated", refusal);
+        }
+        self.memory.addons = Some(AddonCheck { inputs, at: Instant::now(), refusal });
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! The workload cluster: what is watched there, and what is changed.
+
+pub mod addons;
+mod corefile;
+pub mod etcd;
+pub mod expiry;
+pub mod kubeadm;
+mod tunnel;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use capstan_api::meta::Meta;
+use capstan_runtime::{Cache, CacheOptions, Connection};
+use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus, Pod};
+use kube::Client;
+
+use crate::plan;
+
+const SYSTEM_NAMESPACE: &str = "kube-system";
+const NODE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+const STATIC_POD_LABEL: &str = "tier=control-plane";
+const DEADLINE: Duration = Duration::from_secs(10);
+
+/// A connection, with watches on the control plane's Nodes and static pods.
+pub struct Watched {
+    pub client: Client,
+    nodes: Cache<Node>,
+    pods: Cache<Pod>,
+}
+
+impl Watched {
+    /// Calls `wake` on each change that could alter a plan.
+    pub fn start(connection: &Connection, wake: impl Fn() + Clone + Send + Sync + 'static) -> Self {
+        let nodes = connection.cache(CacheOptions::labelled(NODE_LABEL).trimmed(trim_node));
+        let pods =
+            connection.cache(CacheOptions::labelled(STATIC_POD_LABEL).within(SYSTEM_NAMESPACE).trimmed(trim_pod));
+        nodes.on_health_change(wake.clone());
+        pods.on_health_change(wake.clone());
+        let wake_for_node = wake.clone();
+        nodes.on_change(move |old, new| {
+            let view = |node: &Node| plan::Node::new(node, |_| None::<Pod>);
+            if old.map(view) != new.map(view) {
+                wake_for_node();
+            }
+        });
+        pods.on_change(move |old: Option<&Pod>, new| {
+            if old.map(|pod| &pod.status) != new.map(|pod| &pod.status) {
+                wake();
+            }
+        });
+        Self { client: connection.client.clone(), nodes, pods }
+    }
+
+    /// Why the watches cannot be trusted, if they cannot.
+    pub fn health(&self) -> Result<(), String> {
+        self.nodes.health().and(self.pods.health())
+    }
+
+    /// The control plane's Nodes, with any of `expected` that has lost the label that the watch selects.
+    pub async fn nodes(&self, expected: Vec<&str>) -> Result<BTreeMap<String, plan::Node>> {
+        let view =
+            |node: &Node| (node.name().to_owned(), plan::Node::new(node, |pod| self.pods.get(SYSTEM_NAMESPACE, pod)));
+        let mut nodes: BTreeMap<_, _> = self.nodes.all().iter().map(|node| view(node)).collect();
+        for name in expected {
+            if !nodes.contains_key(name) {
+                nodes.extend(self.nodes.get_live("", name).await?.as_ref().map(view));
+            }
+        }
+        Ok(nodes)
+    }
+}
+
+fn trim_node(node: &mut Node) {
+    node.metadata.annotations = None;
+    let conditions = node.status.take().and_then(|status| status.conditions).into_iter().flatten();
+    let ready: Vec<NodeCondition> = conditions.filter(|condition| condition.type_ == "Ready").collect();
+    node.status = Some(NodeStatus { conditions: Some(ready), ..NodeStatus::default() });
+}
+
+fn trim_pod(pod: &mut Pod) {
+    pod.metadata.annotations = None;
+    pod.spec = None;
+}
+
+async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(deadline, work).await.map_err(|_| anyhow!("no answer in {} s", deadline.as_secs()))?
+}

@@ -1,0 +1,181 @@
+//! Stacked etcd, reached at each member's pod.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use capstan_pki::{Authority, KeyAlgorithm, KeyPair};
+use etcd_client::{AlarmAction, AlarmType};
+use futures::future::join_all;
+use hyper_util::rt::TokioIo;
+use jiff::{SignedDuration, Timestamp};
+use rustls::ClientConfig;
+use tonic::transport::Endpoint;
+
+use super::tunnel::{self, Forward, Target};
+use super::within;
+use crate::plan;
+
+const CLIENT_PORT: u16 = 2379;
+/// A member that takes longer than this counts as down, which can only make the planner wait.
+const READ_DEADLINE: Duration = Duration::from_secs(5);
+const CHANGE_DEADLINE: Duration = Duration::from_secs(15);
+const CREDENTIAL_LIFETIME: SignedDuration = SignedDuration::from_hours(48);
+
+/// A client certificate for one cluster's etcd. It never leaves this process.
+#[derive(Clone)]
+pub struct Credential {
+    ca: String,
+    issued: Timestamp,
+    tls: Arc<ClientConfig>,
+}
+
+impl Credential {
+    pub fn issue(ca: &KeyPair, now: Timestamp) -> Result<Self> {
+        // The name that Cluster API's own control plane uses, for clusters that grant etcd roles by it.
+        let name = "cluster-api.x-k8s.io";
+        let identity =
+            Authority::load(ca, now)?.issue_client(name, &[], KeyAlgorithm::EcdsaP256, CREDENTIAL_LIFETIME, now)?;
+        let mut tls = tunnel::tls_config(&ca.cert, Some(&identity))?;
+        tls.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Self { ca: ca.cert.clone(), issued: now, tls: Arc::new(tls) })
+    }
+
+    pub fn is_current(&self, ca: &KeyPair, now: Timestamp) -> bool {
+        self.ca == ca.cert && now.duration_since(self.issued) < CREDENTIAL_LIFETIME / 2
+    }
+}
+
+/// Connections that last for one pass.
+pub struct Session {
+    client: kube::Client,
+    credential: Credential,
+    /// By Node name.
+    connections: BTreeMap<String, Connection>,
+}
+
+struct Connection {
+    etcd: etcd_client::Client,
+    _forward: Forward,
+}
+
+impl Session {
+    pub fn new(client: kube::Client, credential: Credential) -> Self {
+        Self { client, credential, connections: BTreeMap::new() }
+    }
+
+    /// Reads the members' state, starting from those on `nodes`. `None` if no member can speak for a quorum.
+    pub async fn read(&mut self, nodes: BTreeSet<String>) -> Option<plan::Etcd> {
+        let mut leaders = self.leaders(&nodes).await;
+        let members = self.members(leaders.keys()).await?;
+        let named = members.iter().map(|member| &member.name).filter(|name| !name.is_empty());
+        let unasked = named.filter(|name| !nodes.contains(*name)).cloned().collect();
+        leaders.extend(self.leaders(&unasked).await);
+        // A member that was just removed may go on answering for a moment.
+        leaders.retain(|name, _| members.iter().any(|member| member.name == *name));
+        let (_, leader) = leaders.values().copied().max()?;
+        Some(plan::Etcd { members, leader, answering: leaders.into_keys().collect() })
+    }
+
+    pub async fn move_leader(&self, from: &str, to: u64) -> Result<()> {
+        let mut etcd = self.connection(from)?;
+        within(CHANGE_DEADLINE, async { etcd.move_leader(to).await.map(drop).map_err(explain) }).await
+    }
+
+    /// False if etcd declines for now, as it does for a few seconds after a member joins.
+    pub async fn remove_member(&self, via: &str, id: u64) -> Result<bool> {
+        let mut etcd = self.connection(via)?;
+        let removal = async {
+            match etcd.member_remove(id).await {
+                Err(etcd_client::Error::GRpcStatus(status)) if status.code() == tonic::Code::NotFound => Ok(true),
+                Err(etcd_client::Error::GRpcStatus(status)) if status.message().contains("unhealthy cluster") => {
+                    Ok(false)
+                }
+                outcome => outcome.map(|_| true).map_err(explain),
+            }
+        };
+        within(CHANGE_DEADLINE, removal).await
+    }
+
+    fn connection(&self, node: &str) -> Result<etcd_client::Client> {
+        let connection = self.connections.get(node).with_context(|| format!("etcd on {node} does not answer"))?;
+        Ok(connection.etcd.clone())
+    }
+
+    /// The raft term and leader that each member reports, for those that answer and have a leader.
+    async fn leaders(&mut self, nodes: &BTreeSet<String>) -> BTreeMap<String, (u64, u64)> {
+        let open: Vec<_> = nodes.iter().map(|node| (node, self.connections.remove(node))).collect();
+        let this = &*self;
+        let answers = open.into_iter().map(|(node, open)| async move {
+            let ask = async {
+                let mut connection = match open {
+                    Some(connection) => connection,
+                    None => this.connect(node).await?,
+                };
+                let status = connection.etcd.status().await.map_err(explain)?;
+                Ok((connection, (status.raft_term(), status.leader())))
+            };
+            (node, within(READ_DEADLINE, ask).await)
+        });
+        let mut leaders = BTreeMap::new();
+        for (node, answer) in join_all(answers).await {
+            match answer {
+                Ok((_, (_, 0))) => tracing::debug!(node, "the etcd member has no leader"),
+                Ok((connection, leader)) => {
+                    self.connections.insert(node.clone(), connection);
+                    leaders.insert(node.clone(), leader);
+                }
+                Err(error) => tracing::debug!(node, "the etcd member does not answer: {error:#}"),
+            }
+        }
+        leaders
+    }
+
+    async fn members(&self, nodes: impl Iterator<Item = &String>) -> Option<Vec<plan::Member>> {
+        for node in nodes {
+            match within(READ_DEADLINE, self.members_from(node)).await {
+                Ok(members) => return Some(members),
+                Err(error) => tracing::debug!(node, "cannot list etcd's members: {error:#}"),
+            }
+        }
+        None
+    }
+
+    async fn members_from(&self, node: &str) -> Result<Vec<plan::Member>> {
+        let mut etcd = self.connection(node)?;
+        // The alarms go through the raft log, so the list that follows them holds every earlier change.
+        let alarms = etcd.alarm(AlarmAction::Get, AlarmType::None, None).await.map_err(explain)?;
+        let list = etcd.member_list().await.map_err(explain)?;
+        let member = |member: &etcd_client::Member| plan::Member {
+            id: member.id(),
+            name: member.name().to_owned(),
+            learner: member.is_learner(),
+            alarms: (alarms.alarms().iter())
+                .filter(|alarm| alarm.member_id() == member.id() && alarm.alarm() != AlarmType::None)
+                .map(|alarm| alarm.alarm().as_str_name().to_owned())
+                .collect(),
+        };
+        Ok(list.members().iter().map(member).collect())
+    }
+
+    async fn connect(&self, node: &str) -> Result<Connection> {
+        let target = Target { pod: &format!("etcd-{node}"), port: CLIENT_PORT, server_name: "localhost" };
+        let (stream, forward) = tunnel::open(&self.client, target, self.credential.tls.clone()).await?;
+        let mut stream = Some(TokioIo::new(stream));
+        let connector =
+            tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the port-forward has closed")));
+        // The connector supplies the stream, already encrypted; this address is never dialled.
+        let channel = Endpoint::from_static("http://localhost").connect_with_connector(connector).await?;
+        let etcd = etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel), None).await?;
+        Ok(Connection { etcd, _forward: forward })
+    }
+}
+
+/// A gRPC status prints all its metadata, where only the message helps.
+fn explain(error: etcd_client::Error) -> anyhow::Error {
+    match error {
+        etcd_client::Error::GRpcStatus(status) => anyhow!("{}", status.message()),
+        other => other.into(),
+    }
+}
