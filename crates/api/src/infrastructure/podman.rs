@@ -1,0 +1,174 @@
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use ipnet::Ipv4Net;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::quantity;
+use crate::admission::{Findings, Path};
+use crate::version::Version;
+
+const NODE_IMAGE: &str = "localhost/capstan-node";
+const LOAD_BALANCER_IMAGE: &str = "localhost/capstan-haproxy:latest";
+/// A machine keeps these on volumes, since an overlay file system cannot sit on another.
+pub const NODE_VOLUMES: [&str; 2] = ["/var/lib/containerd", "/var/lib/kubelet"];
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodmanCluster {
+    /// The cluster's own bridge network.
+    pub network: Option<PodmanNetwork>,
+    /// The HAProxy container in front of the API servers.
+    pub load_balancer: Option<PodmanLoadBalancer>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PodmanNetwork {
+    /// An IPv4 range between /16 and /28, such as 10.89.7.0/24. By default Podman picks a free one.
+    pub subnet: Option<String>,
+    /// Blocks traffic to and from other isolated networks on the host. True by default. Turn it off for a
+    /// cluster that will manage other clusters on the same host.
+    pub isolated: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodmanLoadBalancer {
+    /// An image with `haproxy` and `socat` on its path. The default is localhost/capstan-haproxy:latest.
+    pub image: Option<String>,
+    /// `Never`, the default, needs the image on the host already. `IfNotPresent` lets Podman pull it.
+    pub image_pull_policy: Option<PullPolicy>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PullPolicy {
+    #[default]
+    Never,
+    IfNotPresent,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodmanMachine {
+    /// The node image. With no tag or digest, its tag is the Machine's version, so an upgrade needs no new
+    /// template. The default is localhost/capstan-node.
+    pub image: Option<String>,
+    /// `Never`, the default, needs the image on the host already. `IfNotPresent` lets Podman pull it.
+    pub image_pull_policy: Option<PullPolicy>,
+    /// Files and directories of the Podman host to mount into the machine.
+    #[schemars(length(max = 100))]
+    pub extra_mounts: Option<Vec<Mount>>,
+    /// Caps on what the machine may use. By default there are none.
+    pub limits: Option<Limits>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Mount {
+    /// An absolute path that exists on the Podman host.
+    pub host_path: String,
+    /// The absolute path at which the machine sees it.
+    pub container_path: String,
+    /// Forbids writes from the machine. False by default.
+    pub read_only: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Limits {
+    /// Processor time in cores, such as 2 or 1500m. At least 100m.
+    pub cpu: Option<Quantity>,
+    /// Memory, such as 4Gi. At least 128Mi.
+    pub memory: Option<Quantity>,
+}
+
+impl PodmanCluster {
+    pub fn subnet(&self) -> Option<Ipv4Net> {
+        self.network.as_ref()?.subnet.as_ref()?.parse().ok()
+    }
+
+    pub fn is_isolated(&self) -> bool {
+        self.network.as_ref().and_then(|network| network.isolated).unwrap_or(true)
+    }
+
+    pub fn load_balancer_image(&self) -> (&str, PullPolicy) {
+        let balancer = self.load_balancer.as_ref();
+        let image = balancer.and_then(|balancer| balancer.image.as_deref()).unwrap_or(LOAD_BALANCER_IMAGE);
+        (image, balancer.and_then(|balancer| balancer.image_pull_policy).unwrap_or_default())
+    }
+
+    pub(super) fn validate(&self, path: &Path, findings: &mut Findings) {
+        let is_usable = |subnet: Ipv4Net| subnet == subnet.trunc() && (16..=28).contains(&subnet.prefix_len());
+        let has_subnet = self.network.as_ref().is_some_and(|network| network.subnet.is_some());
+        if has_subnet && !self.subnet().is_some_and(is_usable) {
+            let rule = "must be an IPv4 range between /16 and /28, such as 10.89.7.0/24";
+            findings.error(path.field("network.subnet"), rule);
+        }
+        validate_image(self.load_balancer_image().0, &path.field("loadBalancer.image"), findings);
+    }
+}
+
+impl PodmanMachine {
+    /// The full image name, or `None` if it follows a version and there is none.
+    pub fn image_for(&self, version: Option<&Version>) -> Option<String> {
+        let image = self.image.as_deref().unwrap_or(NODE_IMAGE);
+        // A colon before the last slash belongs to the registry's port.
+        let is_pinned = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
+        if is_pinned { Some(image.to_owned()) } else { Some(format!("{image}:{}", version?.image_tag())) }
+    }
+
+    pub fn cpu_limit_millis(&self) -> Option<u64> {
+        quantity::scaled(self.limits.as_ref()?.cpu.as_ref()?, 1000)
+    }
+
+    pub fn memory_limit_bytes(&self) -> Option<u64> {
+        quantity::scaled(self.limits.as_ref()?.memory.as_ref()?, 1)
+    }
+
+    pub(super) fn validate(&self, path: &Path, findings: &mut Findings) {
+        if let Some(image) = &self.image {
+            validate_image(image, &path.field("image"), findings);
+        }
+        let limits = self.limits.clone().unwrap_or_default();
+        if limits.cpu.is_some() && !self.cpu_limit_millis().is_some_and(|millis| (100..=4_096_000).contains(&millis)) {
+            findings.error(path.field("limits.cpu"), "must be a number of cores from 100m to 4096, such as 2 or 1500m");
+        }
+        if limits.memory.is_some() && self.memory_limit_bytes().is_none_or(|bytes| bytes < 128 << 20) {
+            findings.error(path.field("limits.memory"), "must be a quantity of at least 128Mi, such as 4Gi");
+        }
+        let mut taken = BTreeSet::from(NODE_VOLUMES.map(std::path::Path::new));
+        taken.insert(std::path::Path::new("/"));
+        for (index, mount) in self.extra_mounts.iter().flatten().enumerate() {
+            let path = path.field("extraMounts").at(index);
+            for (field, value) in [("hostPath", &mount.host_path), ("containerPath", &mount.container_path)] {
+                if !value.starts_with('/') || value.contains('\0') || value.split('/').any(|part| part == "..") {
+                    findings.error(path.field(field), "must be an absolute path without '..'");
+                }
+            }
+            if !taken.insert(std::path::Path::new(&mount.container_path)) {
+                findings.error(path.field("containerPath"), "already has something mounted on it");
+            }
+        }
+    }
+}
+
+/// A short name is refused because Podman would choose the registry.
+fn validate_image(image: &str, path: &Path, findings: &mut Findings) {
+    static REFERENCE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let registry = r"(localhost|[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)+|[A-Za-z0-9-]+:[0-9]+)(:[0-9]+)?";
+        let repository = r"(/[a-z0-9]+([._-]+[a-z0-9]+)*)+";
+        Regex::new(&format!("^{registry}{repository}(:[A-Za-z0-9_][A-Za-z0-9_.-]*)?(@sha256:[0-9a-f]{{64}})?$")).ok()
+    });
+    if image.len() > 512 || !REFERENCE.as_ref().is_some_and(|reference| reference.is_match(image)) {
+        findings.error(path, "must be an image name with its registry, such as localhost/node or example.com/node:v1");
+    }
+}
