@@ -10,7 +10,7 @@ nodeRegistration:
   kubeletExtraArgs:
     - {name: node-ip, value: "@ADDRESS@"}
 # Nothing here looks up a name.
-skipPhases: [addon/coredns, bootstrap-token]
+skipPhases: [addon/coredns, show-join-command]
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
