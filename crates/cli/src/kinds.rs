@@ -1,0 +1,82 @@
+//! The four kubeadm-shaped kinds, under upstream's names and ours.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use capstan_api::contract::{BOOTSTRAP_GROUP, CONTROL_PLANE_GROUP};
+use capstan_api::{crds, v1beta1};
+use serde_json::{Value, json};
+
+use crate::manifest::Object;
+use crate::schema::Check;
+
+pub const VERSIONS: [&str; 2] = ["v1beta1", "v1beta2"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind {
+    /// Capstan's name for it.
+    pub name: &'static str,
+    pub group: &'static str,
+    /// Where its config spec is.
+    pub config: &'static str,
+}
+
+const KINDS: [Kind; 4] = [
+    Kind { name: "CapstanConfig", group: BOOTSTRAP_GROUP, config: "spec" },
+    Kind { name: "CapstanConfigTemplate", group: BOOTSTRAP_GROUP, config: "spec.template.spec" },
+    Kind { name: "CapstanControlPlane", group: CONTROL_PLANE_GROUP, config: "spec.kubeadmConfigSpec" },
+    Kind {
+        name: "CapstanControlPlaneTemplate",
+        group: CONTROL_PLANE_GROUP,
+        config: "spec.template.spec.kubeadmConfigSpec",
+    },
+];
+
+impl Kind {
+    /// Takes upstream's name or ours.
+    pub fn named(name: &str) -> Option<Self> {
+        let name = name.replacen("Kubeadm", "Capstan", 1);
+        KINDS.into_iter().find(|kind| kind.name == name)
+    }
+
+    /// The kind that `name` is a slip of the finger away from.
+    pub fn meant_by(name: &str) -> Option<String> {
+        let names = KINDS.iter().flat_map(|kind| [kind.name.to_owned(), kind.name.replace("Capstan", "Kubeadm")]);
+        names.into_iter().find(|known| strsim::osa_distance(&known.to_lowercase(), &name.to_lowercase()) <= 2)
+    }
+
+    pub fn is_control_plane(self) -> bool {
+        self.group == CONTROL_PLANE_GROUP
+    }
+
+    fn schema(self, version: &str) -> Result<&'static Value> {
+        static CRDS: LazyLock<Vec<Value>> =
+            LazyLock::new(|| crds::all().into_iter().flatten().map(|crd| json!(crd.spec)).collect());
+        let versions =
+            CRDS.iter().find(|crd| crd["names"]["kind"] == self.name).and_then(|crd| crd["versions"].as_array());
+        let served = versions.and_then(|versions| versions.iter().find(|served| served["name"] == version));
+        Ok(&served.with_context(|| format!("{} has no {version}", self.name))?["schema"]["openAPIV3Schema"])
+    }
+}
+
+/// Checks an object of any of the four kinds against its schema, and returns it as Capstan's `v1beta2`, without status.
+///
+/// Required fields may be missing outside the config spec, as they are in a kustomize patch.
+pub fn current(object: &Object, warnings: &mut Vec<String>) -> Result<Value> {
+    let kind = Kind::named(object.kind()).with_context(|| format!("{} is not a kubeadm kind", object.kind()))?;
+    let version = VERSIONS.into_iter().find(|version| object.api_version() == format!("{}/{version}", kind.group));
+    let version = version.ok_or_else(|| anyhow!("apiVersion: must be {}/v1beta2, or v1beta1", kind.group))?;
+
+    let mut value = object.value.clone();
+    value["kind"] = kind.name.into();
+    value.as_object_mut().and_then(|fields| fields.shift_remove("status"));
+    let mut check = Check::new(kind.config);
+    check.object(&mut value, kind.schema(version)?);
+    warnings.extend(check.findings.warnings.iter().map(ToString::to_string));
+    ensure!(check.findings.errors.is_empty(), check.findings.refusal().unwrap_or_default());
+
+    let value = v1beta1::convert(value, &format!("{}/v1beta2", kind.group))?;
+    let annotations = serde_json::from_value(value["metadata"]["annotations"].clone()).unwrap_or_default();
+    warnings.extend(v1beta1::warnings(&annotations, object.namespace()));
+    Ok(value)
+}

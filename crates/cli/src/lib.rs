@@ -1,1 +1,0 @@
-//! Capstan's command-line tool.

@@ -1,0 +1,165 @@
+//! Reads files of Kubernetes objects as kubectl does, and remembers where each value was written.
+
+mod encoding;
+mod json;
+mod mask;
+mod node;
+mod scalar;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
+
+pub use encoding::Encoding;
+use node::Builder;
+pub use node::{Content, Node};
+
+const MAX_BYTES: u64 = 8 << 20;
+
+pub struct Manifest {
+    name: String,
+    pub text: String,
+    pub encoding: Encoding,
+    pub documents: Vec<Rc<Node>>,
+    /// What kubectl would accept, but the author may not expect. Each names its line.
+    pub warnings: Vec<String>,
+    line_starts: Vec<usize>,
+}
+
+/// Something to say about the text at an offset.
+#[derive(Debug)]
+struct Remark {
+    offset: usize,
+    message: String,
+}
+
+impl Remark {
+    fn new(offset: usize, message: impl Into<String>) -> Self {
+        Self { offset, message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub value: Value,
+    /// The file and line.
+    pub place: String,
+}
+
+impl Object {
+    /// The string at a JSON pointer, unless it is empty.
+    pub fn text(&self, pointer: &str) -> Option<&str> {
+        self.value.pointer(pointer)?.as_str().filter(|text| !text.is_empty())
+    }
+
+    pub fn api_version(&self) -> &str {
+        self.text("/apiVersion").unwrap_or_default()
+    }
+
+    pub fn kind(&self) -> &str {
+        self.text("/kind").unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.text("/metadata/name").or(self.text("/metadata/generateName")).unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.text("/metadata/namespace")
+    }
+}
+
+impl std::fmt::Display for Object {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {} {}", self.place, self.kind(), self.name())
+    }
+}
+
+impl Manifest {
+    /// `-` is standard input.
+    pub fn read(path: &Path) -> Result<Self> {
+        let is_stdin = path == Path::new("-");
+        let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
+        let mut bytes = Vec::new();
+        let mut read = |source: &mut dyn Read| source.take(MAX_BYTES + 1).read_to_end(&mut bytes);
+        let outcome =
+            if is_stdin { read(&mut io::stdin()) } else { File::open(path).and_then(|mut file| read(&mut file)) };
+        outcome.with_context(|| format!("cannot read {name}"))?;
+        Self::parse(name, &bytes)
+    }
+
+    fn parse(name: String, bytes: &[u8]) -> Result<Self> {
+        ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} is larger than the limit of {} MiB", MAX_BYTES >> 20);
+        let (text, encoding) = encoding::decode(bytes).with_context(|| name.clone())?;
+        let line_starts = lines(&text).map(|(start, _)| start).collect();
+        let mut manifest = Self { name, text, encoding, documents: Vec::new(), warnings: Vec::new(), line_starts };
+
+        let mut builder = Builder::default();
+        let documents =
+            json::parse(&manifest.text, &mut builder).unwrap_or_else(|| yaml::parse(&manifest.text, &mut builder));
+        let describe = |remark: Remark| format!("{}: {}", manifest.place(remark.offset), remark.message);
+        let documents = documents.map_err(|remark| anyhow!(describe(remark)))?;
+        manifest.warnings = builder.warnings.into_iter().map(describe).collect();
+        manifest.documents = documents;
+        Ok(manifest)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The file and line of an offset into the text.
+    pub fn place(&self, offset: usize) -> String {
+        format!("{}, line {}", self.name, self.line_starts.partition_point(|start| *start <= offset).max(1))
+    }
+
+    /// Every object, with lists opened and empty documents left out.
+    pub fn objects(&self) -> Result<Vec<Object>> {
+        let mut objects = Vec::new();
+        for document in &self.documents {
+            self.collect(document, None, &mut objects)?;
+        }
+        Ok(objects)
+    }
+
+    fn collect(&self, node: &Node, list: Option<&Node>, objects: &mut Vec<Object>) -> Result<()> {
+        let is_list = node.text_of("kind").is_some_and(|kind| kind.ends_with("List"));
+        let list_items = node.get("items").filter(|_| is_list).map(|items| items.items());
+        if let Some(items) = list_items.or(matches!(node.content, Content::List(_)).then(|| node.items())) {
+            return items.iter().try_for_each(|item| self.collect(item, Some(node), objects));
+        }
+
+        let (mut value, place) = (node.to_value(), self.place(node.span.start));
+        if value.is_null() || node.text().is_some_and(crate::variables::occur_in) {
+            return Ok(());
+        }
+        let fields = value.as_object_mut().with_context(|| format!("{place}: expected an object with a kind"))?;
+        // The API server leaves the type out of a typed list's items.
+        for (key, suffix) in [("apiVersion", ""), ("kind", "List")] {
+            if let Some(inherited) = list.and_then(|list| list.text_of(key)?.strip_suffix(suffix)) {
+                fields.entry(key).or_insert(inherited.into());
+            }
+        }
+        objects.push(Object { value, place });
+        Ok(())
+    }
+}
+
+/// The value that a piece of YAML stands for.
+pub fn parse_value(text: &str) -> Option<Value> {
+    let documents = yaml::parse(text, &mut Builder::default()).ok()?;
+    Some(documents.first().map_or(Value::Null, |document| document.to_value()))
+}
+
+/// Each line, with its ending, and where it starts.
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let ending = if text.contains('\n') { '\n' } else { '\r' };
+    text.split_inclusive(ending).scan(0, |next, line| Some((std::mem::replace(next, *next + line.len()), line)))
+}
