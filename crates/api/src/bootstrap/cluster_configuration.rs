@@ -61,6 +61,19 @@ pub enum EncryptionAlgorithm {
     Rsa4096,
 }
 
+impl EncryptionAlgorithm {
+    /// The name that specs use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::EcdsaP256 => "ECDSA-P256",
+            Self::EcdsaP384 => "ECDSA-P384",
+            Self::Rsa2048 => "RSA-2048",
+            Self::Rsa3072 => "RSA-3072",
+            Self::Rsa4096 => "RSA-4096",
+        }
+    }
+}
+
 /// Changes to kube-apiserver's static pod.
 #[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,0 +1,173 @@
+//! The CapstanConfig controller: observe, plan, execute, report.
+
+mod awaited;
+mod execute;
+mod lock;
+mod observe;
+mod status;
+mod tokens;
+mod watches;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use capstan_api::bootstrap::CapstanConfig;
+use capstan_api::capi::{Cluster, Machine, MachinePool};
+use capstan_api::contract::CORE_GROUP;
+use capstan_api::meta::Meta;
+use capstan_runtime::{Cache, Key, Next, Operator, Queue, Reconcile, is_conflict};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+
+use self::awaited::{Awaited, Target};
+use self::status::Report;
+use self::tokens::Tokens;
+use crate::plan::{Blocker, Observed, Owner, Step, plan};
+
+/// Enough to read a Secret for every file and user that a spec can have.
+const MOST_STEPS: usize = 400;
+
+struct Controller {
+    operator: Operator,
+    token_lifetime: SignedDuration,
+    configs: Cache<CapstanConfig>,
+    clusters: Cache<Cluster>,
+    machines: Cache<Machine>,
+    pools: Cache<MachinePool>,
+    secrets: Cache<Secret>,
+    awaited: Awaited,
+    tokens: Tokens,
+}
+
+/// One pass over one config: the plan's snapshot, and the objects behind it that a step may change.
+struct Pass<'a> {
+    controller: &'a Controller,
+    seen: Observed,
+    data_secret: Option<Arc<Secret>>,
+    lock: Option<ConfigMap>,
+    /// What was read to judge a version skew.
+    skew_sources: Vec<Target>,
+}
+
+enum Outcome {
+    Ready { renew_in: Option<Duration> },
+    Waiting(Blocker),
+}
+
+pub async fn run(operator: Operator, token_lifetime: SignedDuration) -> Result<()> {
+    let queue = Queue::default();
+    let controller = Arc::new(Controller::start(&operator, &queue, token_lifetime).await);
+    operator.control(&controller.configs, &queue, controller.clone()).await
+}
+
+impl Reconcile for Controller {
+    type Object = CapstanConfig;
+
+    async fn reconcile(&self, config: Arc<CapstanConfig>) -> Result<Next> {
+        let key = Key::of(&*config);
+        let Some(owner) = self.owner_of(&config).filter(|_| !config.is_deleting()) else {
+            self.forget(&key);
+            return Ok(Next::OnChange);
+        };
+        let report = match self.clusters.get(config.ns(), &owner.cluster) {
+            Some(cluster) if cluster.pauses(&*config) => Report::Paused,
+            Some(cluster) => return Pass::new(self, config, cluster, owner).run().await,
+            None => Report::Waiting(&Blocker::NoCluster(owner.cluster)),
+        };
+        self.forget(&key);
+        self.report(&config, report).await?;
+        Ok(Next::OnChange)
+    }
+
+    fn forget(&self, config: &Key) {
+        self.awaited.set(config, Vec::new());
+        self.tokens.release(config);
+    }
+}
+
+impl Controller {
+    fn owner_of(&self, config: &CapstanConfig) -> Option<Owner> {
+        match config.owner(CORE_GROUP, "Machine") {
+            Some(machine) => Some(Owner::machine(&*self.machines.get(config.ns(), &machine.name)?)),
+            None => Some(Owner::pool(&*self.pools.get(config.ns(), &config.owner(CORE_GROUP, "MachinePool")?.name)?)),
+        }
+    }
+}
+
+impl Pass<'_> {
+    async fn run(mut self) -> Result<Next> {
+        let (controller, config) = (self.controller, self.seen.config.clone());
+        let key = Key::of(&*config);
+        match self.advance().await {
+            Ok(Outcome::Ready { renew_in }) => {
+                controller.awaited.set(&key, Vec::new());
+                if renew_in.is_none() {
+                    controller.tokens.release(&key);
+                }
+                controller.report(&config, Report::Ready(self.seen.data_name())).await?;
+                Ok(renew_in.map_or(Next::OnChange, Next::After))
+            }
+            Ok(Outcome::Waiting(blocker)) => {
+                controller.awaited.set(&key, self.sources_of(&blocker));
+                controller.tokens.release(&key);
+                controller.report(&config, Report::Waiting(&blocker)).await?;
+                Ok(Next::OnChange)
+            }
+            Err(error) if is_conflict(&error) => Err(error),
+            Err(error) => {
+                // Data that has been handed out stays available while its token cannot be reached.
+                if self.seen.data_in_use() && self.seen.data.is_some() {
+                    controller.report(&config, Report::Ready(self.seen.data_name())).await?;
+                } else {
+                    controller.report(&config, Report::Waiting(&Blocker::RequestFailed(summary(&error)))).await?;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    async fn advance(&mut self) -> Result<Outcome> {
+        for _ in 0..MOST_STEPS {
+            match plan(&self.seen, Timestamp::now()) {
+                Step::Read(source) => self.read(source).await?,
+                Step::GenerateCertificates => self.generate_certificates().await?,
+                Step::TakeLock => self.take_lock().await?,
+                Step::WriteData { role, content, token } => self.write_data(role, *content, token).await?,
+                Step::AdoptData => self.adopt_data().await?,
+                Step::StageToken(token) => self.stage_token(&token).await?,
+                Step::RenewToken { token, rotation_blocker } => {
+                    self.renew_token(&token, rotation_blocker.as_deref()).await?
+                }
+                Step::ForgetToken => self.forget_token().await?,
+                Step::Wait(blocker) => return Ok(Outcome::Waiting(blocker)),
+                Step::Ready { renew_in } => return Ok(Outcome::Ready { renew_in }),
+            }
+        }
+        bail!("the config did not settle in {MOST_STEPS} steps")
+    }
+
+    /// The objects outside our caches whose change may end a wait.
+    fn sources_of(&self, blocker: &Blocker) -> Vec<Target> {
+        let secret = |name: &str| Target::of::<Secret>(self.seen.config.ns(), name);
+        match blocker {
+            Blocker::VersionSkew { .. } => self.skew_sources.clone(),
+            // The fault may be in content that came from a Secret.
+            Blocker::InvalidSpec(_) => self.seen.secrets.keys().map(|name| secret(name)).collect(),
+            other => other.secret().map(secret).into_iter().collect(),
+        }
+    }
+
+    fn cluster_key(&self) -> Key {
+        Key::of(&*self.seen.cluster)
+    }
+}
+
+/// What was tried and why it failed, without the layers between, which may differ from one try to the next.
+fn summary(error: &anyhow::Error) -> String {
+    match capstan_runtime::status_of(error) {
+        Some(status) => format!("{error}: {}", status.message),
+        None if error.chain().len() > 1 => format!("{error}: {}", error.root_cause()),
+        None => error.to_string(),
+    }
+}

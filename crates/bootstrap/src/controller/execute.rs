@@ -1,0 +1,109 @@
+//! The plan's writes. Each leaves its outcome in the snapshot.
+
+use anyhow::{Context, Result};
+use capstan_api::meta::Meta;
+use capstan_pki::{BootstrapToken, DEFAULT_CA_DAYS};
+use capstan_runtime::certificates::{Generate, cluster_secret};
+use capstan_runtime::{Key, is_conflict, owners};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use tracing::info;
+
+use super::Pass;
+use crate::data::{self, set_entry};
+use crate::plan::{Blocker, Source};
+use crate::render::{Role, UserData};
+
+impl Pass<'_> {
+    pub(super) async fn generate_certificates(&mut self) -> Result<()> {
+        let settings = &self.seen.config.spec.cluster_configuration;
+        let how = Generate {
+            algorithm: settings.encryption_algorithm.unwrap_or_default().as_str().parse()?,
+            ca_days: settings.ca_certificate_validity_period_days.map_or(Ok(DEFAULT_CA_DAYS), u32::try_from)?,
+            // Not the config: the certificates have to outlive the first machine.
+            owner: owners::plain(&*self.seen.cluster),
+        };
+        self.certificates(&self.cluster_key()).generate_missing(&how).await?;
+        info!("generated the cluster's certificates");
+        self.seen.keys = None;
+        Ok(())
+    }
+
+    pub(super) async fn write_data(
+        &mut self,
+        role: Role,
+        content: UserData,
+        token: Option<BootstrapToken>,
+    ) -> Result<()> {
+        let (controller, config) = (self.controller, self.seen.config.clone());
+        let fill = |secret: &mut Secret| {
+            owners::set(&mut secret.metadata, owners::controller(&*config));
+            set_entry(secret, data::VALUE, Some(content.value));
+            set_entry(secret, data::FORMAT, Some(content.format.as_str().to_owned()));
+            set_entry(secret, data::TOKEN, token.as_ref().map(BootstrapToken::expose));
+            set_entry(secret, data::NEXT_TOKEN, None);
+        };
+        if self.data_secret.is_some() {
+            self.edit_data(fill).await?;
+        } else {
+            let mut secret = cluster_secret(&self.cluster_key(), config.name(), owners::controller(&*config), []);
+            fill(&mut secret);
+            match controller.secrets.create(&secret).await {
+                Ok(secret) => self.saw_data(Some(secret)),
+                // Either an earlier reply was lost, or the Secret is somebody else's.
+                Err(error) if is_conflict(&error) && !self.seen.data_is_confirmed => {
+                    return self.read(Source::Data).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        info!(?role, "wrote the bootstrap data");
+        if let Some(token) = token {
+            // A token that was drawn in this pass need not be looked for.
+            self.seen.expiries.entry(token.id().to_owned()).or_insert(None);
+        }
+        content
+            .warnings
+            .iter()
+            .for_each(|warning| controller.operator.events.warning(&*config, "RenderWarning", warning));
+        Ok(())
+    }
+
+    pub(super) async fn adopt_data(&mut self) -> Result<()> {
+        let owner = owners::controller(&*self.seen.config);
+        self.edit_data(|secret| owners::set(&mut secret.metadata, owner)).await
+    }
+
+    pub(super) async fn stage_token(&mut self, token: &BootstrapToken) -> Result<()> {
+        self.edit_data(|secret| set_entry(secret, data::NEXT_TOKEN, Some(token.expose()))).await
+    }
+
+    pub(super) async fn forget_token(&mut self) -> Result<()> {
+        self.edit_data(|secret| set_entry(secret, data::TOKEN, None)).await
+    }
+
+    pub(super) async fn renew_token(
+        &mut self,
+        token: &BootstrapToken,
+        rotation_blocker: Option<&Blocker>,
+    ) -> Result<()> {
+        let (controller, config) = (self.controller, &*self.seen.config);
+        let expires = Timestamp::now().checked_add(self.seen.token_lifetime)?;
+        controller.tokens.put(&Key::of(config), &Key::of(&*self.seen.cluster), token, expires).await?;
+        let was_missing = self.seen.expiries.insert(token.id().to_owned(), Some(expires)) == Some(None);
+        let events = &controller.operator.events;
+        if let Some(blocker) = rotation_blocker {
+            events.warning(config, "TokenNotRotated", format!("the old join token stays in use: {blocker}"));
+        } else if was_missing && self.seen.data_in_use() && *token != self.seen.spare_token {
+            events.normal(config, "TokenRestored", "the join token had expired or been deleted, and is valid again");
+        }
+        Ok(())
+    }
+
+    async fn edit_data(&mut self, change: impl FnOnce(&mut Secret)) -> Result<()> {
+        let secret = self.data_secret.as_ref().context("the data Secret has not been read")?;
+        let secret = self.controller.secrets.edit(secret, change).await?;
+        self.saw_data(Some(secret));
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! Join tokens in workload clusters. A cluster is connected to only while one of its configs has a token to look after.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use capstan_pki::BootstrapToken;
+use capstan_pki::token::{EXPIRATION_KEY, SECRET_NAMESPACE, SECRET_TYPE};
+use capstan_runtime::{Cache, CacheOptions, Connection, Key, Operator, Queue, Workloads};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::runtime::watcher;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::data;
+
+/// The configs that need each cluster's connection.
+type Users = Arc<Mutex<HashMap<Key, HashSet<Key>>>>;
+
+pub struct Tokens {
+    workloads: Workloads<Cache<Secret>>,
+    users: Users,
+}
+
+impl Tokens {
+    pub fn new(operator: &Operator, secrets: &Cache<Secret>, queue: &Queue) -> Self {
+        let users = Users::default();
+        let (queue, woken) = (queue.clone(), users.clone());
+        Self {
+            workloads: Workloads::new(operator, secrets, move |connection| watch(connection, &queue, &woken)),
+            users,
+        }
+    }
+
+    /// When the token expires, if the cluster has it.
+    pub async fn expiry(&self, config: &Key, cluster: &Key, token: &BootstrapToken) -> Result<Option<Timestamp>> {
+        let (tokens, name) = (self.connect(config, cluster).await?, token.secret_name());
+        let secret = match tokens.health() {
+            Ok(()) => tokens.get(SECRET_NAMESPACE, &name),
+            Err(_) => tokens.get_live(SECRET_NAMESPACE, &name).await.context("reading the join token")?.map(Arc::new),
+        };
+        // A token whose expiry was removed or garbled gets one again.
+        let expiry = |secret: &Secret| data::entry(secret, EXPIRATION_KEY)?.parse().ok();
+        Ok(secret.map(|secret| expiry(&secret).unwrap_or(Timestamp::UNIX_EPOCH)))
+    }
+
+    /// Makes the token valid until `expires`, whether the cluster has it or not.
+    pub async fn put(&self, config: &Key, cluster: &Key, token: &BootstrapToken, expires: Timestamp) -> Result<()> {
+        let mut secret = Secret { type_: Some(SECRET_TYPE.to_owned()), ..Secret::default() };
+        secret.metadata.namespace = Some(SECRET_NAMESPACE.to_owned());
+        secret.metadata.name = Some(token.secret_name());
+        token.secret_data(expires).into_iter().for_each(|(key, value)| data::set_entry(&mut secret, &key, Some(value)));
+
+        let tokens = self.connect(config, cluster).await?;
+        let existing = match tokens.get(SECRET_NAMESPACE, &token.secret_name()).filter(|_| tokens.health().is_ok()) {
+            Some(existing) => existing,
+            None => match tokens.create(&secret).await {
+                Err(error) if capstan_runtime::is_conflict(&error) => {
+                    Arc::new(tokens.get_live(SECRET_NAMESPACE, &token.secret_name()).await?.ok_or(error)?)
+                }
+                created => return created.map(drop).context("creating the join token in the workload cluster"),
+            },
+        };
+        let renewed = tokens.merge(&existing, json!({"data": secret.data})).await;
+        renewed.map(drop).context("renewing the join token in the workload cluster")
+    }
+
+    /// The config has no token to look after any more.
+    pub fn release(&self, config: &Key) {
+        self.users.lock().retain(|cluster, configs| {
+            if configs.remove(config) && configs.is_empty() {
+                self.workloads.close(cluster);
+            }
+            !configs.is_empty()
+        });
+    }
+
+    async fn connect(&self, config: &Key, cluster: &Key) -> Result<Arc<Cache<Secret>>> {
+        self.users.lock().entry(cluster.clone()).or_default().insert(config.clone());
+        let tokens = self.workloads.get(cluster).await?;
+        tokens
+            .with_context(|| format!("a join token needs the Secret {}-kubeconfig, which does not exist", cluster.name))
+    }
+}
+
+fn watch(connection: Connection, queue: &Queue, users: &Users) -> Cache<Secret> {
+    let only_tokens = watcher::Config::default().fields(&format!("type={SECRET_TYPE}"));
+    let options = CacheOptions { watch: only_tokens, ..CacheOptions::default() };
+    let tokens = connection.cache(options.within(SECRET_NAMESPACE).trimmed(keep_only_expiry));
+    let (queue, users) = (queue.clone(), users.clone());
+    let wake = move || {
+        users.lock().get(&connection.cluster).into_iter().flatten().for_each(|config| queue.add(config.clone()))
+    };
+    tokens.on_health_change(wake.clone());
+    tokens.on_change(move |old, _| {
+        if old.is_some() {
+            wake();
+        }
+    });
+    tokens
+}
+
+fn keep_only_expiry(token: &mut Secret) {
+    token.metadata.annotations = None;
+    token.data.iter_mut().for_each(|entries| entries.retain(|key, _| key == EXPIRATION_KEY));
+}

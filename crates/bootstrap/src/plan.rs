@@ -1,0 +1,126 @@
+//! What to do next for one config, as a pure function of what has been seen.
+//!
+//! The plan also says what to read. The controller carries out one step, adds the outcome to the snapshot and asks
+//! again, so it sends only the requests that a decision needs.
+
+mod blocker;
+mod content;
+mod observed;
+mod tokens;
+
+use std::time::Duration;
+
+use capstan_api::meta::Meta;
+use capstan_pki::BootstrapToken;
+use jiff::Timestamp;
+
+pub use self::blocker::Blocker;
+pub use self::observed::{Keys, Lock, Observed, Owner, OwnerKind};
+use crate::data::{Data, Origin};
+use crate::render::{self, Role, UserData};
+
+pub enum Step {
+    Read(Source),
+    GenerateCertificates,
+    TakeLock,
+    WriteData {
+        role: Role,
+        content: Box<UserData>,
+        token: Option<BootstrapToken>,
+    },
+    /// Make this config the data Secret's controller again.
+    AdoptData,
+    /// Record the token that a pool will change to.
+    StageToken(BootstrapToken),
+    /// Make a token valid in the workload cluster for a whole lifetime from now.
+    RenewToken {
+        token: BootstrapToken,
+        rotation_blocker: Option<Box<Blocker>>,
+    },
+    /// Drop a joined machine's token, so that it is not revived when a move empties the Machine's status.
+    ForgetToken,
+    Wait(Blocker),
+    /// The data is usable. `renew_in` is when its token next needs attention.
+    Ready {
+        renew_in: Option<Duration>,
+    },
+}
+
+/// Something that the snapshot does not hold yet.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Data,
+    Lock,
+    Secret(String),
+    ClusterCa,
+    Certificates,
+    ControlPlaneVersion,
+    SkewExemption,
+    Token(BootstrapToken),
+}
+
+/// A value, or the step that has to come first.
+type Or<T> = Result<T, Step>;
+
+pub fn plan(seen: &Observed, now: Timestamp) -> Step {
+    decide(seen, now).unwrap_or_else(|step| step)
+}
+
+fn decide(seen: &Observed, now: Timestamp) -> Or<Step> {
+    let in_use = seen.data_in_use();
+    match &seen.data {
+        Some(data) if in_use || matches!(data.origin, Origin::Own | Origin::Altered) => keep(seen, data, now),
+        Some(Data { origin: Origin::Unrelated, .. }) => Ok(Step::Wait(Blocker::NameTaken(seen.data_name().into()))),
+        None if in_use && seen.owner.has_joined_for_good() => Ok(Step::Ready { renew_in: None }),
+        None if in_use && !seen.data_is_confirmed => Ok(Step::Read(Source::Data)),
+        // The machine may have booted from the lost data, and new data could make it a second founder.
+        None if in_use && !seen.owner.is_pool() => Ok(Step::Wait(Blocker::DataLost(seen.data_name().into()))),
+        _ => create(seen),
+    }
+}
+
+fn keep(seen: &Observed, data: &Data, now: Timestamp) -> Or<Step> {
+    if matches!(data.origin, Origin::Altered | Origin::Inherited) && seen.data_name() == seen.config.name() {
+        return Ok(Step::AdoptData);
+    }
+    if data.origin == Origin::Unrelated || seen.is_retired() {
+        return Ok(Step::Ready { renew_in: None });
+    }
+    if seen.owner.is_pool() { tokens::for_pool(seen, data, now) } else { tokens::for_machine(seen, data, now) }
+}
+
+fn create(seen: &Observed) -> Or<Step> {
+    if seen.is_retired() {
+        return Ok(Step::Wait(Blocker::NotNeeded));
+    }
+    if !seen.cluster.infrastructure_provisioned() {
+        return Ok(Step::Wait(Blocker::Infrastructure));
+    }
+    let role = match (seen.owner.kind == OwnerKind::ControlPlaneMachine, seen.cluster.control_plane_initialized()) {
+        (true, true) => Role::ControlPlane,
+        (true, false) => Role::Init,
+        (false, true) => Role::Worker,
+        (false, false) => return Ok(Step::Wait(Blocker::ControlPlane)),
+    };
+    let lacks_lock = role == Role::Init && !holds_lock(seen)?;
+    let token = render::needs_token(&seen.config.spec, role).then(|| seen.spare_token.clone());
+    let content = content::render(seen, role, token.as_ref())?;
+    // Only with the data in hand, so that a config which cannot be rendered does not keep the others out.
+    Ok(if lacks_lock { Step::TakeLock } else { Step::WriteData { role, content, token } })
+}
+
+/// Whether this machine has the init lock. If not, it is free to take it.
+fn holds_lock(seen: &Observed) -> Or<bool> {
+    // This holds even if the lock was lost, or the Cluster's status was.
+    if let Some(machine) = &seen.started_machine {
+        return Err(Step::Wait(Blocker::Started(machine.clone())));
+    }
+    match seen.lock.as_ref().ok_or(Step::Read(Source::Lock))? {
+        Lock::Free => Ok(false),
+        Lock::HeldBy(machine) if *machine == seen.owner.name => Ok(true),
+        Lock::HeldBy(machine) => Err(Step::Wait(Blocker::Started(machine.clone()))),
+    }
+}
+
+#[cfg(test)]
+mod tests;

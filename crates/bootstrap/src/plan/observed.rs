@@ -1,0 +1,171 @@
+//! The snapshot that the plan decides on.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use capstan_api::bootstrap::CapstanConfig;
+use capstan_api::capi::{Cluster, Machine, MachinePool, MachineSpec};
+use capstan_api::contract::CORE_GROUP;
+use capstan_api::meta::Meta;
+use capstan_pki::{BootstrapToken, ClusterCertificates};
+use capstan_runtime::certificates::Unavailable;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::data::Data;
+
+/// Below `data_is_confirmed`, an outer `None` or a missing entry means that it has not been read.
+pub struct Observed {
+    pub config: Arc<CapstanConfig>,
+    pub cluster: Arc<Cluster>,
+    pub owner: Owner,
+    /// Another Machine which shows that `kubeadm init` has been handed out.
+    pub started_machine: Option<String>,
+    pub token_lifetime: SignedDuration,
+    /// The plan's randomness, for when it needs a new token.
+    pub spare_token: BootstrapToken,
+    pub data: Option<Data>,
+    /// `data` came from the API server. The cache shows only labelled Secrets.
+    pub data_is_confirmed: bool,
+    pub lock: Option<Lock>,
+    pub keys: Option<Result<Keys, Unavailable>>,
+    /// The entries of each Secret that the spec refers to, if it exists.
+    pub secrets: BTreeMap<String, Option<BTreeMap<String, Vec<u8>>>>,
+    pub control_plane_version: Option<Option<String>>,
+    pub skew_is_allowed: Option<bool>,
+    /// When each token expires, by ID, if the workload cluster has it.
+    pub expiries: BTreeMap<String, Option<Timestamp>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Lock {
+    /// There is none, or its holder is gone.
+    Free,
+    HeldBy(String),
+}
+
+/// The key material for one role.
+pub enum Keys {
+    /// The CA's certificate, which is all that a worker gets.
+    ClusterCa(String),
+    All(Box<ClusterCertificates>),
+}
+
+/// The Machine or MachinePool that a config is for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Owner {
+    pub kind: OwnerKind,
+    pub name: String,
+    pub cluster: String,
+    pub version: Option<String>,
+    /// The CapstanConfig that it refers to.
+    pub config: Option<String>,
+    pub data_secret: Option<String>,
+    pub machine_set: Option<String>,
+    /// Every machine that it stands for is a Node.
+    pub has_joined: bool,
+    pub is_deleting: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OwnerKind {
+    ControlPlaneMachine,
+    WorkerMachine,
+    Pool,
+}
+
+impl Observed {
+    pub fn new(
+        config: Arc<CapstanConfig>,
+        cluster: Arc<Cluster>,
+        owner: Owner,
+        token_lifetime: SignedDuration,
+    ) -> Self {
+        Self {
+            config,
+            cluster,
+            owner,
+            started_machine: None,
+            token_lifetime,
+            spare_token: BootstrapToken::generate(),
+            data: None,
+            data_is_confirmed: false,
+            lock: None,
+            keys: None,
+            secrets: BTreeMap::new(),
+            control_plane_version: None,
+            skew_is_allowed: None,
+            expiries: BTreeMap::new(),
+        }
+    }
+
+    /// A Machine keeps the Secret that it names. A pool may still name that of the config which it had before.
+    pub fn data_name(&self) -> &str {
+        self.owner.data_secret.as_deref().filter(|_| !self.owner.is_pool()).unwrap_or(self.config.name())
+    }
+
+    /// Whether a machine may have read the data. The owner's spec remembers it when a move empties our status.
+    pub fn data_in_use(&self) -> bool {
+        self.owner.data_secret.as_deref() == Some(self.data_name())
+            || self.config.status.as_ref().is_some_and(|status| status.data_secret_name.is_some())
+    }
+
+    /// No machine will boot from this config any more.
+    pub fn is_retired(&self) -> bool {
+        self.owner.is_deleting || self.cluster.is_deleting() || self.owner.config.as_deref() != Some(self.config.name())
+    }
+
+    pub fn has_external_etcd(&self) -> bool {
+        self.config.spec.cluster_configuration.etcd.external.is_some()
+    }
+}
+
+impl Owner {
+    pub fn machine(machine: &Machine) -> Self {
+        let kind = if machine.is_control_plane() { OwnerKind::ControlPlaneMachine } else { OwnerKind::WorkerMachine };
+        Self {
+            machine_set: machine.owner(CORE_GROUP, "MachineSet").map(|set| set.name.clone()),
+            has_joined: machine.node_name().is_some(),
+            ..Self::new(kind, machine, &machine.spec.cluster_name, &machine.spec)
+        }
+    }
+
+    pub fn pool(pool: &MachinePool) -> Self {
+        let nodes = pool.status.as_ref().map_or(0, |status| status.node_refs.len());
+        Self {
+            // More Nodes than replicas is a rollout, in which machines are joining too.
+            has_joined: usize::try_from(pool.spec.replicas.unwrap_or(1)) == Ok(nodes),
+            ..Self::new(OwnerKind::Pool, pool, &pool.spec.cluster_name, &pool.spec.template.spec)
+        }
+    }
+
+    fn new(kind: OwnerKind, object: &impl Meta, cluster: &str, spec: &MachineSpec) -> Self {
+        let config = spec.bootstrap.config_ref.as_ref().and_then(|reference| reference.name_if::<CapstanConfig>());
+        Self {
+            kind,
+            name: object.name().to_owned(),
+            cluster: cluster.to_owned(),
+            version: spec.version.clone(),
+            config: config.map(str::to_owned),
+            data_secret: spec.bootstrap.data_secret_name.clone().filter(|name| !name.is_empty()),
+            machine_set: None,
+            has_joined: false,
+            is_deleting: object.is_deleting(),
+        }
+    }
+
+    pub fn is_pool(&self) -> bool {
+        self.kind == OwnerKind::Pool
+    }
+
+    /// A pool can always grow.
+    pub fn has_joined_for_good(&self) -> bool {
+        self.has_joined && !self.is_pool()
+    }
+
+    /// Whether this machine has been given `kubeadm init`, or could only have got this far after one.
+    pub fn shows_cluster_started(&self, config_has_data: bool) -> bool {
+        // A worker's data from elsewhere, such as a Secret named by hand, may be older than the control plane.
+        let data_counts = self.kind == OwnerKind::ControlPlaneMachine || self.config.is_some();
+        self.has_joined || config_has_data || data_counts && self.data_secret.is_some()
+    }
+}
