@@ -22,6 +22,13 @@ pub fn root() -> Result<PathBuf> {
     Ok(root.canonicalize()?)
 }
 
+/// False once the lab has filled the cache as root and this process is not root.
+pub fn is_writable() -> Result<bool> {
+    let root = root()?;
+    let is_open = |folder: PathBuf| !folder.exists() || tempfile::tempfile_in(folder).is_ok();
+    Ok(["tools", "conda"].into_iter().all(|name| is_open(root.join(name))))
+}
+
 /// Returns the folder `name`, which `build` fills the first time. `name` must change whenever the contents should.
 ///
 /// Concurrent callers wait for the one that builds, and an interrupted build starts afresh.

@@ -1,5 +1,6 @@
 //! Workload clusters for tests and the demo, made the way a user makes them.
 
+mod bare_machine;
 mod diagnostics;
 mod operators;
 mod workload;

@@ -52,6 +52,11 @@ pub fn kustomize() -> Result<PathBuf> {
     Ok(conda::environment("kustomize-5.8.1", &["kustomize=5.8.1".into()])?.join("kustomize"))
 }
 
+/// `ruff` or `mypy`.
+pub fn python_linter(program: &str) -> Result<PathBuf> {
+    Ok(conda::environment("ruff-0.16.9-mypy-2.3.0", &["ruff=0.16.9".into(), "mypy=2.3.0".into()])?.join(program))
+}
+
 /// The etcd of the minor line that kubeadm pairs with this Kubernetes version.
 pub fn etcd(kubernetes: &str) -> Result<PathBuf> {
     let module = if kubernetes_version(kubernetes)? == OLD_KUBERNETES { "etcd-3.5" } else { "etcd-3.6" };

@@ -23,7 +23,7 @@ pub fn package(lab: &Lab) -> Result<()> {
     release::write(&release, Profile::Dev)?;
     let mut providers = vec![json!({"name": "cluster-api", "type": "CoreProvider", "url": core_repository(lab)?})];
     providers.extend(PROVIDERS.map(|provider| provider.clusterctl_entry(&release)));
-    let config = json!({"providers": providers, "cert-manager": {"externallyProvisioned": "true"}});
+    let config = json!({"providers": providers, "cert-manager": {"externallyProvisioned": "true"}, "EXP_MACHINE_TAINT_PROPAGATION": "true"});
     fs::create_dir_all(lab.file("config/cluster-api"))?;
     fs::write(lab.file("config/cluster-api/clusterctl.yaml"), serde_yaml::to_string(&config)?)?;
     upstream_images().map(drop)

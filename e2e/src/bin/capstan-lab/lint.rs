@@ -19,6 +19,17 @@ pub fn run() -> Result<()> {
     }
     shellcheck.show()?;
 
+    progress!("Ruff and mypy");
+    let mut scripts = cache::files(&tools::repository().join("e2e"))?;
+    scripts.retain(|file| file.extension().is_some_and(|extension| extension == "py"));
+    for (linter, arguments) in [
+        ("ruff", ["check", "--no-cache", "--line-length=120"].as_slice()),
+        ("ruff", &["format", "--check", "--no-cache", "--line-length=120"]),
+        ("mypy", &["--strict", "--ignore-missing-imports", "--cache-dir=/dev/null"]),
+    ] {
+        cmd!(tools::python_linter(linter)?).args(arguments).args(&scripts).run()?;
+    }
+
     progress!("Clippy");
     tools::cargo()?.args(["clippy", "--workspace", "--all-targets", "--", "--deny=warnings"]).show()?;
 

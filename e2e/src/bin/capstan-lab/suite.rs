@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use capstan_lab::command::Run;
 use capstan_lab::lab::Lab;
-use capstan_lab::{cmd, progress, tools, user};
+use capstan_lab::{cache, cmd, progress, tools, user};
 
 use self::selection::{Job, Needs, Selection};
 use crate::interrupt::Supervisor;
@@ -32,7 +32,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let selection = Selection::parse(arguments.part.as_deref(), arguments.name.as_deref())?;
     // Asking now spares the user a password prompt ten minutes in.
-    if selection.is_known_to_need_root() {
+    if selection.is_known_to_need_root() || (selection.lints && !cache::is_writable()?) {
         user::become_root()?;
     }
     if selection.lints {
