@@ -1,10 +1,13 @@
 //! The four kubeadm-shaped kinds, under upstream's names and ours.
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use capstan_api::bootstrap::{CapstanConfig, CapstanConfigTemplate};
 use capstan_api::contract::{BOOTSTRAP_GROUP, CONTROL_PLANE_GROUP};
-use capstan_api::{crds, v1beta1};
+use capstan_api::control_plane::{CapstanControlPlane, CapstanControlPlaneTemplate};
+use capstan_api::v1beta1;
+use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use crate::manifest::Object;
@@ -49,12 +52,21 @@ impl Kind {
         self.group == CONTROL_PLANE_GROUP
     }
 
+    /// Deriving a schema takes longer than all the rest of a run, so each is made once, when it is needed.
     fn schema(self, version: &str) -> Result<&'static Value> {
-        static CRDS: LazyLock<Vec<Value>> =
-            LazyLock::new(|| crds::all().into_iter().flatten().map(|crd| json!(crd.spec)).collect());
-        let versions =
-            CRDS.iter().find(|crd| crd["names"]["kind"] == self.name).and_then(|crd| crd["versions"].as_array());
-        let served = versions.and_then(|versions| versions.iter().find(|served| served["name"] == version));
+        static CRDS: [OnceLock<Result<Value, v1beta1::Error>>; 4] = [const { OnceLock::new() }; 4];
+        let (_, cell) = KINDS.iter().zip(&CRDS).find(|(kind, _)| kind.name == self.name).context("unknown kind")?;
+        let versions = cell.get_or_init(|| {
+            let mut crd = match self.name {
+                "CapstanConfig" => CapstanConfig::crd(),
+                "CapstanConfigTemplate" => CapstanConfigTemplate::crd(),
+                "CapstanControlPlane" => CapstanControlPlane::crd(),
+                _ => CapstanControlPlaneTemplate::crd(),
+            };
+            v1beta1::add_version(&mut crd).map(|()| json!(crd.spec.versions))
+        });
+        let versions = versions.as_ref().map_err(|error| anyhow!("{error}"))?.as_array();
+        let served = versions.into_iter().flatten().find(|served| served["name"] == version);
         Ok(&served.with_context(|| format!("{} has no {version}", self.name))?["schema"]["openAPIV3Schema"])
     }
 }

@@ -116,7 +116,7 @@ fn user_data(
     cluster.control_plane_version = Some(stated.unwrap_or(version.clone()));
 
     let certificates = secrets::certificates(&file, &spec, arguments.role == Role::Worker, throwaway)?;
-    let data = render::render(&Input {
+    let input = Input {
         spec: &spec,
         role: match arguments.role {
             Role::Init => render::Role::Init,
@@ -128,6 +128,17 @@ fn user_data(
         certificates: Certificates::All(&certificates),
         token: Some(TOKEN),
         secrets: &secrets::referenced(&file, &spec, warnings)?,
+    };
+    let data = render::render(&input).or_else(|error| {
+        // The extra Ignition config is text to the schema, but has typed fields of its own.
+        let mut spec = spec.clone();
+        let additional = &mut spec.ignition.container_linux_config.additional_config;
+        let settled = additional.as_deref().map(variables::with_typed_defaults);
+        if std::mem::replace(additional, settled) == *additional {
+            return Err(error);
+        }
+        warnings.push("additionalConfig: numbers and booleans take their variables' defaults".into());
+        render::render(&Input { spec: &spec, ..input })
     })?;
     warnings.extend(data.warnings.iter().cloned());
     Ok(data)

@@ -53,7 +53,9 @@ impl<'a> Check<'a> {
 
     fn value(&mut self, value: &mut Value, schema: &Value, path: &str) {
         if let Some(text) = value.as_str().filter(|text| variables::occur_in(text)) {
-            if problem(value, schema).is_none() {
+            // A name such as `${CLUSTER_NAME}-cp` will fit its pattern in time, and nothing here reads it.
+            let is_name = schema["pattern"].is_string() && path.contains("Ref.");
+            if is_name || problem(value, schema).is_none() {
                 return;
             }
             let default = variables::with_defaults(text).and_then(|default| manifest::parse_value(&default));

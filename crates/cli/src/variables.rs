@@ -31,6 +31,18 @@ pub fn with_defaults(text: &str) -> Option<String> {
     Some(result + &text[copied..])
 }
 
+/// For YAML inside a string: gives its default to each variable that is a whole value, if that is a number or boolean.
+pub fn with_typed_defaults(yaml: &str) -> String {
+    let settle = |line: &str| {
+        let range = find(line).next()?;
+        let (before, after) = (&line[..range.start], &line[range.end..]);
+        let default = with_defaults(&line[range])?;
+        let is_typed = default.parse::<bool>().is_ok() || default.parse::<u64>().is_ok();
+        (is_typed && before.ends_with(": ") && after.trim().is_empty()).then(|| format!("{before}{default}{after}"))
+    };
+    yaml.split_inclusive('\n').map(|line| settle(line).unwrap_or_else(|| line.to_owned())).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

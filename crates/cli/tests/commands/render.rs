@@ -79,6 +79,16 @@ fn warns_of_what_it_assumed_or_left_out() {
 }
 
 #[test]
+fn a_boolean_in_an_ignition_config_takes_its_default() {
+    let additional = "systemd:\n  units:\n  - name: update-engine.service\n    mask: ${NO_UPDATES:=true}\n";
+    let spec = json!({"format": "ignition", "ignition": {"containerLinuxConfig": {"additionalConfig": additional}}});
+    let line = &render("--role worker", &config(&spec.to_string()))[0];
+    let ignition: Value = serde_json::from_str(line["value"].as_str().unwrap()).unwrap();
+    assert_eq!(line["format"], "ignition");
+    assert!(ignition["systemd"]["units"].as_array().unwrap().iter().any(|unit| unit["mask"] == true));
+}
+
+#[test]
 fn uses_a_ca_from_the_file() {
     let ca = new_ca();
     assert_eq!(file(&render("--role init", &with_ca(&ca))[0], "/etc/kubernetes/pki/ca.crt")["content"], ca.cert);
