@@ -73,6 +73,10 @@ impl Reconcile for Reconciler {
                 return Ok(Next::OnChange);
             }
         };
+        // `--cascade=orphan`: the Machines are to stay, and are ours until the garbage collector has disowned them.
+        if control_plane.is_deleting() && control_plane.has_finalizer("orphan") {
+            return Ok(Next::OnChange);
+        }
         let control_plane = match control_plane.is_deleting() {
             true => control_plane,
             false => control_planes.add_finalizer(&control_plane, FINALIZER).await?,

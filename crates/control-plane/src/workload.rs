@@ -15,12 +15,14 @@ use capstan_api::meta::Meta;
 use capstan_runtime::{Cache, CacheOptions, Connection};
 use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus, Pod};
 use kube::Client;
+use tokio::time::Instant;
 
 use crate::plan;
 
 const SYSTEM_NAMESPACE: &str = "kube-system";
 const NODE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 const STATIC_POD_LABEL: &str = "tier=control-plane";
+const FIRST_LIST: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(10);
 
 /// A connection, with watches on the control plane's Nodes and static pods.
@@ -28,6 +30,7 @@ pub struct Watched {
     pub client: Client,
     nodes: Cache<Node>,
     pods: Cache<Pod>,
+    started: Instant,
 }
 
 impl Watched {
@@ -50,7 +53,14 @@ impl Watched {
                 wake();
             }
         });
-        Self { client: connection.client.clone(), nodes, pods }
+        Self { client: connection.client.clone(), nodes, pods, started: Instant::now() }
+    }
+
+    /// Gives a new connection a moment, so that a restart of the operator does not show as an outage of the cluster.
+    pub async fn first_list(&self) {
+        let listed = futures::future::join(self.nodes.ready(), self.pods.ready());
+        // Running out of time shows in `health`.
+        let _ = tokio::time::timeout_at(self.started + FIRST_LIST, listed).await;
     }
 
     /// Why the watches cannot be trusted, if they cannot.

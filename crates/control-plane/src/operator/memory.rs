@@ -17,7 +17,8 @@ pub struct Memory {
     pub cluster: Option<Key>,
     pub credential: Option<Credential>,
     pub addons: Option<AddonCheck>,
-    contact: Contact,
+    /// Since when the workload cluster has been out of sight.
+    lost_at: Option<Timestamp>,
     waiting: Option<(Blocker, Instant)>,
     failure: Option<(String, Instant)>,
 }
@@ -30,28 +31,14 @@ pub struct AddonCheck {
     pub refusal: Option<String>,
 }
 
-#[derive(Clone, Copy, Default)]
-enum Contact {
-    #[default]
-    Never,
-    Held,
-    LostAt(Timestamp),
-}
-
 impl Memory {
     pub fn reached_workload(&mut self) {
-        self.contact = Contact::Held;
+        self.lost_at = None;
     }
 
-    /// When the workload cluster was last seen. Its watches saw it until they failed, which starts a pass.
-    pub fn lost_workload(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let last_seen = match self.contact {
-            Contact::Never => return None,
-            Contact::Held => now,
-            Contact::LostAt(then) => then,
-        };
-        self.contact = Contact::LostAt(last_seen);
-        Some(last_seen)
+    /// When the workload cluster went out of sight: its watches saw it until they failed, which starts a pass.
+    pub fn lost_workload(&mut self, now: Timestamp) -> Timestamp {
+        *self.lost_at.get_or_insert(now)
     }
 
     /// Notes what is awaited, and says whether that is news.
@@ -96,8 +83,8 @@ mod tests {
     fn the_workload_was_last_seen_when_its_watches_failed() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let mut memory = Memory::default();
-        assert_eq!(memory.lost_workload(at(1)), None);
+        assert_eq!(memory.lost_workload(at(1)), at(1));
         memory.reached_workload();
-        assert_eq!([memory.lost_workload(at(500)), memory.lost_workload(at(600))], [Some(at(500)); 2]);
+        assert_eq!([memory.lost_workload(at(500)), memory.lost_workload(at(600))], [at(500); 2]);
     }
 }

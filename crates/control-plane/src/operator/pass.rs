@@ -191,12 +191,15 @@ impl<'a> Pass<'a> {
                 self.memory.reached_workload();
                 Workload::Reachable(inside)
             }
-            Err(_) => Workload::Unreachable { last_seen: self.memory.lost_workload(Timestamp::now()) },
+            Err(_) => Workload::Unreachable { last_seen: Some(self.memory.lost_workload(Timestamp::now())) },
         })
     }
 
     async fn look_inside(&mut self) -> Result<Inside> {
         let workload = self.workload.clone().context("it has no kubeconfig Secret")?;
+        if self.management.has_run() {
+            workload.first_list().await;
+        }
         workload.health().map_err(|cause| anyhow!(cause))?;
         let has_kubeadm_config = self.management.has_run() || kubeadm::has_config(&workload.client).await?;
         let expected = self.management.replicas.iter().filter_map(|replica| replica.machine.node_name());
