@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use capstan_runtime::Key;
 use jiff::Timestamp;
 
-use crate::plan::Blocker;
+use crate::plan::Step;
 use crate::workload::etcd::Credential;
 
 const SHORTEST_POLL: Duration = Duration::from_secs(2);
@@ -19,7 +19,8 @@ pub struct Memory {
     pub addons: Option<AddonCheck>,
     /// Since when the workload cluster has been out of sight.
     lost_at: Option<Timestamp>,
-    waiting: Option<(Blocker, Instant)>,
+    last_step: Option<Step>,
+    polling_since: Option<Instant>,
     failure: Option<(String, Instant)>,
 }
 
@@ -41,19 +42,18 @@ impl Memory {
         *self.lost_at.get_or_insert(now)
     }
 
-    /// Notes what is awaited, and says whether that is news.
-    pub fn awaits(&mut self, blocker: Option<&Blocker>) -> bool {
-        let is_news = self.waiting.as_ref().map(|(known, _)| known) != blocker;
-        if is_news {
-            self.waiting = blocker.map(|blocker| (blocker.clone(), Instant::now()));
-        }
-        is_news
+    /// Notes how a pass ended, and says whether that is news.
+    pub fn ended_with(&mut self, step: &Step) -> bool {
+        self.last_step.replace(step.clone()).as_ref() != Some(step)
     }
 
     /// How soon to look again at something that has no watch: soon at first, then less often while it stays stuck.
-    pub fn poll_delay(&self) -> Duration {
-        let waited = self.waiting.as_ref().map_or(Duration::ZERO, |(_, since)| since.elapsed());
-        (waited / 20).clamp(SHORTEST_POLL, LONGEST_POLL)
+    pub fn poll_delay(&mut self) -> Duration {
+        (self.polling_since.get_or_insert_with(Instant::now).elapsed() / 20).clamp(SHORTEST_POLL, LONGEST_POLL)
+    }
+
+    pub fn reset_polling(&mut self) {
+        self.polling_since = None;
     }
 
     /// The failure to show in status. Writing status starts another pass, so a text that differed at every try would

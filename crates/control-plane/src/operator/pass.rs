@@ -119,9 +119,9 @@ impl<'a> Pass<'a> {
         failure: Option<anyhow::Error>,
     ) -> Result<Next> {
         let Decision { observed, step, now } = decision;
-        let blocker = if let Step::Wait(blocker) = step { Some(blocker) } else { None };
-        if self.memory.awaits(blocker) {
+        if self.memory.ended_with(step) {
             tracing::info!("{step}");
+            self.memory.reset_polling();
         }
         self.tend_workload(decision).await;
         let failure = failure.or(self.setback.take());
@@ -129,15 +129,24 @@ impl<'a> Pass<'a> {
         if let Some(error) = failure {
             return Err(error);
         }
-        let poll = match step {
-            Step::Settled => HEALTH_CHECK,
-            Step::Wait(blocker) if is_watched(blocker) => HEALTH_CHECK,
-            Step::Wait(_) => self.memory.poll_delay(),
-            _ => RETRY_STEP,
+        let poll = if is_action(step) {
+            RETRY_STEP
+        } else if matches!(step, Step::Wait(blocker) if !is_watched(blocker)) || self.etcd_is_unwell(observed) {
+            self.memory.poll_delay()
+        } else {
+            self.memory.reset_polling();
+            HEALTH_CHECK
         };
         let deadline = plan::next_deadline(desired, observed, *now);
         let until_deadline = deadline.and_then(|at| Duration::try_from(at.duration_since(*now)).ok());
         Ok(Next::After(until_deadline.map_or(poll, |until| poll.min(until))))
+    }
+
+    /// A member can recover without any event.
+    fn etcd_is_unwell(&self, observed: &Observed) -> bool {
+        let Workload::Reachable(inside) = &observed.workload else { return false };
+        let Some(etcd) = &inside.etcd else { return self.etcd.is_some() };
+        etcd.members.iter().any(|it| it.learner || !it.alarms.is_empty() || !etcd.answering.contains(&it.name))
     }
 
     pub fn tolerate(&mut self, outcome: Result<()>) {
