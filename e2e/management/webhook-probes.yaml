@@ -2,7 +2,8 @@
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata: {name: probe}
-spec: {paused: true}
+spec:
+  infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: CapstanCluster, name: probe}
 ---
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: CapstanConfig

@@ -33,10 +33,10 @@ pub fn install(lab: &Lab) -> Result<()> {
     progress!("Installing cert-manager");
     let kubectl = lab.kubectl()?;
     management::load_images(lab, &upstream_images()?)?;
+    load_release(lab)?;
     let crds = tools::cert_manager_source()?.join("deploy/crds");
     kubectl.command(&["create", "--filename"]).arg(crds).run()?;
     kubectl.apply(&kubectl::parse(include_str!("../../management/cert-manager.yaml"))?)?;
-    load_release(lab)?;
 
     let mut init = vec!["init".into(), format!("--core=cluster-api:{CLUSTER_API_VERSION}")];
     init.extend(PROVIDERS.map(|provider| format!("--{}=capstan:{}", provider.role, release::VERSION)));
