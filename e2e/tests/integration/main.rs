@@ -1,4 +1,10 @@
 //! The providers against a real API server and Cluster API's core, all as processes.
 #![cfg(test)]
 
+mod admission;
+mod bootstrap;
+mod crashes;
 mod deploy;
+mod fixture;
+mod process;
+mod scope;

@@ -1,0 +1,183 @@
+//! Stands in for both clusters, and describes in words what a pass does.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use capstan_api::bootstrap::CapstanConfig;
+use capstan_api::capi::Cluster;
+use capstan_pki::{BootstrapToken, ClusterCertificates, KeyAlgorithm};
+use capstan_runtime::certificates::Unavailable;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::data::{Data, Origin};
+use crate::plan::{Keys, Lock, Observed, Owner, OwnerKind, Source, Step, plan};
+
+const LIFETIME: SignedDuration = SignedDuration::from_mins(15);
+
+static CERTIFICATES: LazyLock<ClusterCertificates> =
+    LazyLock::new(|| ClusterCertificates::generate(KeyAlgorithm::EcdsaP256, 30, Timestamp::now()).unwrap());
+
+#[derive(Clone)]
+pub struct World {
+    pub config: CapstanConfig,
+    pub cluster: Cluster,
+    pub owner: Owner,
+    pub started_machine: Option<String>,
+    pub data: Option<Data>,
+    pub content: String,
+    pub lock: Lock,
+    pub unavailable: Option<Unavailable>,
+    pub secrets: BTreeMap<String, BTreeMap<String, Vec<u8>>>,
+    pub control_plane_version: Option<String>,
+    pub skew_is_allowed: bool,
+    pub tokens: BTreeMap<String, Timestamp>,
+    pub now: Timestamp,
+}
+
+impl World {
+    /// A new owner of this kind in a cluster that is up.
+    pub fn joining(kind: OwnerKind) -> Self {
+        let cluster = "
+metadata: {name: prod}
+spec: {controlPlaneEndpoint: {host: prod.example, port: 6443}}
+status: {initialization: {infrastructureProvisioned: true, controlPlaneInitialized: true}}";
+        Self {
+            config: CapstanConfig::new("a", Default::default()),
+            cluster: serde_yaml::from_str(cluster).unwrap(),
+            owner: Owner {
+                kind,
+                name: "a".into(),
+                cluster: "prod".into(),
+                version: Some("v1.34.3".into()),
+                config: Some("a".into()),
+                data_secret: None,
+                machine_set: None,
+                has_joined: false,
+                is_deleting: false,
+            },
+            started_machine: None,
+            data: None,
+            content: String::new(),
+            lock: Lock::Free,
+            unavailable: None,
+            secrets: BTreeMap::new(),
+            control_plane_version: None,
+            skew_is_allowed: false,
+            tokens: BTreeMap::new(),
+            now: Timestamp::UNIX_EPOCH,
+        }
+    }
+
+    /// A new owner of this kind in a cluster that has only its infrastructure.
+    pub fn founding(kind: OwnerKind) -> Self {
+        let mut world = Self::joining(kind);
+        world.cluster.status.as_mut().unwrap().initialization.control_plane_initialized = false;
+        world
+    }
+
+    pub fn with_spec(mut self, spec: &str) -> Self {
+        self.config.spec = serde_yaml::from_str(spec).unwrap();
+        self
+    }
+
+    pub fn with_control_plane(mut self, version: &str) -> Self {
+        self.cluster.spec.control_plane_ref = Some(Default::default());
+        self.control_plane_version = Some(version.into());
+        self
+    }
+
+    pub fn lacking(mut self, secret: &str) -> Self {
+        self.unavailable = Some(Unavailable::Missing { secret: secret.into() });
+        self
+    }
+
+    pub fn after_minutes(&mut self, minutes: i64) -> &mut Self {
+        self.now += SignedDuration::from_mins(minutes);
+        self
+    }
+
+    pub fn token(&self) -> BootstrapToken {
+        self.data.as_ref().unwrap().token.clone().unwrap()
+    }
+
+    pub fn pass(&mut self) -> String {
+        self.pass_until_crash(50).0.join(", ")
+    }
+
+    /// The first `steps` steps of a pass, and whether that was all of it.
+    pub fn pass_until_crash(&mut self, steps: usize) -> (Vec<String>, bool) {
+        let (config, cluster) = (Arc::new(self.config.clone()), Arc::new(self.cluster.clone()));
+        let mut seen = Observed::new(config, cluster, self.owner.clone(), LIFETIME);
+        seen.started_machine.clone_from(&self.started_machine);
+        let mut done = Vec::new();
+        for _ in 0..steps {
+            seen.data.clone_from(&self.data);
+            let step = plan(&seen, self.now);
+            let is_last = matches!(step, Step::Wait(_) | Step::Ready { .. });
+            done.push(self.execute(step, &mut seen));
+            if is_last {
+                return (done, true);
+            }
+        }
+        (done, false)
+    }
+
+    fn execute(&mut self, step: Step, seen: &mut Observed) -> String {
+        match step {
+            Step::Read(source) => format!("read {}", self.read(source, seen)),
+            Step::GenerateCertificates => {
+                (self.unavailable, seen.keys) = (None, None);
+                "generate certificates".into()
+            }
+            Step::TakeLock => {
+                self.lock = Lock::HeldBy(self.owner.name.clone());
+                seen.lock = Some(self.lock.clone());
+                "take lock".into()
+            }
+            Step::WriteData { role, content, token } => {
+                self.content = content.value;
+                self.data = Some(Data { origin: Origin::Own, token, next_token: None });
+                format!("write {role:?}")
+            }
+            Step::AdoptData => self.change_data("adopt", |data| data.origin = Origin::Own),
+            Step::StageToken(token) => self.change_data("stage token", |data| data.next_token = Some(token)),
+            Step::ForgetToken => self.change_data("forget token", |data| data.token = None),
+            Step::RenewToken { token, rotation_blocker } => {
+                self.tokens.insert(token.id().into(), self.now + LIFETIME);
+                seen.expiries.insert(token.id().into(), Some(self.now + LIFETIME));
+                rotation_blocker.map_or("renew token".into(), |blocker| format!("renew token for {}", blocker.reason()))
+            }
+            Step::Wait(blocker) => format!("{}: {blocker}", blocker.reason()),
+            Step::Ready { renew_in } => {
+                self.config.status.get_or_insert_default().data_secret_name = Some(seen.data_name().into());
+                renew_in.map_or("ready".into(), |delay| format!("ready for {} s", delay.as_secs()))
+            }
+        }
+    }
+
+    fn change_data(&mut self, what: &str, change: impl FnOnce(&mut Data)) -> String {
+        change(self.data.as_mut().unwrap());
+        what.into()
+    }
+
+    fn read(&self, source: Source, seen: &mut Observed) -> String {
+        let keys = |keys| Some(self.unavailable.clone().map_or(Ok(keys), Err));
+        match &source {
+            Source::Data => seen.data_is_confirmed = true,
+            Source::Lock => seen.lock = Some(self.lock.clone()),
+            Source::ClusterCa => seen.keys = keys(Keys::ClusterCa(CERTIFICATES.cluster_ca.cert.clone())),
+            Source::Certificates => seen.keys = keys(Keys::All(Box::new(CERTIFICATES.clone()))),
+            Source::ControlPlaneVersion => seen.control_plane_version = Some(self.control_plane_version.clone()),
+            Source::SkewExemption => seen.skew_is_allowed = Some(self.skew_is_allowed),
+            Source::Secret(name) => {
+                seen.secrets.insert(name.clone(), self.secrets.get(name).cloned());
+                return format!("Secret {name}");
+            }
+            Source::Token(token) => {
+                seen.expiries.insert(token.id().into(), self.tokens.get(token.id()).copied());
+                return "Token".into();
+            }
+        }
+        format!("{source:?}")
+    }
+}
