@@ -15,6 +15,9 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
 pub use self::api::{Api, Reply, condition, parse_yaml};
 use self::control_plane::ControlPlane;
@@ -143,9 +146,12 @@ impl Management {
         self.control_plane.issue_certificate(folder)
     }
 
-    /// The CA of the API server and of the webhooks, as PEM.
-    pub fn ca(&self) -> &str {
-        self.control_plane.ca()
+    /// TLS settings that trust the API server and the webhooks.
+    pub fn tls_client(&self) -> Result<Arc<ClientConfig>> {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(self.control_plane.ca().as_bytes())?)?;
+        let builder = ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()));
+        Ok(Arc::new(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth()))
     }
 
     /// Every request that the provider's ServiceAccount has made, from the API server's audit log.
