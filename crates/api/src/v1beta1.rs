@@ -3,13 +3,14 @@
 //! It has no structs. One table ([`fields`]) says how the two versions differ, and both the conversion and the schema
 //! follow from it, so a field added to `v1beta2` appears in `v1beta1` by itself.
 //!
-//! Whatever the other version cannot express travels in an annotation. A saved value comes back only while it still
+//! Whatever the other version cannot express travels in annotations. A saved value comes back only while it still
 //! converts to what the object holds, so it never undoes an edit. Server-side apply sends fragments of objects through
 //! conversion, so no field may be assumed to be there.
 
 mod duration;
 mod fields;
 mod form;
+mod saved;
 mod schema;
 mod status;
 #[cfg(test)]
@@ -18,15 +19,13 @@ mod tree;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
 use fields::Field;
 use form::Form;
+use saved::Saved;
 pub use schema::add_version;
-
-/// Holds what the object's other version says and this one cannot.
-pub const ANNOTATION: &str = "capstan.cluster.x-k8s.io/conversion-data";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -40,7 +39,7 @@ pub enum Error {
     Json(#[from] serde_json::Error),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Version {
     V1beta1,
@@ -62,24 +61,6 @@ impl Version {
     }
 }
 
-/// Values by their dotted path.
-type Values = BTreeMap<String, Value>;
-
-/// The content of [`ANNOTATION`].
-#[derive(Serialize, Deserialize)]
-struct Saved {
-    version: Version,
-    values: Values,
-}
-
-impl Saved {
-    /// An annotation that was damaged, or copied from the wrong version, must not make the object unreadable.
-    fn read(annotation: Option<&str>, version: Version) -> Values {
-        let saved = annotation.and_then(|text| serde_json::from_str::<Self>(text).ok());
-        saved.filter(|saved| saved.version == version).map(|saved| saved.values).unwrap_or_default()
-    }
-}
-
 /// Converts a CapstanConfig, a CapstanControlPlane or a template of either to `to_api_version`.
 pub fn convert(mut object: Value, to_api_version: &str) -> Result<Value, Error> {
     let (kind, from) = (object["kind"].as_str().unwrap_or_default(), object["apiVersion"].as_str().unwrap_or_default());
@@ -92,23 +73,17 @@ pub fn convert(mut object: Value, to_api_version: &str) -> Result<Value, Error> 
     };
     let fields: Vec<Field> = fields.iter().flat_map(|field| field.for_each_item(&object)).collect();
 
-    let annotation = ["metadata", "annotations", ANNOTATION];
-    let saved = tree::take_at(&mut object, &annotation, 1);
-    let mut converted = rewrite(&object, &fields, to, &Saved::read(saved.as_ref().and_then(Value::as_str), to))?;
-
-    let returned = rewrite(&converted, &fields, to.other(), &Values::new())?;
-    let values = lost(&object, &returned, &fields, to.other());
-    if !values.is_empty() {
-        let saved = serde_json::to_string(&Saved { version: to.other(), values })?;
-        tree::put_at(&mut converted, &annotation, saved.into());
-    }
+    let saved = Saved::take(&mut object, to);
+    let mut converted = rewrite(&object, &fields, to, &saved)?;
+    let returned = rewrite(&converted, &fields, to.other(), &Saved::default())?;
+    lost(&object, &returned, &fields, to.other()).put(&mut converted, to.other());
     tree::put(&mut converted, "apiVersion", to_api_version.into());
     Ok(converted)
 }
 
 /// Names each `v1beta1` field without effect that a `v1beta2` object with these annotations was given.
 pub fn warnings(annotations: &BTreeMap<String, String>, namespace: Option<&str>) -> Vec<String> {
-    let values = Saved::read(annotations.get(ANNOTATION).map(String::as_str), Version::V1beta1);
+    let values = Saved::read(annotations.iter().map(|(key, text)| (key.as_str(), text.as_str())), Version::V1beta1);
     let warning = |(path, value): (&String, &Value)| {
         let advice = fields::advice(path)?;
         let is_own_namespace = path.ends_with(".namespace") && namespace.is_none_or(|own| value == own);
@@ -118,7 +93,7 @@ pub fn warnings(annotations: &BTreeMap<String, String>, namespace: Option<&str>)
     values.iter().filter_map(warning).collect()
 }
 
-fn rewrite(object: &Value, fields: &[Field], to: Version, saved: &Values) -> Result<Value, Error> {
+fn rewrite(object: &Value, fields: &[Field], to: Version, saved: &Saved) -> Result<Value, Error> {
     let from = to.other();
     let fields: Vec<&Field> = fields.iter().filter(|field| tree::is_object(object, &field.base)).collect();
     let mut result = object.clone();
@@ -168,21 +143,21 @@ fn rewrite(object: &Value, fields: &[Field], to: Version, saved: &Values) -> Res
 }
 
 /// What `original` has that `returned`, the same after a trip to the other version, does not.
-fn lost(original: &Value, returned: &Value, fields: &[Field], version: Version) -> Values {
-    let mut values = Values::new();
+fn lost(original: &Value, returned: &Value, fields: &[Field], version: Version) -> Saved {
+    let mut values = Saved::default();
     for field in fields {
         let given = field.read(original, version);
         if given != field.read(returned, version) {
-            values.extend(field.paths(version).zip(given).filter_map(|(path, value)| Some((path, value?))));
+            for (path, value) in field.paths(version).zip(given) {
+                value.into_iter().for_each(|value| values.insert(&path, value));
+            }
         }
         for path in field.possible_hollows(version) {
             let hollow = tree::get(original, &path).filter(|value| tree::is_hollow(value));
             if let Some(hollow) = hollow.filter(|hollow| tree::get(returned, &path) != Some(hollow)) {
-                values.insert(path, hollow.clone());
+                values.insert(&path, hollow.clone());
             }
         }
     }
-    // The same object must always give the same annotation.
-    values.values_mut().for_each(Value::sort_all_objects);
     values
 }

@@ -1563,54 +1563,6 @@ spec:
                 maxLength: 253
                 minLength: 1
                 type: string
-              deprecated:
-                description: Keeps what a client wrote through `v1beta1`, which has fields that this version lacks.
-                properties:
-                  v1beta1:
-                    description: Those of `v1beta1`.
-                    properties:
-                      conditions:
-                        description: Conditions in the older form.
-                        items:
-                          description: A condition in the form of `v1beta1`.
-                          properties:
-                            lastTransitionTime:
-                              description: When the status last changed.
-                              format: date-time
-                              type: string
-                            message:
-                              description: Why, for people.
-                              type: string
-                            reason:
-                              description: Why, as a CamelCase word.
-                              type: string
-                            severity:
-                              description: '`Error`, `Warning` or `Info`, when the status is `False`.'
-                              type: string
-                            status:
-                              description: '`True`, `False` or `Unknown`.'
-                              type: string
-                            type:
-                              description: The aspect described.
-                              type: string
-                          required:
-                          - lastTransitionTime
-                          - status
-                          - type
-                          type: object
-                        type: array
-                      failureMessage:
-                        description: A description of a lasting failure.
-                        maxLength: 10240
-                        minLength: 1
-                        type: string
-                      failureReason:
-                        description: A word for a lasting failure.
-                        maxLength: 256
-                        minLength: 1
-                        type: string
-                    type: object
-                type: object
               failureMessage:
                 description: Never set by Capstan, which reports faults in conditions.
                 type: string

@@ -1748,6 +1748,9 @@ spec:
                     format: int32
                     minimum: 0.0
                     type: integer
+                    x-kubernetes-validations:
+                    - message: must be at least 7
+                      rule: self == 0 || self >= 7
                 type: object
               rolloutStrategy:
                 description: How outdated machines are replaced.
@@ -5709,6 +5712,9 @@ spec:
                             format: int32
                             minimum: 0.0
                             type: integer
+                            x-kubernetes-validations:
+                            - message: must be at least 7
+                              rule: self == 0 || self >= 7
                         type: object
                       rolloutStrategy:
                         description: How outdated machines are replaced.

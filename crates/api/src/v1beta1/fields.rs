@@ -85,7 +85,7 @@ pub fn advice(path: &str) -> Option<&'static str> {
         (".networking.dnsDomain", "set spec.clusterNetwork.serviceDomain on the Cluster"),
         (".networking.podSubnet", "set spec.clusterNetwork.pods on the Cluster"),
         (".networking.serviceSubnet", "set spec.clusterNetwork.services on the Cluster"),
-        (".useExperimentalRetryJoin", "kubeadm retries by itself"),
+        ("useExperimentalRetryJoin", "kubeadm retries by itself"),
         (".infrastructureRef.namespace", "the template must be in the control plane's namespace"),
         (".infrastructureRef.fieldPath", "the template is found by its kind and name"),
         (".infrastructureRef.resourceVersion", "the template is found by its kind and name"),

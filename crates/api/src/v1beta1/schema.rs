@@ -55,7 +55,14 @@ fn apply(root: &mut Value, field: &Field) -> Result<(), Error> {
                 schema = typed("string", &format!("A duration such as `90s` or `1h30m`. `v1beta2` calls it `{twin}`."));
                 schema["pattern"] = duration::PATTERN.into();
             }
-            Form::ZeroIsUnset => schema["minimum"] = 0.into(),
+            Form::ZeroIsUnset => {
+                let least = std::mem::replace(&mut schema["minimum"], 0.into()).as_f64().unwrap_or_default();
+                if least > 1.0 {
+                    let (rule, message) =
+                        (format!("self == 0 || self >= {least}"), format!("must be at least {least}"));
+                    schema["x-kubernetes-validations"] = json!([{"rule": rule, "message": message}]);
+                }
+            }
             Form::GroupAndKind if index == 0 => schema = typed("string", "The template's API group and version."),
             Form::GroupAndKind => {}
             Form::Status(kind) => status(&mut schema, kind)?,
@@ -81,6 +88,7 @@ fn status(schema: &mut Value, kind: Status) -> Result<(), Error> {
         let moved = take(schema, new, "")?;
         put(schema, old, moved);
     }
+    schema["properties"].as_object_mut().and_then(|properties| properties.shift_remove("deprecated"));
     for (name, kind, about) in kind.legacy_fields() {
         put(schema, name, typed(kind, about));
     }

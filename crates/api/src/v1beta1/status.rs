@@ -56,7 +56,9 @@ impl Status {
     }
 
     pub fn to_old(self, mut status: Value) -> Value {
-        let legacy = self.legacy_values(&status);
+        let mut legacy = self.legacy_values(&status);
+        let stored = tree::take(&mut status, "deprecated", "").unwrap_or_default();
+        legacy.extend(self.legacy_fields().into_iter().map(|(name, ..)| (name, stored["v1beta1"].get(name).cloned())));
         for (old, new) in self.moves() {
             relocate(&mut status, new, old);
         }

@@ -4,9 +4,11 @@ use kube::CustomResourceExt;
 use proptest::{prelude::*, test_runner::TestRng};
 use serde_json::{Value, json};
 
-use super::{ANNOTATION, Version, add_version, convert, duration, fields, tree, warnings};
+use super::{Saved, Version, add_version, convert, duration, fields, tree, warnings};
+use crate::admission::{Findings, Path};
 use crate::bootstrap::{CapstanConfig, CapstanConfigTemplate};
 use crate::control_plane::{CapstanControlPlane, CapstanControlPlaneTemplate};
+use crate::meta::TemplateMeta;
 
 /// The apiVersion, kind and schema of each kind in each version.
 static SCHEMAS: LazyLock<Vec<(String, String, Value)>> = LazyLock::new(|| {
@@ -70,9 +72,9 @@ fn flip(object: &Value) -> Value {
     convert(object.clone(), &format!("{group}/{}", if version == "v1beta1" { "v1beta2" } else { "v1beta1" })).unwrap()
 }
 
-fn without_annotation(object: &Value) -> Value {
+fn without_saved(object: &Value) -> Value {
     let mut object = object.clone();
-    tree::take_at(&mut object, &["metadata", "annotations", ANNOTATION], 1);
+    Saved::take(&mut object, Version::V1beta1);
     object
 }
 
@@ -111,13 +113,17 @@ proptest! {
     fn a_round_trip_loses_nothing((index, object, _) in samples()) {
         let converted = flip(&object);
         assert_known(&converted, &SCHEMAS[index ^ 1].2, "");
+        let mut findings = Findings::default();
+        let annotations = serde_json::from_value(converted["metadata"]["annotations"].clone()).unwrap_or_default();
+        TemplateMeta { annotations, ..TemplateMeta::default() }.validate(&Path::new("metadata"), &mut findings);
+        prop_assert_eq!(findings.refusal(), None);
         prop_assert_eq!(flip(&converted), object);
     }
 
     #[test]
     fn saved_values_never_undo_an_edit((_, object, mut edited) in samples()) {
         edited["metadata"] = flip(&object)["metadata"].clone();
-        let (with_saved, plain) = (flip(&edited), flip(&without_annotation(&edited)));
+        let (with_saved, plain) = (flip(&edited), flip(&without_saved(&edited)));
 
         // Each setting is either converted afresh, or restored to a value that means just what the edit says.
         let (_, version) = Version::split(plain["apiVersion"].as_str().unwrap()).unwrap();
@@ -129,7 +135,7 @@ proptest! {
                 prop_assert_eq!(meaning, field.read(&edited, version.other()));
             }
         }
-        let [read_back, edited] = [flip(&with_saved), edited].map(|object| without_hollows(without_annotation(&object)));
+        let [read_back, edited] = [flip(&with_saved), edited].map(|object| without_hollows(without_saved(&object)));
         prop_assert_eq!(read_back, edited);
     }
 }
@@ -241,9 +247,9 @@ fn warns_of_fields_without_effect() {
         let warnings = warnings(&annotations, Some(namespace));
         warnings.iter().map(|warning| warning.split(':').next().unwrap().to_owned()).collect::<Vec<_>>()
     };
-    let subnet = "spec.kubeadmConfigSpec.clusterConfiguration.networking.podSubnet";
+    let subnet = "clusterConfiguration.networking.podSubnet";
     assert_eq!(paths("other"), [subnet]);
-    assert_eq!(paths("ours"), [subnet, "spec.machineTemplate.infrastructureRef.namespace"]);
+    assert_eq!(paths("ours"), [subnet, "machineTemplate.infrastructureRef.namespace"]);
 }
 
 #[test]
@@ -258,6 +264,6 @@ fn names_a_bad_duration_and_refuses_other_versions() {
 #[test]
 fn a_damaged_annotation_is_dropped() {
     let mut stored = control_plane("v1beta2", json!({"replicas": 1}));
-    stored["metadata"]["annotations"] = json!({ANNOTATION: "{"});
+    stored["metadata"]["annotations"] = json!({"v1beta1.capstan.cluster.x-k8s.io/rolloutAfter": "{"});
     assert_eq!(flip(&stored), control_plane("v1beta1", json!({"replicas": 1})));
 }
