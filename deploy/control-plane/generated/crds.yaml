@@ -4070,6 +4070,8 @@ spec:
         description: What a ClusterClass makes each cluster's CapstanControlPlane from.
         properties:
           spec:
+            default:
+              template: {}
             description: The template's content.
             properties:
               template:
@@ -5737,8 +5739,6 @@ spec:
             required:
             - template
             type: object
-        required:
-        - spec
         title: CapstanControlPlaneTemplate
         type: object
     served: true
@@ -5756,6 +5756,8 @@ spec:
         description: What a ClusterClass makes each cluster's CapstanControlPlane from.
         properties:
           spec:
+            default:
+              template: {}
             description: The template's content.
             properties:
               template:
@@ -7594,8 +7596,6 @@ spec:
             required:
             - template
             type: object
-        required:
-        - spec
         title: CapstanControlPlaneTemplate
         type: object
     served: true

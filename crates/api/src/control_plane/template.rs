@@ -12,6 +12,7 @@ use crate::meta::TemplateMeta;
 #[kube(group = "controlplane.cluster.x-k8s.io", version = "v1beta2", kind = "CapstanControlPlaneTemplate", namespaced)]
 #[kube(doc = "What a ClusterClass makes each cluster's CapstanControlPlane from.")]
 #[kube(derive = "PartialEq", derive = "Default", category = "cluster-api")]
+#[kube(attr = "cfg_attr(true, serde(default))")]
 #[kube(
     printcolumn = r#"{"name":"ClusterClass","type":"string","jsonPath":".metadata.ownerReferences[?(@.kind==\"ClusterClass\")].name"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
