@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::view::{View, later};
+use super::view::{View, is_marked, later};
 use super::{
     Blocker, Cause, Controller, Deletion, Desired, Etcd, Inside, Machine, Member, Node, Observed, Role, Step, Workload,
     plan, rollout,
@@ -20,6 +20,8 @@ pub struct Preview {
     pub held_back: Option<Blocker>,
     /// Why no more changes could follow as things stand.
     pub blocked: Option<Blocker>,
+    /// The machines that would still be outdated then, and why.
+    pub left: Vec<(String, Vec<String>)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +47,16 @@ pub fn preview(desired: &Desired, seen: &Observed, now: Timestamp) -> Preview {
             machine.has_hook = true;
         }
     }
+    // A machine that is on its way is taken to arrive, or every preview during a rollout would end at it.
+    let view = View::new(desired, &seen, now);
+    let arriving = |it: &&Machine| !view.has_joined(it) && !is_marked(it) && !it.infrastructure_failed;
+    let arriving: Vec<_> = view.staying().filter(arriving).map(|it| (it.name.clone(), it.node.clone())).collect();
+    if let [(machine, node)] = &arriving[..] {
+        let node = node.as_ref().unwrap_or(machine);
+        etcd(&mut seen).into_iter().for_each(|etcd| etcd.members.retain(|it| !it.learner && it.name != *node));
+        add_node(desired, &mut seen, node);
+        edit(&mut seen, machine, |it| it.node = Some(node.clone()));
+    }
     for number in 1..=MAX_STEPS {
         let step = plan(desired, &seen, now);
         match &step {
@@ -67,6 +79,9 @@ pub fn preview(desired: &Desired, seen: &Observed, now: Timestamp) -> Preview {
         succeed(desired, &mut seen, step, number, now);
         now = later(now, SignedDuration::from_millis(1));
     }
+    let view = View::new(desired, &seen, now);
+    let outdated = view.staying().filter(|machine| rollout::is_outdated(&view, machine));
+    preview.left = outdated.map(|machine| (machine.name.clone(), rollout::reasons(&view, machine))).collect();
     preview
 }
 
@@ -99,7 +114,7 @@ fn succeed(desired: &Desired, seen: &mut Observed, step: Step, number: usize, no
 }
 
 fn add_node(desired: &Desired, seen: &mut Observed, name: &str) {
-    if seen.machines.is_empty() {
+    if !seen.initialized {
         let etcd = desired.stacked_etcd.then(Etcd::default);
         seen.workload = Workload::Reachable(Inside { has_kubeadm_config: true, etcd, ..Inside::default() });
     }

@@ -86,7 +86,7 @@ fn serve_hook(view: &View, machine: &Machine) -> Result<Step, Blocker> {
 /// be left with one voter of two. So there the join is left to finish or fail first.
 fn late_join_would_lose_quorum(view: &View, machine: &Machine) -> bool {
     // kubeadm labels the Node once etcd is done with.
-    let unfinished = machine.node.is_none() || view.node(machine).is_some_and(|node| !node.has_label);
+    let unfinished = view.node(machine).is_none_or(|node| !node.has_label);
     let given_up = is_marked(machine) || machine.infrastructure_failed || view.now >= join_deadline(machine);
     let healthy = view.voters().filter(|member| view.is_healthy_voter(member)).count();
     view.desired.stacked_etcd && unfinished && !given_up && !quorum::holds(healthy, view.voters().count() + 1)
