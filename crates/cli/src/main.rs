@@ -5,6 +5,7 @@ mod kinds;
 mod manifest;
 mod output;
 mod pattern;
+mod plan;
 mod render;
 mod schema;
 mod variables;
@@ -21,12 +22,15 @@ enum Command {
     Render(render::Arguments),
     /// Rewrite a template or ClusterClass from the Kubeadm kinds to Capstan's
     Convert(convert::Arguments),
+    /// Say which control-plane machines an edit would replace, without changing anything
+    Plan(plan::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Render(arguments) => render::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),
+        Command::Plan(arguments) => plan::run(&arguments),
     };
     match outcome {
         Err(error) if !error.is::<output::Closed>() => {

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod convert;
+mod plan;
 mod render;
 
 use std::io::Write;
