@@ -1,0 +1,177 @@
+//! Requests to libpod's API. Each has its own connection, so none is lost to a pooled one that has gone stale.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::transport::Transport;
+use crate::{Error, ErrorKind, Result};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const READ_DEADLINE: Duration = Duration::from_secs(30);
+const CHANGE_DEADLINE: Duration = Duration::from_secs(120);
+const REPLY_LIMIT: usize = 32 << 20;
+
+pub struct Client {
+    transport: Transport,
+}
+
+/// An answer that came from Podman itself.
+enum Reply {
+    Done(Bytes),
+    NotFound(Error),
+}
+
+impl Client {
+    pub fn new(transport: Transport) -> Self {
+        Self { transport }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        parse(path, &self.call(Method::GET, path, Bytes::new(), READ_DEADLINE).await?)
+    }
+
+    /// `None` only if Podman says that there is no such thing.
+    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        self.find_bytes(path).await?.map(|body| parse(path, &body)).transpose()
+    }
+
+    pub async fn find_bytes(&self, path: &str) -> Result<Option<Bytes>> {
+        match self.exchange(Method::GET, path, Bytes::new(), READ_DEADLINE).await? {
+            Reply::Done(body) => Ok(Some(body)),
+            Reply::NotFound(_) => Ok(None),
+        }
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T> {
+        parse(path, &self.change(Method::POST, path, body.to_string().into()).await?)
+    }
+
+    pub async fn change(&self, method: Method, path: &str, body: Bytes) -> Result<Bytes> {
+        self.call(method, path, body, CHANGE_DEADLINE).await
+    }
+
+    /// Succeeds too if the thing is already gone.
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.exchange(Method::DELETE, path, Bytes::new(), CHANGE_DEADLINE).await.map(drop)
+    }
+
+    pub async fn call(&self, method: Method, path: &str, body: Bytes, deadline: Duration) -> Result<Bytes> {
+        match self.exchange(method, path, body, deadline).await? {
+            Reply::Done(body) => Ok(body),
+            Reply::NotFound(error) => Err(error),
+        }
+    }
+
+    /// Posts `body`, and takes over the connection as a two-way stream.
+    pub async fn attach(&self, path: &str, body: &Value) -> Result<TokioIo<Upgraded>> {
+        let request =
+            self.request(Method::POST, path).header(header::CONNECTION, "Upgrade").header(header::UPGRADE, "tcp");
+        self.within(READ_DEADLINE, async {
+            let response = self.send(request, body.to_string().into()).await?;
+            match response.status() {
+                StatusCode::SWITCHING_PROTOCOLS => {
+                    hyper::upgrade::on(response).await.map(TokioIo::new).map_err(|error| self.unreachable(error))
+                }
+                status => match classify(status, self.read(response).await?)? {
+                    Reply::NotFound(error) => Err(error),
+                    Reply::Done(_) => Err(ErrorKind::Refused.with("the proxy before Podman does not pass upgrades")),
+                },
+            }
+        })
+        .await
+    }
+
+    pub async fn within<T>(&self, deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let late = |_| self.unreachable(format_args!("no answer in {} s", deadline.as_secs()));
+        tokio::time::timeout(deadline, work).await.map_err(late)?
+    }
+
+    fn unreachable(&self, cause: impl Display) -> Error {
+        ErrorKind::Unreachable.with(format!("cannot reach Podman at {}: {cause}", self.transport))
+    }
+
+    async fn exchange(&self, method: Method, path: &str, body: Bytes, deadline: Duration) -> Result<Reply> {
+        tracing::debug!(%method, path, "calling Podman");
+        self.within(deadline, async {
+            let response = self.send(self.request(method, path), body).await?;
+            classify(response.status(), self.read(response).await?)
+        })
+        .await
+    }
+
+    fn request(&self, method: Method, path: &str) -> http::request::Builder {
+        Request::builder()
+            .method(method)
+            .uri(format!("/v4.0.0/libpod{path}"))
+            .header(header::HOST, self.transport.host())
+    }
+
+    async fn send(&self, request: http::request::Builder, body: Bytes) -> Result<Response<Incoming>> {
+        let request = request.body(Full::new(body)).map_err(|error| ErrorKind::InvalidSpec.with(error.to_string()))?;
+        let connect = async { self.transport.connect().await.map_err(|error| self.unreachable(error)) };
+        let stream = TokioIo::new(self.within(CONNECT_DEADLINE, connect).await?);
+        // hyper's own message hides the cause, which for a refused client certificate is the TLS alert.
+        let failed = |error: hyper::Error| self.unreachable(std::error::Error::source(&error).unwrap_or(&error));
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(failed)?;
+        tokio::spawn(connection.with_upgrades());
+        sender.send_request(request).await.map_err(failed)
+    }
+
+    async fn read(&self, response: Response<Incoming>) -> Result<Bytes> {
+        let body = Limited::new(response.into_body(), REPLY_LIMIT).collect().await;
+        Ok(body.map_err(|error| self.unreachable(error))?.to_bytes())
+    }
+}
+
+/// A 404 counts only in Podman's own error format: a proxy's would otherwise make every machine look deleted.
+fn classify(status: StatusCode, body: Bytes) -> Result<Reply> {
+    #[derive(Deserialize)]
+    struct Failure {
+        message: String,
+        response: u16,
+    }
+    if status.is_success() || status == StatusCode::NOT_MODIFIED {
+        return Ok(Reply::Done(body));
+    }
+    let Ok(Failure { message, response }) = serde_json::from_slice(&body) else {
+        return Err(ErrorKind::Refused.with(format!("the answer was {status}, and not from Podman's API")));
+    };
+    let error = ErrorKind::Refused.with(format!("Podman: {message}"));
+    if status == StatusCode::NOT_FOUND && response == 404 { Ok(Reply::NotFound(error)) } else { Err(error) }
+}
+
+fn parse<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body)
+        .map_err(|error| ErrorKind::Refused.with(format!("Podman's answer to {path} cannot be read: {error}")))
+}
+
+/// `text` as one path segment or query value.
+pub fn escape(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_podmans_own_404_means_gone() {
+        let is_gone = |status, body: &'static str| {
+            matches!(classify(StatusCode::from_u16(status).unwrap(), body.into()), Ok(Reply::NotFound(_)))
+        };
+        assert!(is_gone(404, r#"{"cause":"no such container","message":"no container with name a","response":404}"#));
+        assert!(!is_gone(404, "<h1>Not Found</h1>"));
+        assert!(!is_gone(404, r#"{"message":"no route"}"#));
+        assert!(!is_gone(500, r#"{"cause":"no such container","message":"no such container","response":500}"#));
+    }
+}

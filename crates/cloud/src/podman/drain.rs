@@ -1,0 +1,163 @@
+//! Closing a server's kept-alive connections without failing a request.
+//!
+//! Clients keep their connections for hours, and the API server's TLS hides where requests begin and end. But the
+//! byte counts show who spoke last. Just after the server has answered is the safest time to close: nothing is
+//! outstanding, and the next request is furthest off. Watches are closed too, and clients resume them.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::haproxy::Admin;
+use crate::Result;
+
+/// Whatever is still open after this long is cut.
+const DEADLINE: Duration = Duration::from_secs(15);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(3);
+/// Long enough for an answer to be complete, and soon enough to come before the next request.
+const JUST_ANSWERED: std::ops::Range<Duration> = Duration::from_millis(10)..Duration::from_millis(50);
+const IDLE: Duration = Duration::from_secs(2);
+/// A client that spoke last and has waited this long only acknowledged something.
+const UNANSWERED: Duration = Duration::from_secs(8);
+/// Anything shorter is one of HTTP/2's own small frames.
+const SMALLEST_ANSWER: u64 = 64;
+
+/// Returns once no connection to `servers` is left, or at the deadline. They must be getting no new ones.
+pub async fn drain(admin: &mut Admin, servers: &[&str]) -> Result<()> {
+    let started = Instant::now();
+    let sessions = admin.ask(&["show sess".to_owned()]).await?.concat();
+    let is_leaving = |row: &&str| field(row, "srv=").is_some_and(|server| servers.contains(&server));
+    let ids = sessions.lines().filter(is_leaving).filter_map(|row| row.split_once(':'));
+    let mut open: BTreeMap<&str, Option<Connection>> = ids.map(|(id, _)| (id, None)).collect();
+    while !open.is_empty() && started.elapsed() < DEADLINE {
+        let ids: Vec<_> = open.keys().copied().collect();
+        // Timed from before the question, so that a slow reply never passes for a quiet connection.
+        let asked = started.elapsed();
+        let dumps = admin.ask(&ids.iter().map(|id| format!("show sess {id}")).collect::<Vec<_>>()).await?;
+        let now = started.elapsed();
+        let mut closings = Vec::new();
+        for (id, dump) in ids.into_iter().zip(dumps) {
+            // An ID is a memory address, which a connection to another server may have by now.
+            let (Some(known), Some(counts)) = (open.remove(id), counts(&dump, servers)) else { continue };
+            let connection = known.unwrap_or(Connection::new(counts, now)).after(counts, now);
+            if connection.may_close(asked, now) {
+                closings.push(format!("shutdown session {id}"));
+            } else {
+                open.insert(id, Some(connection));
+            }
+        }
+        admin.ask(&closings).await?;
+        tokio::time::sleep(SAMPLE_INTERVAL).await;
+    }
+    tracing::info!(?servers, seconds = started.elapsed().as_secs_f32(), still_busy = open.len(), "drained");
+    Ok(())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Counts {
+    from_client: u64,
+    from_server: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LastToSpeak {
+    Unknown,
+    Client,
+    Server,
+}
+
+#[derive(Clone, Copy)]
+struct Connection {
+    counts: Counts,
+    last: LastToSpeak,
+    quiet_since: Duration,
+}
+
+impl Connection {
+    fn new(counts: Counts, now: Duration) -> Self {
+        Self { counts, last: LastToSpeak::Unknown, quiet_since: now }
+    }
+
+    fn after(self, counts: Counts, now: Duration) -> Self {
+        let asked = counts.from_client > self.counts.from_client;
+        let answered = counts.from_server >= self.counts.from_server.saturating_add(SMALLEST_ANSWER);
+        let last = match (asked, answered) {
+            (false, false) => return Self { counts, ..self },
+            (true, false) => LastToSpeak::Client,
+            // The answer that was awaited, and already the next request.
+            (true, true) if self.last == LastToSpeak::Client => LastToSpeak::Unknown,
+            (_, true) => LastToSpeak::Server,
+        };
+        Self { counts, last, quiet_since: now }
+    }
+
+    /// The counts were read at some time between `asked` and `now`.
+    fn may_close(&self, asked: Duration, now: Duration) -> bool {
+        let quiet = asked.saturating_sub(self.quiet_since);
+        let at_most = now.saturating_sub(self.quiet_since);
+        match self.last {
+            LastToSpeak::Server => quiet >= IDLE || JUST_ANSWERED.contains(&quiet) && JUST_ANSWERED.contains(&at_most),
+            LastToSpeak::Unknown => quiet >= IDLE,
+            LastToSpeak::Client => quiet >= UNANSWERED,
+        }
+    }
+}
+
+/// From the output of `show sess ID`, if that connection leads to one of `servers`.
+fn counts(dump: &str, servers: &[&str]) -> Option<Counts> {
+    field(dump, "server=").filter(|server| servers.contains(server))?;
+    let total = |channel| {
+        let row = dump.lines().find(|row| row.trim_start().starts_with(channel))?;
+        field(row, "total=")?.trim_end_matches(')').parse().ok()
+    };
+    Some(Counts { from_client: total("req=")?, from_server: total("res=")? })
+}
+
+fn field<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    text.split_whitespace().find_map(|word| word.strip_prefix(prefix))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// When a connection is closed, in milliseconds, given `(time, bytes from client, bytes from server)`.
+    fn closed_at(traffic: &[(u64, u64, u64)]) -> u64 {
+        let mut connection = Connection::new(Counts { from_client: 0, from_server: 0 }, Duration::ZERO);
+        let mut samples = (5..20_000).step_by(5);
+        let closing = samples.find(|time| {
+            let sent = || traffic.iter().filter(|(at, ..)| at <= time);
+            let counts = Counts { from_client: sent().map(|t| t.1).sum(), from_server: sent().map(|t| t.2).sum() };
+            let now = Duration::from_millis(*time);
+            connection = connection.after(counts, now);
+            connection.may_close(now, now)
+        });
+        closing.unwrap()
+    }
+
+    #[test]
+    fn a_connection_is_closed_just_after_an_answer() {
+        assert_eq!(closed_at(&[(100, 300, 0), (130, 0, 500)]), 140);
+        assert_eq!(closed_at(&[(100, 300, 500)]), 110);
+    }
+
+    #[test]
+    fn a_slow_request_is_waited_for() {
+        assert_eq!(closed_at(&[(100, 300, 0), (4000, 0, 500)]), 4010);
+    }
+
+    #[test]
+    fn a_window_update_is_no_answer() {
+        assert_eq!(closed_at(&[(100, 300, 0), (105, 0, 35), (200, 0, 500)]), 210);
+    }
+
+    #[test]
+    fn a_request_on_the_heels_of_an_answer_is_waited_for() {
+        assert_eq!(closed_at(&[(100, 300, 0), (250, 300, 500), (400, 0, 500)]), 410);
+    }
+
+    #[test]
+    fn a_silent_connection_does_not_hold_up_the_drain() {
+        assert_eq!(closed_at(&[]), 2000);
+        assert_eq!(closed_at(&[(100, 35, 0)]), 8100);
+    }
+}

@@ -1,0 +1,134 @@
+//! Machines: containers that run systemd, and boot through cloud-init as a virtual machine would.
+
+use std::net::Ipv4Addr;
+
+use capstan_api::contract::BOOTSTRAP_SENTINEL;
+use capstan_api::infrastructure::{NODE_VOLUMES, PodmanMachine};
+use serde_json::{Value, json};
+
+use super::containers::{Container, File};
+use super::names::label;
+use super::{Podman, exec, resource};
+use crate::{BootProgress, ErrorKind, Instance, InstanceRequest, Result};
+
+/// Whatever the image says, cloud-init must not look for a metadata service: it could find the host's.
+const CLOUD_INIT_SETTINGS: &str = "datasource_list: [NoCloud, None]\nnetwork: {config: disabled}\n";
+/// cloud-init writes this last, whether or not the user data succeeded.
+const CLOUD_INIT_RESULT: &str = "/var/lib/cloud/data/result.json";
+const CLOUD_INIT_LOG: &str = "/var/log/cloud-init-output.log";
+/// Recent versions of systemd refuse to start on cgroup v1 without these.
+const CGROUP_V1_ARGUMENTS: [&str; 2] = ["SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1", "systemd.unified_cgroup_hierarchy=0"];
+const CPU_PERIOD_MICROS: u64 = 100_000;
+
+/// The request's Podman settings, and the image that they come to.
+pub fn settings<'a>(request: &InstanceRequest<'a>) -> Result<(&'a PodmanMachine, String)> {
+    let invalid = |problem| ErrorKind::InvalidSpec.with(problem);
+    let settings =
+        request.spec.podman.as_ref().ok_or_else(|| invalid("the cluster needs spec.podman on its machines"))?;
+    let image = settings.image_for(request.kubernetes_version.as_ref());
+    Ok((settings, image.ok_or_else(|| invalid("the Machine has no version, so spec.podman.image needs a tag"))?))
+}
+
+impl Podman {
+    pub(super) async fn launch(&self, request: &InstanceRequest<'_>, user_data: &[u8]) -> Result<Instance> {
+        let name = self.names.machine(request.machine);
+        let container = match self.container(&name).await? {
+            Some(container) => container,
+            None => self.create_machine(&name, request).await?,
+        };
+        let instance = self.as_instance(&container)?;
+        if !container.running {
+            let meta_data = json!({
+                "instance-id": name,
+                "local-hostname": name,
+                "local-ipv4": instance.internal_ip,
+                "provider-id": instance.provider_id,
+            });
+            let (meta_data, mode) = (meta_data.to_string(), 0o600);
+            let seed = [
+                File { path: "/var/lib/cloud/seed/nocloud/meta-data", mode, content: meta_data.as_bytes() },
+                File { path: "/var/lib/cloud/seed/nocloud/user-data", mode, content: user_data },
+                File { path: "/etc/cloud/cloud.cfg.d/99_capstan.cfg", mode, content: CLOUD_INIT_SETTINGS.as_bytes() },
+            ];
+            self.upload(&container, &seed).await?;
+            self.start(&container).await?;
+        }
+        Ok(Instance { running: true, ..instance })
+    }
+
+    async fn create_machine(&self, name: &str, request: &InstanceRequest<'_>) -> Result<Container> {
+        let (settings, image) = settings(request)?;
+        let mut command = vec!["/sbin/init"];
+        if self.host().await?.cgroup_version == "v1" {
+            command.extend(CGROUP_V1_ARGUMENTS);
+        }
+        let address = self.reserve(request.machine).await?;
+        let mut labels = vec![(label::MACHINE, request.machine)];
+        labels.extend(request.control_plane.then_some((label::CONTROL_PLANE, "true")));
+        labels.extend(request.failure_domain.map(|domain| (label::FAILURE_DOMAIN, domain)));
+        let spec = json!({
+            "image": image,
+            "command": command,
+            "systemd": "always",
+            "privileged": true,
+            "terminal": true,
+            "cgroupns": {"nsmode": "private"},
+            "sysctl": {"net.ipv4.ip_forward": "1"},
+            "volumes": NODE_VOLUMES.map(|directory| self.volume_mount(address, directory)),
+            "mounts": bind_mounts(settings),
+            "resource_limits": resource_limits(settings),
+        });
+        self.create_container(name, address, &labels, spec).await
+    }
+
+    /// Podman's defaults for a volume would break pods that use set-user-ID programs or devices.
+    fn volume_mount(&self, address: Ipv4Addr, directory: &str) -> Value {
+        json!({"Name": self.names.volume(address, directory), "Dest": directory, "Options": ["exec", "suid", "dev"]})
+    }
+
+    pub(super) fn as_instance(&self, container: &Container) -> Result<Instance> {
+        let name = &container.name;
+        let not_a_machine = || ErrorKind::NameTaken.with(format!("container {name} is not a machine"));
+        let (machine, address) = container.machine().zip(container.address()).ok_or_else(not_a_machine)?;
+        let volumes = NODE_VOLUMES.map(|directory| resource("volume", self.names.volume(address, directory)));
+        Ok(Instance {
+            machine: machine.to_owned(),
+            provider_id: format!("podman:///{name}"),
+            hostname: name.clone(),
+            internal_ip: address.into(),
+            failure_domain: container.labels.get(label::FAILURE_DOMAIN).cloned(),
+            running: container.running,
+            resources: [resource("container", name)].into_iter().chain(volumes).collect(),
+        })
+    }
+
+    pub(super) async fn read_boot_progress(&self, name: &str) -> Result<BootProgress> {
+        // In this order, a boot that succeeds between the two reads is not taken for a failure.
+        let finished = self.has_file(name, CLOUD_INIT_RESULT).await?;
+        Ok(match self.has_file(name, BOOTSTRAP_SENTINEL).await? {
+            true => BootProgress::Succeeded,
+            false if finished => BootProgress::Failed,
+            false => BootProgress::Running,
+        })
+    }
+
+    pub(super) async fn cloud_init_log(&self, name: &str) -> Result<String> {
+        exec::run(&self.client, name, &["tail", "-n", "100", CLOUD_INIT_LOG]).await
+    }
+}
+
+fn bind_mounts(settings: &PodmanMachine) -> Vec<Value> {
+    let mounts = settings.extra_mounts.iter().flatten().map(|mount| {
+        let options = ["rbind", if mount.read_only == Some(true) { "ro" } else { "rw" }];
+        json!({"type": "bind", "source": mount.host_path, "destination": mount.container_path, "options": options})
+    });
+    mounts.collect()
+}
+
+fn resource_limits(settings: &PodmanMachine) -> Value {
+    let cpu = |millis| json!({"quota": millis * CPU_PERIOD_MICROS / 1000, "period": CPU_PERIOD_MICROS});
+    json!({
+        "cpu": settings.cpu_limit_millis().map(cpu),
+        "memory": settings.memory_limit_bytes().map(|bytes| json!({"limit": bytes})),
+    })
+}

@@ -1,0 +1,165 @@
+//! The end of a boot log, fit for a condition. Many more people may read a Machine than its bootstrap Secret.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use regex::Regex;
+use serde::Deserialize;
+use serde_yaml::Value;
+
+const HIDDEN: &str = "[hidden]";
+const LINES: usize = 15;
+const LINE_LENGTH: usize = 400;
+/// Hiding anything shorter would garble the log.
+const SHORTEST_SECRET: usize = 4;
+const SECRET_NAME: &str =
+    r"(?i:passw(?:or)?d|passphrase|secret|token|credential|(?:api|access|private|certificate)[-_]?key)";
+
+/// What looks like a secret wherever it came from. The first group, if any, is kept.
+static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    let shapes = [
+        r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\z)",
+        r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b",
+        r"\beyJ[\w-]+\.[\w-]+\.[\w-]+",
+        r"[A-Za-z0-9+]{32,}[A-Za-z0-9+/]*=*",
+        r"(?m)^[A-Za-z0-9+/]{60,}=*$",
+        r"(://[^\s/:@]*:)[^\s@/]+@",
+        r"(?i)(authorization: *\w+ +)\S+",
+        &format!(r#"({SECRET_NAME}[\w-]*["']?(?: *=|: )\s?|--[\w-]*{SECRET_NAME} )(?:"[^"\n]*"|'[^'\n]*'|\S+)"#),
+    ];
+    shapes.iter().filter_map(|shape| Regex::new(shape).ok()).collect()
+});
+static NAMED_VALUE: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(&format!(r#"{SECRET_NAME}[\w-]*["']? *[=:] *["']?([^\s"',]+)"#)).ok());
+static TERMINAL_CODE: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]").ok());
+
+pub fn excerpt(log: &str, user_data: &str) -> String {
+    let mut log = TERMINAL_CODE.iter().fold(log.to_owned(), |log, code| code.replace_all(&log, "").into_owned());
+    for shape in SHAPES.iter() {
+        log = shape.replace_all(&log, format!("${{1}}{HIDDEN}")).into_owned();
+    }
+    let Given { words, lines } = Given::by(user_data);
+    let mut words = Vec::from_iter(words);
+    words.sort_by_key(|word| std::cmp::Reverse(word.len()));
+    let hide = |line: &str| {
+        let line = if lines.contains(line.trim()) { HIDDEN } else { line };
+        words.iter().fold(line.to_owned(), |line, word| line.replace(word, HIDDEN)).chars().take(LINE_LENGTH).collect()
+    };
+    let mut end: Vec<String> = log.lines().filter(|line| !line.trim().is_empty()).map(hide).collect();
+    end.dedup();
+    end.split_off(end.len().saturating_sub(LINES)).join("\n")
+}
+
+/// What the user data gave the machine. Any file may have come from a Secret.
+#[derive(Default)]
+struct Given {
+    /// Hidden wherever they appear.
+    words: BTreeSet<String>,
+    /// Hidden where a whole line of the log repeats one.
+    lines: BTreeSet<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CloudConfig {
+    write_files: Vec<Value>,
+}
+
+impl Given {
+    fn by(user_data: &str) -> Self {
+        let mut given = Self::default();
+        let Ok(config) = serde_yaml::from_str::<CloudConfig>(user_data) else {
+            given.add_file(user_data);
+            return given;
+        };
+        given.add_named_values(user_data);
+        for file in &config.write_files {
+            let content = file["content"].as_str().unwrap_or_default();
+            given.add_file(content);
+            let is_base64 = file["encoding"].as_str().is_some_and(|encoding| encoding.ends_with("64"));
+            if is_base64 && let Ok(decoded) = STANDARD.decode(content.split_whitespace().collect::<String>()) {
+                given.add_file(&String::from_utf8_lossy(&decoded));
+            }
+        }
+        given
+    }
+
+    fn add_file(&mut self, content: &str) {
+        self.add_named_values(content);
+        self.lines.extend(content.lines().map(|line| line.trim().to_owned()));
+        // A file that is one word is a password or a token.
+        if let [word] = content.split_whitespace().collect::<Vec<_>>()[..] {
+            self.add_word(word);
+        }
+    }
+
+    fn add_named_values(&mut self, text: &str) {
+        let values =
+            NAMED_VALUE.iter().flat_map(|pattern| pattern.captures_iter(text)).filter_map(|found| found.get(1));
+        values.for_each(|value| self.add_word(value.as_str()));
+    }
+
+    fn add_word(&mut self, word: &str) {
+        if word.len() >= SHORTEST_SECRET && !["true", "false", "null"].contains(&word) {
+            self.words.insert(word.to_owned());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const USER_DATA: &str = r#"## template: jinja
+#cloud-config
+write_files:
+- {path: /a, content: "opensesame\n"}
+- {path: /b, content: "c3dvcmRmaXNo", encoding: base64}
+- {path: /c, content: "[registry]\nlogin admin tiger\nDB_PASSWORD=hunter2\n"}
+users:
+- {name: a, passwd: "$6$salt$hash"}
+"#;
+
+    #[test]
+    fn what_looks_like_a_secret_is_hidden() {
+        let key = "ab".repeat(32);
+        for (log, expected) in [
+            ("[bootstrap-token] Using abcdef.0123456789abcdef", "[bootstrap-token] Using [hidden]"),
+            (&format!("certificate key:\n{key}"), "certificate key:\n[hidden]"),
+            ("a\n-----BEGIN EC PRIVATE KEY-----\nMHc=\n-----END EC PRIVATE KEY-----\nb", "a\n[hidden]\nb"),
+            ("+ export API_TOKEN='a b' C=d", "+ export API_TOKEN=[hidden] C=d"),
+            ("+ login --password x1 now", "+ login --password [hidden] now"),
+            ("GET https://me:x1@example.com/", "GET https://me:[hidden]example.com/"),
+            ("> Authorization: Bearer x1", "> Authorization: Bearer [hidden]"),
+        ] {
+            assert_eq!(excerpt(log, ""), expected);
+        }
+    }
+
+    #[test]
+    fn what_the_user_data_gave_is_hidden() {
+        let log = "+ use opensesame swordfish\nlogin admin tiger\nbad login: hunter2\nusermod -p $6$salt$hash";
+        assert_eq!(
+            excerpt(log, USER_DATA),
+            "+ use [hidden] [hidden]\n[hidden]\nbad login: [hidden]\nusermod -p [hidden]"
+        );
+    }
+
+    #[test]
+    fn kubeadms_complaints_stay_readable() {
+        let log = "error execution phase preflight: [preflight] Some fatal errors occurred:
+\t[ERROR FileAvailable--etc-kubernetes-manifests-kube-apiserver.yaml]: /etc/kubernetes/manifests/kube-apiserver.yaml exists
+could not find a JWS signature in the cluster-info ConfigMap for token ID \"abcdef\"";
+        assert_eq!(excerpt(log, USER_DATA), log);
+    }
+
+    #[test]
+    fn only_the_end_is_kept_without_terminal_codes() {
+        let log: String = (1..=100).map(|line| format!("\x1b[0;32m{line}\x1b[0m\r\n\n")).collect();
+        assert_eq!(excerpt(&log, ""), (86..=100).map(|line| line.to_string()).collect::<Vec<_>>().join("\n"));
+        assert_eq!(excerpt(&"é ".repeat(9000), "").chars().count(), LINE_LENGTH);
+    }
+}

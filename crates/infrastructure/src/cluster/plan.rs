@@ -1,0 +1,105 @@
+use std::sync::Arc;
+
+use capstan_api::capi::Cluster;
+use capstan_api::infrastructure::{CLUSTER_ID_LIMIT, CapstanCluster};
+use capstan_api::meta::Meta;
+
+use crate::fleet::Family;
+use crate::problem::Problem;
+
+pub const FINALIZER: &str = "capstan.cluster.x-k8s.io/cluster";
+/// Written before the credentials are let go, since without them nobody could check again.
+pub const RESOURCES_DELETED: &str = "capstan.cluster.x-k8s.io/resources-deleted";
+
+#[derive(Debug)]
+pub enum Step {
+    Ignore,
+    Pause,
+    Wait(Problem),
+    Provision(Arc<Cluster>),
+    DeleteResources,
+    Finish { release_credentials: bool },
+}
+
+/// `machines` is how many CapstanMachines the cluster has.
+pub fn plan(object: &CapstanCluster, family: &Family, machines: usize) -> Step {
+    if object.is_externally_managed() || object.is_deleting() && !object.has_finalizer(FINALIZER) {
+        return Step::Ignore;
+    }
+    if family.pauses(object) {
+        return Step::Pause;
+    }
+    match (&family.original, &family.cluster, object.is_deleting()) {
+        (Some(_), _, true) => Step::Finish { release_credentials: false },
+        (Some(original), _, false) => Step::Wait(Problem::duplicate_of(original)),
+        (None, _, true) => plan_deletion(object, machines),
+        (None, Some(cluster), false) => Step::Provision(cluster.clone()),
+        (None, None, false) => Step::Wait(Problem::new("WaitingForCluster", "No Cluster refers to this object yet")),
+    }
+}
+
+fn plan_deletion(object: &CapstanCluster, machines: usize) -> Step {
+    if !object.may_have_resources() || object.annotation(RESOURCES_DELETED).is_some() {
+        Step::Finish { release_credentials: true }
+    } else if machines > 0 {
+        Step::Wait(Problem::new("Deleting", format!("Waiting for its CapstanMachines to go; {machines} left")))
+    } else {
+        Step::DeleteResources
+    }
+}
+
+/// Begins with the Cluster's name, for whoever looks at the backend.
+pub fn cluster_id(cluster_name: &str, random: u32) -> String {
+    let readable: String = cluster_name.replace('.', "-").chars().take(CLUSTER_ID_LIMIT - 9).collect();
+    format!("{readable}-{random:08x}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::World;
+
+    fn check(facts: &str, expected: &str) {
+        let world = World::with(facts);
+        let step = match plan(&world.infrastructure, &world.family, usize::from(world.capstan_machine.is_some())) {
+            Step::Wait(problem) => problem.reason.to_owned(),
+            Step::Provision(_) => "Provision".to_owned(),
+            step => format!("{step:?}"),
+        };
+        assert_eq!(step, expected, "{facts}");
+    }
+
+    #[test]
+    fn acts_only_for_a_cluster_that_is_ours_and_not_paused() {
+        check("", "Provision");
+        check("no Cluster", "WaitingForCluster");
+        check("externally managed", "Ignore");
+        check("paused", "Pause");
+        check("paused, CapstanCluster deleted, no CapstanMachine", "Pause");
+    }
+
+    #[test]
+    fn outlives_its_machines_in_any_order_of_deletion() {
+        check("CapstanCluster deleted", "Deleting");
+        check("CapstanCluster deleted, no Cluster", "Deleting");
+        check("CapstanCluster deleted, no Cluster, no CapstanMachine", "DeleteResources");
+    }
+
+    #[test]
+    fn needs_no_backend_to_delete_what_was_never_made_or_is_gone() {
+        check("CapstanCluster deleted, nothing created", "Finish { release_credentials: true }");
+        check("CapstanCluster deleted, resources deleted", "Finish { release_credentials: true }");
+    }
+
+    #[test]
+    fn a_copy_leaves_the_originals_resources_alone() {
+        check("a copy", "DuplicateClusterID");
+        check("a copy, CapstanCluster deleted, no CapstanMachine", "Finish { release_credentials: false }");
+    }
+
+    #[test]
+    fn any_name_gives_a_valid_id() {
+        assert_eq!(cluster_id("prod.eu", 0xbeef), "prod-eu-0000beef");
+        assert_eq!(cluster_id(&"a".repeat(63), 0).len(), CLUSTER_ID_LIMIT);
+    }
+}

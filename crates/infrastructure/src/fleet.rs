@@ -1,0 +1,100 @@
+//! The caches, and how their objects relate.
+
+use std::sync::Arc;
+
+use capstan_api::capi::{Cluster, Machine};
+use capstan_api::contract::{CORE_GROUP, annotation};
+use capstan_api::infrastructure::{CapstanCluster, CapstanMachine};
+use capstan_api::meta::Meta;
+use capstan_cloud::Policy;
+use capstan_runtime::{Cache, Key, Operator};
+use kube::Resource;
+
+use crate::sessions::Sessions;
+
+/// clusterctl puts this on what it deletes from the old management cluster.
+const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+
+pub struct Fleet {
+    pub operator: Operator,
+    pub clusters: Cache<Cluster>,
+    pub machines: Cache<Machine>,
+    pub capstan_clusters: Cache<CapstanCluster>,
+    pub capstan_machines: Cache<CapstanMachine>,
+    pub sessions: Sessions,
+}
+
+/// The objects that stand for one cluster, as far as they exist.
+#[derive(Clone, Default)]
+pub struct Family {
+    pub cluster: Option<Arc<Cluster>>,
+    pub infrastructure: Option<Arc<CapstanCluster>>,
+    /// An older CapstanCluster with the same ID, whose resources these objects must leave alone.
+    pub original: Option<Key>,
+}
+
+impl Family {
+    pub fn pauses(&self, object: &impl Resource) -> bool {
+        self.cluster.as_ref().is_some_and(|cluster| cluster.spec.paused)
+            || [annotation::PAUSED, DELETE_FOR_MOVE].iter().any(|key| object.annotation(key).is_some())
+    }
+}
+
+impl Fleet {
+    pub async fn start(operator: Operator, policy: Policy) -> Arc<Self> {
+        let fleet = Self {
+            clusters: operator.cache(),
+            machines: operator.cache(),
+            capstan_clusters: operator.cache(),
+            capstan_machines: operator.cache(),
+            sessions: Sessions::new(operator.client.clone(), policy),
+            operator,
+        };
+        fleet.clusters.ready().await;
+        fleet.machines.ready().await;
+        fleet.capstan_clusters.ready().await;
+        fleet.capstan_machines.ready().await;
+        Arc::new(fleet)
+    }
+
+    /// The label finds the CapstanCluster even if the Cluster has gone first.
+    pub fn family(&self, namespace: &str, cluster_name: &str) -> Family {
+        let cluster = self.clusters.get(namespace, cluster_name);
+        let infrastructure = match &cluster {
+            Some(cluster) => {
+                infrastructure_key(cluster).and_then(|key| self.capstan_clusters.get(namespace, &key.name))
+            }
+            None => self.capstan_clusters.in_cluster(namespace, cluster_name).pop(),
+        };
+        Family { original: infrastructure.as_ref().and_then(|own| self.original_of(own)), cluster, infrastructure }
+    }
+
+    pub fn family_of(&self, infrastructure: &Arc<CapstanCluster>) -> Family {
+        let owner = infrastructure.owner(CORE_GROUP, "Cluster");
+        Family {
+            cluster: owner.and_then(|owner| self.clusters.get(infrastructure.ns(), &owner.name)),
+            infrastructure: Some(infrastructure.clone()),
+            original: self.original_of(infrastructure),
+        }
+    }
+
+    /// A manifest copied from a live object brings its cluster ID along.
+    fn original_of(&self, copy: &CapstanCluster) -> Option<Key> {
+        let id = copy.spec.cluster_id.as_ref()?;
+        let twins = self.capstan_clusters.all().into_iter().filter(|other| other.spec.cluster_id.as_ref() == Some(id));
+        let oldest = twins.min_by_key(|twin| (twin.metadata.creation_timestamp.clone(), twin.metadata.uid.clone()))?;
+        (oldest.metadata.uid != copy.metadata.uid).then(|| Key::of(&*oldest))
+    }
+}
+
+pub fn infrastructure_key(cluster: &Cluster) -> Option<Key> {
+    Some(Key::new(cluster.ns(), cluster.spec.infrastructure_ref.as_ref()?.name_if::<CapstanCluster>()?))
+}
+
+pub fn capstan_machine_key(machine: &Machine) -> Option<Key> {
+    Some(Key::new(machine.ns(), machine.spec.infrastructure_ref.name_if::<CapstanMachine>()?))
+}
+
+pub fn owner_key(object: &impl Resource, kind: &str) -> Option<Key> {
+    Some(Key::new(object.ns(), &object.owner(CORE_GROUP, kind)?.name))
+}

@@ -1,0 +1,118 @@
+use capstan_api::capi::Machine;
+use capstan_api::infrastructure::{CapstanCluster, CapstanMachine};
+use capstan_api::meta::Meta;
+
+use crate::fleet::Family;
+use crate::problem::Problem;
+
+pub const FINALIZER: &str = "capstan.cluster.x-k8s.io/machine";
+
+pub enum Step<'a> {
+    Ignore,
+    Pause,
+    Wait(Problem),
+    Create(&'a CapstanCluster, &'a Machine),
+    /// It has had its instance, and never gets another.
+    Watch(&'a CapstanCluster, &'a Machine),
+    Delete(Option<&'a CapstanCluster>),
+    /// There is nothing of its own to delete.
+    Finish,
+}
+
+pub fn plan<'a>(object: &CapstanMachine, machine: Option<&'a Machine>, family: &'a Family) -> Step<'a> {
+    let infrastructure = family.infrastructure.as_deref();
+    if object.is_deleting() && !object.has_finalizer(FINALIZER) {
+        return Step::Ignore;
+    }
+    if family.pauses(object) {
+        return Step::Pause;
+    }
+    if object.is_deleting() {
+        let never_had_one = infrastructure.is_none() && object.spec.provider_id.is_none();
+        return if never_had_one || family.original.is_some() { Step::Finish } else { Step::Delete(infrastructure) };
+    }
+    let Some((machine, cluster)) = machine.zip(family.cluster.as_deref()) else { return Step::Ignore };
+    let wait = |reason, message: &str| Step::Wait(Problem::new(reason, message));
+    let Some(infrastructure) = infrastructure else {
+        return wait("WaitingForCluster", "The Cluster's infrastructureRef names no CapstanCluster that exists");
+    };
+    if let Some(original) = &family.original {
+        return Step::Wait(Problem::duplicate_of(original));
+    }
+    if object.spec.provider_id.is_some() {
+        Step::Watch(infrastructure, machine)
+    } else if machine.is_deleting() || infrastructure.is_deleting() {
+        wait("Deleting", "No instance is made, since the Machine or the CapstanCluster is being deleted")
+    } else if !cluster.infrastructure_provisioned() {
+        wait("WaitingForCluster", "Waiting for the cluster's network and endpoint")
+    } else if machine.spec.bootstrap.data_secret_name.is_none() {
+        wait("WaitingForBootstrapData", "Waiting for the bootstrap provider")
+    } else if let Some(domain) = unknown_failure_domain(machine, infrastructure) {
+        wait("UnknownFailureDomain", &format!("The CapstanCluster's spec.failureDomains does not list {domain:?}"))
+    } else {
+        Step::Create(infrastructure, machine)
+    }
+}
+
+fn unknown_failure_domain<'a>(machine: &'a Machine, infrastructure: &CapstanCluster) -> Option<&'a str> {
+    let mut known = infrastructure.spec.failure_domains.iter().flatten();
+    machine.spec.failure_domain.as_deref().filter(|name| known.all(|domain| domain.name != *name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::World;
+
+    fn check(facts: &str, expected: &str) {
+        let world = World::with(facts);
+        let step = match plan(&world.capstan_machine.unwrap(), world.machine.as_ref(), &world.family) {
+            Step::Ignore => "Ignore",
+            Step::Pause => "Pause",
+            Step::Wait(problem) => problem.reason,
+            Step::Create(..) => "Create",
+            Step::Watch(..) => "Watch",
+            Step::Delete(Some(_)) => "Delete",
+            Step::Delete(None) => "Delete, without credentials",
+            Step::Finish => "Finish",
+        };
+        assert_eq!(step, expected, "{facts}");
+    }
+
+    #[test]
+    fn an_instance_is_made_once_everything_is_in_place() {
+        check("no instance", "Create");
+        check("no instance, no Machine", "Ignore");
+        check("no instance, paused", "Pause");
+        check("no instance, no status", "WaitingForCluster");
+        check("no instance, no CapstanCluster", "WaitingForCluster");
+        check("no instance, no bootstrap data", "WaitingForBootstrapData");
+        check("no instance, unlisted failure domain", "UnknownFailureDomain");
+        check("no instance, Machine deleted", "Deleting");
+        check("no instance, CapstanCluster deleted", "Deleting");
+    }
+
+    #[test]
+    fn a_moved_machine_is_not_made_again() {
+        check("no status", "Watch");
+    }
+
+    #[test]
+    fn deletion_waits_for_nothing_but_a_pause() {
+        check("CapstanMachine deleted, no Machine, no Cluster, no status", "Delete");
+        check("CapstanMachine deleted, no instance, no bootstrap data", "Delete");
+        check("CapstanMachine deleted, paused", "Pause");
+    }
+
+    #[test]
+    fn an_instance_is_never_leaked_in_silence() {
+        check("CapstanMachine deleted, no CapstanCluster", "Delete, without credentials");
+        check("CapstanMachine deleted, no CapstanCluster, no instance", "Finish");
+    }
+
+    #[test]
+    fn a_copy_leaves_the_originals_instance_alone() {
+        check("a copy", "DuplicateClusterID");
+        check("a copy, CapstanMachine deleted", "Finish");
+    }
+}
