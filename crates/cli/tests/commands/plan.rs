@@ -111,11 +111,11 @@ fn an_upgrade_is_listed_in_order_with_its_reasons() {
     let expected = "\
 CapstanControlPlane team/main: 3 to create, 3 to delete, in this order:
   1. create a machine
-  2. delete c: differs in spec.version
+  2. delete c: differs in spec.version (v1.33.4 to v1.34.3)
   3. create a machine
-  4. delete a: differs in spec.version
+  4. delete a: differs in spec.version (v1.33.4 to v1.34.3)
   5. create a machine
-  6. delete b: differs in spec.version
+  6. delete b: differs in spec.version (v1.33.4 to v1.34.3)
 ";
     assert_eq!(plan(|spec| spec["version"] = "1.34.3".into()).text(), expected);
 }
@@ -151,7 +151,7 @@ fn a_closed_window_is_noted() {
     });
     let opens = twelve_hours_off.strftime("%FT%H:00:00Z");
     let note = format!(
-        "delete b: differs in spec.version\nThe rollout would not start yet: the maintenance window opens at {opens}.\n"
+        "delete b: differs in spec.version (v1.33.4 to v1.34.3)\nThe rollout would not start yet: the maintenance window opens at {opens}.\n"
     );
     assert!(outcome.text().ends_with(&note), "{}", outcome.text());
 }

@@ -25,7 +25,8 @@ const IGNORED: [(&str, &str); 8] = [
 /// Free-form, so it is compared as it stands: an empty list in it may well mean something.
 const KUBELET_CONFIGURATION: &str = "kubeletConfiguration";
 
-/// The paths of the fields in which a machine differs from `spec`. Never their values, which may be secret.
+/// The paths of the fields in which a machine differs from `spec`. The values may be secret, so only the
+/// version shows its own.
 ///
 /// `cloned_from` is the group-kind and name of the template that its infrastructure came from. What is unknown
 /// counts as equal, so that a half-finished restore replaces nothing.
@@ -37,7 +38,7 @@ pub fn drift(
 ) -> Vec<String> {
     let mut fields = Vec::new();
     if machine_version.parse::<Version>().ok() != spec.version.parse().ok() {
-        fields.push("spec.version".to_owned());
+        fields.push(format!("spec.version ({machine_version} to {})", spec.version));
     }
     let template = &spec.machine_template.spec.infrastructure_ref;
     let group_kind = format!("{}.{}", template.kind, template.api_group);

@@ -37,7 +37,7 @@ fn the_version_and_the_template_count_unless_unknown() {
     let spec = spec("{}");
     assert_eq!(drift(&spec, "1.34.3", None, None), NONE);
     assert_eq!(drift(&spec, "v1.34.3", None, Some(("Template.example.com", "small"))), NONE);
-    let both = ["spec.version", "spec.machineTemplate.spec.infrastructureRef"];
+    let both = ["spec.version (v1.33.4 to v1.34.3)", "spec.machineTemplate.spec.infrastructureRef"];
     assert_eq!(drift(&spec, "v1.33.4", None, Some(("Template.example.com", "large"))), both);
 }
 
