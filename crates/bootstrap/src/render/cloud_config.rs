@@ -24,6 +24,10 @@ pub fn render(input: &Input, warnings: &mut Vec<String>) -> Result<String> {
     files.extend(kubeadm::files(input, configuration, "0640", warnings)?);
     files.push(File::for_root("", "/run/cluster-api/placeholder", "0640", Content::Bytes(PLACEHOLDER.into())));
 
+    for (index, _) in spec.users.iter().enumerate().filter(|(_, user)| user.inactive == Some(true)) {
+        warnings.push(format!("users[{index}].inactive is passed on, but cloud-init does not disable the account"));
+    }
+
     // Read in the order of the document, in which a variable that one string sets is seen by the next.
     let mut reader = Reader::new(warnings);
     let write_files = files.into_iter().map(|file| write_file(&mut reader, file)).collect();

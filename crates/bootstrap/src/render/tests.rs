@@ -78,7 +78,7 @@ fn warns_by_field_and_line_without_quoting_a_secret() {
 
 #[test]
 fn a_long_run_of_unclosed_tags_stays_text() {
-    for opener in ["{{", "{#", "{% raw %}", "{{ '", "{% if a %}", "{{ a."] {
+    for opener in ["{{", "{#", "{% raw %}", "{{ '", "{% if a %}", "{{ a.", r"{{ '\'"] {
         let text = opener.repeat((1 << 16) / opener.len());
         assert_eq!(content(&worker(json!({"files": [{"path": "/a", "content": text}]})), "/a"), text);
     }

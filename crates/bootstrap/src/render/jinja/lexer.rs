@@ -7,9 +7,11 @@ use regex::Regex;
 use super::syntax::{self, Kind};
 use super::text::escape_in_literal;
 
-/// Bounds on one tag. They keep scanning linear, and stay well inside Python's recursion limit on the node.
+/// Bounds on one tag, which stay well inside Python's recursion limit on the node.
 const MAX_TAG_BYTES: usize = 4096;
 const MAX_BRACKET_DEPTH: usize = 16;
+/// Each bad tag is read again from its second character. No real text comes near this much reading.
+const MAX_SCANNED_BYTES: usize = 4 << 20;
 
 pub struct Item<'a> {
     pub token: Token,
@@ -31,7 +33,7 @@ pub struct Tag {
     pub kind: Kind,
     /// What is between the delimiters, on one line and with no double quote.
     pub body: String,
-    /// The variable that an expression starts with.
+    /// The variable that an expression starts with, unless it allows for that being undefined.
     pub root: Option<String>,
     /// The names in a statement.
     pub mentions: Vec<String>,
@@ -78,10 +80,10 @@ static RAW: LazyLock<[Regex; 2]> = LazyLock::new(|| {
 
 pub fn split<'a>(sources: &[&'a str]) -> Vec<Item<'a>> {
     let mut items = Vec::new();
-    let has_tags = |source: &str| source.contains("{%");
-    let last_endraw = sources.iter().enumerate().rev().filter(|(_, source)| has_tags(source));
-    let last_endraw = { last_endraw }.find_map(|(index, s)| Some((index, RAW[1].find_iter(s).last()?.start())));
-    let mut in_raw = false;
+    // Knowing the last ends spares a search to the end of the text for each opener that has none.
+    let endraw = |(index, source): (usize, &&str)| Some((index, RAW[1].find_iter(source).last()?.start()));
+    let last_endraw = sources.iter().enumerate().rev().find_map(endraw);
+    let (mut in_raw, mut scanned) = (false, 0);
     for (index, source) in sources.iter().enumerate() {
         let last_comment_end = source.rfind("#}");
         let mut offset = 0;
@@ -103,7 +105,10 @@ pub fn split<'a>(sources: &[&'a str]) -> Vec<Item<'a>> {
                     in_raw = last_endraw.is_some_and(|end| end > (index, offset));
                     in_raw.then_some(raw)
                 } else {
-                    code(rest)
+                    let mut unread = inside(rest);
+                    let tag = (scanned < MAX_SCANNED_BYTES).then(|| code(rest, &mut unread)).flatten();
+                    scanned += rest.len() - unread.len();
+                    tag
                 };
                 tag.map_or((Token::Invalid, 1), |(tag, length)| (Token::Tag(tag), length))
             };
@@ -144,13 +149,14 @@ fn comment(rest: &str) -> Option<(Tag, usize)> {
     Some((Tag { trims_before: rest[2..].starts_with('-'), trims_after, ..Tag::default() }, rest.len() - after.len()))
 }
 
-fn code(whole: &str) -> Option<(Tag, usize)> {
+/// `rest` starts as the inside of `whole`, and is left where reading stopped.
+fn code(whole: &str, rest: &mut &str) -> Option<(Tag, usize)> {
     let is_expression = whole.starts_with("{{");
     let ends: &[_] = match is_expression {
         true => &[("-}}", Trim::Whitespace), ("}}", Trim::Nothing)],
         false => &[("-%}", Trim::Whitespace), ("+%}", Trim::Nothing), ("%}", Trim::Newline)],
     };
-    let (mut rest, mut body, mut depth) = (inside(whole), String::new(), 0_usize);
+    let (mut body, mut depth) = (String::new(), 0_usize);
     while whole.len() - rest.len() < MAX_TAG_BYTES && depth <= MAX_BRACKET_DEPTH {
         if depth == 0
             && let Some((end, trims_after)) = ends.iter().find(|(end, _)| rest.starts_with(end))
@@ -159,14 +165,14 @@ fn code(whole: &str) -> Option<(Tag, usize)> {
             let tag = Tag { trims_before: whole[2..].starts_with('-'), trims_after: *trims_after, ..tag };
             return Some((tag, whole.len() - rest.len() + end.len()));
         }
-        let c = take(&mut rest)?;
+        let c = take(rest)?;
         match c {
             '(' | '[' | '{' => depth += 1,
             ')' | ']' | '}' => depth = depth.checked_sub(1)?,
             _ => {}
         }
         match c {
-            '\'' | '"' => string(&mut rest, c, &mut body)?,
+            '\'' | '"' => string(rest, c, &mut body)?,
             c if is_space(c) => body.push(' '),
             c if c.is_ascii_graphic() => body.push(c),
             _ => return None,

@@ -65,19 +65,28 @@ pub fn expression(body: &str) -> Option<Tag> {
         return None;
     }
     let tokens = checked_tokens(body).filter(|_| parses(&format!("{{{{ {body} }}}}")))?;
-    let root = name(tokens.first()).map(str::to_owned);
+    let allows_for_absence = matches!(
+        tokens.as_slice(),
+        [_, Token::Pipe, Token::Ident("default" | "d"), ..] | [_, Token::Ident("is" | "if" | "or"), ..]
+    );
+    let root = name(tokens.first()).filter(|_| !allows_for_absence).map(str::to_owned);
     Some(Tag { kind: Kind::Expression, body: body.to_owned(), root, ..Tag::default() })
 }
 
 pub fn statement(body: &str) -> Option<Tag> {
     let tokens = checked_tokens(body)?;
     let keyword = name(tokens.first())?;
-    let tag = format!("{{% {body} %}}");
+    // Unlike minijinja, Jinja2 lets a block's first tag end in a colon, as in Python.
+    let tag = match body.strip_suffix(':') {
+        Some(body) if matches!(keyword, "if" | "elif" | "else" | "for") => format!("{{% {body} %}}"),
+        _ => format!("{{% {body} %}}"),
+    };
     let opens = |capture| parses(&format!("{tag}{{% end{keyword} %}}")).then_some(Kind::Open(capture));
     let kind = match keyword {
-        "set" | "for" | "with" if assigns_to_reserved(&tokens) => return None,
-        "set" | "do" if parses(&tag) => Kind::Statement,
-        "for" if name(tokens.last()) == Some("recursive") => opens(Capture::Prints)?,
+        "set" | "for" | "with" if !has_valid_targets(&tokens[1..]) => return None,
+        "set" if parses(&tag) => Kind::Statement,
+        "do" if parses(&format!("{{{{ {} }}}}", &body[keyword.len()..])) => Kind::Statement,
+        "for" if body.trim_end_matches([':', ' ']).ends_with(" recursive") => opens(Capture::Prints)?,
         "if" | "for" | "with" | "autoescape" => opens(Capture::No)?,
         "filter" if is_listed(FILTERS, &tokens[1..]) => opens(Capture::Prints)?,
         "call" => opens(Capture::Prints)?,
@@ -107,11 +116,25 @@ fn checked_tokens(body: &str) -> Option<Vec<Token<'_>>> {
     let is_known = |index: usize| match &tokens[index..] {
         [Token::Pipe, rest @ ..] => is_listed(FILTERS, rest),
         [Token::Ident("is"), Token::Ident("not"), rest @ ..] | [Token::Ident("is"), rest @ ..] => {
-            is_listed(TESTS, rest)
+            is_listed(TESTS, rest) && name(rest.get(1)) != Some("is")
         }
         _ => true,
     };
-    (0..tokens.len()).all(is_known).then_some(tokens)
+    ((0..tokens.len()).all(is_known) && !repeats_an_argument(&tokens)).then_some(tokens)
+}
+
+fn repeats_an_argument(tokens: &[Token]) -> bool {
+    let mut calls: Vec<Vec<&str>> = Vec::new();
+    for pair in tokens.windows(2) {
+        match (pair, calls.last_mut()) {
+            ([Token::ParenOpen, _], _) => calls.push(Vec::new()),
+            ([Token::ParenClose, _], _) => _ = calls.pop(),
+            ([Token::Ident(name), Token::Assign], Some(names)) if names.contains(name) => return true,
+            ([Token::Ident(name), Token::Assign], Some(names)) => names.push(name),
+            _ => {}
+        }
+    }
+    false
 }
 
 /// Whether `tokens` start with a name from `list`. A dot would be part of the name.
@@ -119,9 +142,13 @@ fn is_listed(list: &str, tokens: &[Token]) -> bool {
     list.split(' ').any(|listed| Some(listed) == name(tokens.first())) && !matches!(tokens.get(1), Some(Token::Dot))
 }
 
-fn assigns_to_reserved(tokens: &[Token]) -> bool {
-    let mut targets = tokens.iter().take_while(|token| !matches!(token, Token::Assign | Token::Ident("in")));
-    targets.any(|token| matches!(token, Token::Ident("loop" | "true" | "false" | "none" | "True" | "False" | "None")))
+/// Whether the names that a statement assigns to, which `tokens` start with, may be assigned to.
+fn has_valid_targets(tokens: &[Token]) -> bool {
+    let end = tokens.iter().position(|token| matches!(token, Token::Assign | Token::Ident("in")));
+    let targets = &tokens[..end.unwrap_or(tokens.len())];
+    let is_reserved =
+        |token: &Token| matches!(token, Token::Ident("loop" | "true" | "false" | "none" | "True" | "False" | "None"));
+    end != Some(0) && !targets.iter().any(is_reserved) && !matches!(targets.last(), Some(Token::Comma))
 }
 
 fn name<'a>(token: Option<&Token<'a>>) -> Option<&'a str> {

@@ -1,0 +1,94 @@
+//! What the real kubeadm makes of the files that we write for it.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use capstan_bootstrap::render::Role;
+use capstan_lab::command::Run;
+use capstan_lab::tools;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::fixture::{self, render};
+use crate::node;
+
+/// Runs one phase of `kubeadm init` in a node's root, as a dry run. The folder then holds what it would write.
+fn dry_run(phase: &[&str], configuration: &str, folder: &Path) -> Result<()> {
+    fs::copy(tools::kubernetes(tools::NEW_KUBERNETES, "kubeadm")?, folder.join("kubeadm"))?;
+    fs::write(folder.join("kubeadm.yaml"), configuration)?;
+    let mut command = tools::in_node_root(folder, "env")?;
+    command.args(["KUBEADM_INIT_DRYRUN_DIR=/tmp/out", "./kubeadm", "init", "phase"]).args(phase);
+    command.args(["--config=kubeadm.yaml", "--dry-run"]).run()
+}
+
+fn written(folder: &TempDir, name: &str) -> Result<Value> {
+    let files = capstan_lab::cache::files(&folder.path().join("out"))?;
+    let file = files.iter().find(|file| file.ends_with(name)).unwrap();
+    Ok(serde_yaml::from_str(&fs::read_to_string(file)?)?)
+}
+
+/// The command line that kubeadm gives the scheduler.
+pub fn scheduler_arguments(configuration: &str) -> Result<Vec<String>> {
+    let folder = tempfile::tempdir()?;
+    dry_run(&["control-plane", "scheduler"], configuration, folder.path())?;
+    Ok(serde_json::from_value(written(&folder, "kube-scheduler.yaml")?["spec"]["containers"][0]["command"].take())?)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_kubelet_gets_our_settings_and_the_users_patches() -> Result<()> {
+    let spec = json!({
+        "capstan": {"kubeletConfiguration": {"maxPods": 20, "evictionHard": {"memory.available": "5%"}}},
+        "initConfiguration": {
+            "patches": {"directory": "/tmp/patches"},
+            "localAPIEndpoint": {"advertiseAddress": "192.0.2.7"},
+        },
+        "files": [{"path": "/tmp/patches/kubeletconfiguration0.yaml", "content": "podPidsLimit: 99"}],
+    });
+    let config = node::read_one(&render(&spec, Role::Init)?.value)?;
+    let folder = tempfile::tempdir()?;
+    fs::create_dir(folder.path().join("patches"))?;
+    for path in config["write_files"].as_array().unwrap().iter().filter_map(|file| file["path"].as_str()) {
+        if let Some(name) = path.strip_prefix("/tmp/") {
+            fs::write(folder.path().join(name), node::file(&config, path)?)?;
+        }
+    }
+    dry_run(&["kubelet-start"], node::file(&config, "/run/kubeadm/kubeadm.yaml")?, folder.path())?;
+
+    let kubelet = written(&folder, "config.yaml")?;
+    assert_eq!((&kubelet["maxPods"], &kubelet["podPidsLimit"]), (&json!(20), &json!(99)));
+    assert_eq!(kubelet["evictionHard"], json!({"memory.available": "5%"}));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn kubeadm_reads_the_kube_proxy_configuration() -> Result<()> {
+    let validate = |settings: Value| {
+        let spec = json!({"format": "ignition", "capstan": {"kubeProxyConfiguration": settings}});
+        let config = serde_json::from_str(&render(&spec, Role::Init)?.value)?;
+        node::kubeadm_validate(&crate::ignition::file(&config, "/etc/kubeadm.yml")?)
+    };
+    validate(json!({"mode": "nftables", "conntrack": {"maxPerCore": 0}}))?;
+    assert!(
+        format!("{:#}", validate(json!({"conntrack": {"maxPerCore": "many"}})).unwrap_err()).contains("maxPerCore")
+    );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn kubeadm_reads_v1beta3() -> Result<()> {
+    for role in [Role::Init, Role::Worker] {
+        let data = fixture::render_for(&fixture::spec(fixture::CLOUD_CONFIG, role), role, "v1.30.0", "test")?;
+        let config = node::read_one(&data.value)?;
+        let path =
+            if role == Role::Init { "/run/kubeadm/kubeadm.yaml" } else { "/run/kubeadm/kubeadm-join-config.yaml" };
+        // The lab's kubeadm still has this API, but refuses to set up so old a cluster.
+        let configuration = node::file(&config, path)?.replace("v1.30.0", tools::NEW_KUBERNETES);
+        assert!(configuration.contains("kubeadm.k8s.io/v1beta3"));
+        node::kubeadm_config(&["migrate", "--old-config"], &configuration)?;
+    }
+    Ok(())
+}
