@@ -1455,7 +1455,7 @@ spec:
                       minLength: 1
                       type: string
                     inactive:
-                      description: Whether the account is disabled. Not for Ignition.
+                      description: Passed to cloud-init, which does not act on it. To keep a user out, give no key or password. Not for Ignition.
                       type: boolean
                     lockPassword:
                       description: Whether logging in by password is refused.
@@ -3217,7 +3217,7 @@ spec:
                       minLength: 1
                       type: string
                     inactive:
-                      description: Whether the account is disabled. Not for Ignition.
+                      description: Passed to cloud-init, which does not act on it. To keep a user out, give no key or password. Not for Ignition.
                       type: boolean
                     lockPassword:
                       description: Whether logging in by password is refused.
@@ -4881,7 +4881,7 @@ spec:
                               minLength: 1
                               type: string
                             inactive:
-                              description: Whether the account is disabled. Not for Ignition.
+                              description: Passed to cloud-init, which does not act on it. To keep a user out, give no key or password. Not for Ignition.
                               type: boolean
                             lockPassword:
                               description: Whether logging in by password is refused.
@@ -6558,7 +6558,7 @@ spec:
                               minLength: 1
                               type: string
                             inactive:
-                              description: Whether the account is disabled. Not for Ignition.
+                              description: Passed to cloud-init, which does not act on it. To keep a user out, give no key or password. Not for Ignition.
                               type: boolean
                             lockPassword:
                               description: Whether logging in by password is refused.

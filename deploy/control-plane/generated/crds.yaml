@@ -1504,7 +1504,7 @@ spec:
                           minLength: 1
                           type: string
                         inactive:
-                          description: Whether the account is disabled. Not for Ignition.
+                          description: Passed to cloud-init, which does not act on it. To keep a user out, give no key or password. Not for Ignition.
                           type: boolean
                         lockPassword:
                           description: Whether logging in by password is refused.
@@ -3600,7 +3600,7 @@ spec:
                           minLength: 1
                           type: string
                         inactive:
-                          description: Whether the account is disabled. Not for Ignition.
+                          description: Passed to cloud-init, which does not act on it. To keep a user out, give no key or password. Not for Ignition.
                           type: boolean
                         lockPassword:
                           description: Whether logging in by password is refused.
@@ -5532,7 +5532,7 @@ spec:
                                   minLength: 1
                                   type: string
                                 inactive:
-                                  description: Whether the account is disabled. Not for Ignition.
+                                  description: Passed to cloud-init, which does not act on it. To keep a user out, give no key or password. Not for Ignition.
                                   type: boolean
                                 lockPassword:
                                   description: Whether logging in by password is refused.
@@ -7371,7 +7371,7 @@ spec:
                                   minLength: 1
                                   type: string
                                 inactive:
-                                  description: Whether the account is disabled. Not for Ignition.
+                                  description: Passed to cloud-init, which does not act on it. To keep a user out, give no key or password. Not for Ignition.
                                   type: boolean
                                 lockPassword:
                                   description: Whether logging in by password is refused.

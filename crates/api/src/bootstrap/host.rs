@@ -88,7 +88,7 @@ pub struct User {
     /// The home directory.
     #[schemars(length(min = 1, max = 256))]
     pub home_dir: Option<String>,
-    /// Whether the account is disabled. Not for Ignition.
+    /// Passed to cloud-init, which does not act on it. To keep a user out, give no key or password. Not for Ignition.
     pub inactive: Option<bool>,
     /// The login shell.
     #[schemars(length(min = 1, max = 256))]
