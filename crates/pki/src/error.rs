@@ -23,7 +23,7 @@ pub enum Error {
     NotYetValid { subject: String, at: Timestamp },
     #[error("the private key is encrypted; store it without a passphrase")]
     EncryptedKey,
-    #[error("the private key is damaged or unsupported; use RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519")]
+    #[error("the private key is damaged or unsupported; kubeadm takes RSA of 2048 to 8192 bits, P-256, P-384 or P-521")]
     UnsupportedKey,
     #[error("the private key does not match the {0}")]
     KeyMismatch(&'static str),

@@ -88,7 +88,15 @@ impl KeyPair {
         if block.tag().starts_with("ENCRYPTED") || block.headers().get("DEK-Info").is_some() {
             return Err(Error::EncryptedKey);
         }
-        rcgen::KeyPair::try_from(block.contents()).map_err(|_| Error::UnsupportedKey)
+        // rcgen reads Ed25519 too, but kubeadm would refuse it on the machine, where that is far harder to see.
+        let for_kubeadm = [
+            &rcgen::PKCS_RSA_SHA256,
+            &rcgen::PKCS_ECDSA_P256_SHA256,
+            &rcgen::PKCS_ECDSA_P384_SHA384,
+            &rcgen::PKCS_ECDSA_P521_SHA512,
+        ];
+        let key = rcgen::KeyPair::try_from(block.contents()).ok();
+        key.filter(|key| for_kubeadm.contains(&key.algorithm())).ok_or(Error::UnsupportedKey)
     }
 }
 

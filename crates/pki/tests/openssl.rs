@@ -76,7 +76,6 @@ fn signs_with_every_form_of_key() {
         EC_KEY,
         "ecparam -name secp384r1 -genkey -noout",
         "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-521",
-        "genpkey -algorithm ED25519",
     ] {
         let ca = openssl.make("ca", key, "-subj /CN=ca");
         openssl.assert_signs(&ca);
@@ -131,6 +130,7 @@ fn names_what_is_wrong_with_a_ca() {
         (with_key(&ca.cert), now, "holds CERTIFICATE"),
         (with_key(&openssl.run(EC_KEY)), now, "does not match"),
         (with_key(&openssl.run("genrsa 1024")), now, "unsupported"),
+        (openssl.make("ed", "genpkey -algorithm ED25519", "-subj /CN=ed"), now, "unsupported"),
         (with_key(&openssl.run("pkey -in ca.key -aes128 -passout pass:x")), now, "encrypted"),
         (with_key(&openssl.run("ec -in ca.key -aes128 -passout pass:x")), now, "encrypted"),
         (openssl.make("leaf", EC_KEY, "-subj /CN=leaf -addext basicConstraints=CA:FALSE"), now, "not a CA"),
