@@ -70,6 +70,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         output::warn("variables in text stay as written; to fill them in, pipe from `clusterctl generate yaml --from`");
     }
 
+    for (object, meant) in objects.iter().filter_map(|object| Some((object, surroundings::misspelt_kind(object)?))) {
+        output::warn(format_args!("{object}: kind: unknown (did you mean {meant}?), so the object is not used"));
+    }
+
     let (mut throwaway, mut failures) = (Throwaway::default(), 0);
     for object in &configs {
         let mut warnings = Vec::new();
@@ -152,6 +156,9 @@ fn config_spec(object: &Object, role: Role, warnings: &mut Vec<String>) -> Resul
         }
     };
     let current = kinds::current(object, warnings)?;
+    if object.name().is_empty() {
+        warnings.push("metadata.name: is missing, which the API server would refuse".into());
+    }
     let config = kind.config.split('.').try_fold(&current, |value, step| value.get(step));
     let mut spec: CapstanConfigSpec =
         serde_json::from_value(config.cloned().unwrap_or(json!({}))).context(kind.config)?;

@@ -32,7 +32,7 @@ fn pick<T: Clone>(rng: &mut TestRng, choices: &[T]) -> T {
 /// Required fields are left out too, as in the fragments that server-side apply converts.
 fn arbitrary(schema: &Value, percent: u32, rng: &mut TestRng) -> Value {
     let words = ["a", "b", "c", "", "x.y/v1", "x.y/v1beta1", "CapstanMachineTemplate", "Ready", "Available"];
-    if schema["nullable"] == true && rng.next_u32() % 20 == 0 {
+    if schema["nullable"] == true && rng.next_u32().is_multiple_of(20) {
         return Value::Null;
     }
     match schema["type"].as_str() {

@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::Remark;
 
 const MAX_DEPTH: usize = 100;
-const MAX_VALUES: usize = 1_000_000;
+const MAX_VALUES: usize = 250_000;
+const MAX_WARNINGS: usize = 100;
 const MAX_TEXT: usize = 32 << 20;
 
 /// An alias is the very node that it names.
@@ -125,7 +126,7 @@ impl Builder {
             };
             for (name, node) in added {
                 let (index, was_explicit) = seen.entry(name.clone()).or_insert((entries.len(), false));
-                if std::mem::replace(was_explicit, is_explicit) {
+                if std::mem::replace(was_explicit, is_explicit) && self.warnings.len() < MAX_WARNINGS {
                     let message = format!("{name} is set twice; as in kubectl, the value from this line wins");
                     self.warnings.push(Remark::new(offset, message));
                 }

@@ -71,6 +71,9 @@ fn names_the_line_of_a_fault() {
         (b"a: 1\n# caf\xe9\n", "line 2 is not UTF-8"),
         (b"a: 1\nb: \x1b\n", "line 2: YAML may not hold a control character"),
         (b"a: [!tag, b]\n", "line 1: invalid YAML"),
+        (b"```yaml\na: 1\n```\n", "line 1: invalid YAML: found a Markdown fence"),
+        (b"a:\xc2\xa01\nb: 2\n", "no-break space"),
+        (b"// note\n{\n  \"a\": 1\n}\n", "JSON may not have // comments"),
         (b"hello\n", "line 1: expected an object"),
     ] {
         assert!(refusal(text).contains(expected), "{}", refusal(text));

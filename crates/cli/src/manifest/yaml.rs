@@ -83,11 +83,23 @@ fn syntax_error(error: &libyaml_safer::Error, masked: &Masked, piece: &Range<usi
         matches!(error.context(), Some("while scanning a simple key" | "while scanning a quoted scalar"));
     let mark = if began_earlier { error.context_mark() } else { error.problem_mark() };
     let index = mark.map_or(0, |mark| mark.index as usize);
-    let at_tab = masked.text.get(index..).is_some_and(|rest| rest.starts_with('\t'));
-    let problem = if at_tab { "found a tab; indent with spaces" } else { error.problem() };
-    let context = error.context().filter(|_| !at_tab).unwrap_or_default();
+    let (before, after) = masked.text.split_at_checked(index).unwrap_or_default();
+    let last_two_lines = || before.rsplit('\n').take(2);
+    let problem = if after.starts_with('\t') {
+        "found a tab; indent with spaces".to_owned()
+    } else if after.starts_with("```") {
+        "found a Markdown fence; remove it".to_owned()
+    } else if last_two_lines().chain(after.lines().take(1)).any(|line| line.contains('\u{a0}')) {
+        "this line or the one before has a no-break space (U+00A0); use a plain one".to_owned()
+    } else if lines(before).any(|(_, line)| line.trim_start().starts_with("//"))
+        && masked.text.trim_end().ends_with('}')
+    {
+        "JSON may not have // comments".to_owned()
+    } else {
+        format!("{} {}", error.problem(), error.context().unwrap_or_default())
+    };
     let offset = (piece.start + masked.source_offset(index)).min(piece.end);
-    Remark::new(offset, format!("invalid YAML: {problem} {context}").trim_end())
+    Remark::new(offset, format!("invalid YAML: {problem}").trim_end())
 }
 
 enum Failure {

@@ -18,6 +18,21 @@ pub fn parse_version(text: &str) -> Result<Version, InvalidVersion> {
     format!("v{}", text.strip_prefix('v').unwrap_or(text)).parse()
 }
 
+/// The kind that an object which is passed over was probably meant to have.
+pub fn misspelt_kind(object: &Object) -> Option<&'static str> {
+    let has = |fields: [&str; 2]| fields.iter().any(|pointer| object.value.pointer(pointer).is_some());
+    let meant = if object.api_version().starts_with("cluster.x-k8s.io/")
+        && has(["/spec/clusterNetwork", "/spec/controlPlaneEndpoint"])
+    {
+        "Cluster"
+    } else if object.api_version() == "v1" && strsim::osa_distance(&object.kind().to_lowercase(), "secret") <= 1 {
+        "Secret"
+    } else {
+        return None;
+    };
+    Some(meant).filter(|meant| *meant != object.kind())
+}
+
 pub struct Surroundings<'a> {
     pub object: &'a Object,
     /// The objects that could share its namespace.

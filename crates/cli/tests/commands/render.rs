@@ -79,6 +79,15 @@ fn warns_of_what_it_assumed_or_left_out() {
 }
 
 #[test]
+fn warns_of_a_misspelt_cluster_or_secret_and_of_a_missing_name() {
+    let input = TEMPLATE.replace("kind: Cluster", "kind: cluster").replace("kind: Secret", "kind: Secrets");
+    let stderr = capstan("render - --role worker", input.replace("  name: workers\n", "")).stderr;
+    for expected in ["did you mean Cluster?", "did you mean Secret?", "metadata.name: is missing"] {
+        assert!(stderr.contains(expected), "{expected} is not in {stderr}");
+    }
+}
+
+#[test]
 fn a_boolean_in_an_ignition_config_takes_its_default() {
     let additional = "systemd:\n  units:\n  - name: update-engine.service\n    mask: ${NO_UPDATES:=true}\n";
     let spec = json!({"format": "ignition", "ignition": {"containerLinuxConfig": {"additionalConfig": additional}}});
