@@ -13,12 +13,12 @@ use tempfile::TempDir;
 use crate::fixture::{self, render};
 use crate::node;
 
-/// Runs one phase of `kubeadm init` in a node's root, as a dry run. The folder then holds what it would write.
+/// Runs one phase of kubeadm in a node's root, as a dry run. The folder then holds what it would write.
 fn dry_run(phase: &[&str], configuration: &str, folder: &Path) -> Result<()> {
     fs::copy(tools::kubernetes(tools::NEW_KUBERNETES, "kubeadm")?, folder.join("kubeadm"))?;
     fs::write(folder.join("kubeadm.yaml"), configuration)?;
     let mut command = tools::in_node_root(folder, "env")?;
-    command.args(["KUBEADM_INIT_DRYRUN_DIR=/tmp/out", "./kubeadm", "init", "phase"]).args(phase);
+    command.args(["KUBEADM_INIT_DRYRUN_DIR=/tmp/out", "KUBEADM_JOIN_DRYRUN_DIR=/tmp/out", "./kubeadm"]).args(phase);
     command.args(["--config=kubeadm.yaml", "--dry-run"]).run()
 }
 
@@ -31,34 +31,40 @@ fn written(folder: &TempDir, name: &str) -> Result<Value> {
 /// The command line that kubeadm gives the scheduler.
 pub fn scheduler_arguments(configuration: &str) -> Result<Vec<String>> {
     let folder = tempfile::tempdir()?;
-    dry_run(&["control-plane", "scheduler"], configuration, folder.path())?;
+    dry_run(&["init", "phase", "control-plane", "scheduler"], configuration, folder.path())?;
     Ok(serde_json::from_value(written(&folder, "kube-scheduler.yaml")?["spec"]["containers"][0]["command"].take())?)
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn the_kubelet_gets_our_settings_and_the_users_patches() -> Result<()> {
+    let patches = json!({"directory": "/tmp/patches"});
+    // A dry run joins kubeadm's own pretend cluster, which knows this token.
+    let discovery = json!({"bootstrapToken": {"token": "abcdef.abcdef0123456789", "unsafeSkipCAVerification": true}});
     let spec = json!({
         "capstan": {"kubeletConfiguration": {"maxPods": 20, "evictionHard": {"memory.available": "5%"}}},
-        "initConfiguration": {
-            "patches": {"directory": "/tmp/patches"},
-            "localAPIEndpoint": {"advertiseAddress": "192.0.2.7"},
-        },
+        "initConfiguration": {"patches": patches, "localAPIEndpoint": {"advertiseAddress": "192.0.2.7"}},
+        "joinConfiguration": {"patches": patches, "discovery": discovery},
         "files": [{"path": "/tmp/patches/kubeletconfiguration0.yaml", "content": "podPidsLimit: 99"}],
     });
-    let config = node::read_one(&render(&spec, Role::Init)?.value)?;
-    let folder = tempfile::tempdir()?;
-    fs::create_dir(folder.path().join("patches"))?;
-    for path in config["write_files"].as_array().unwrap().iter().filter_map(|file| file["path"].as_str()) {
-        if let Some(name) = path.strip_prefix("/tmp/") {
-            fs::write(folder.path().join(name), node::file(&config, path)?)?;
+    for (role, command) in [(Role::Init, "init"), (Role::Worker, "join")] {
+        let config = node::read_one(&render(&spec, role)?.value)?;
+        let folder = tempfile::tempdir()?;
+        fs::create_dir(folder.path().join("patches"))?;
+        for path in config["write_files"].as_array().unwrap().iter().filter_map(|file| file["path"].as_str()) {
+            if let Some(name) = path.strip_prefix("/tmp/") {
+                fs::write(folder.path().join(name), node::file(&config, path)?)?;
+            }
         }
-    }
-    dry_run(&["kubelet-start"], node::file(&config, "/run/kubeadm/kubeadm.yaml")?, folder.path())?;
+        // That cluster has another CA than ours.
+        let lines = node::file(&config, node::kubeadm_path(role))?.lines();
+        let unpinned: Vec<_> = lines.filter(|line| !line.contains("- sha256:")).collect();
+        dry_run(&[command, "phase", "kubelet-start"], &unpinned.join("\n"), folder.path())?;
 
-    let kubelet = written(&folder, "config.yaml")?;
-    assert_eq!((&kubelet["maxPods"], &kubelet["podPidsLimit"]), (&json!(20), &json!(99)));
-    assert_eq!(kubelet["evictionHard"], json!({"memory.available": "5%"}));
+        let kubelet = written(&folder, "config.yaml")?;
+        assert_eq!((&kubelet["maxPods"], &kubelet["podPidsLimit"]), (&json!(20), &json!(99)), "{command}");
+        assert_eq!(kubelet["evictionHard"], json!({"memory.available": "5%"}));
+    }
     Ok(())
 }
 
@@ -83,10 +89,8 @@ fn kubeadm_reads_v1beta3() -> Result<()> {
     for role in [Role::Init, Role::Worker] {
         let data = fixture::render_for(&fixture::spec(fixture::CLOUD_CONFIG, role), role, "v1.30.0", "test")?;
         let config = node::read_one(&data.value)?;
-        let path =
-            if role == Role::Init { "/run/kubeadm/kubeadm.yaml" } else { "/run/kubeadm/kubeadm-join-config.yaml" };
         // The lab's kubeadm still has this API, but refuses to set up so old a cluster.
-        let configuration = node::file(&config, path)?.replace("v1.30.0", tools::NEW_KUBERNETES);
+        let configuration = node::file(&config, node::kubeadm_path(role))?.replace("v1.30.0", tools::NEW_KUBERNETES);
         assert!(configuration.contains("kubeadm.k8s.io/v1beta3"));
         node::kubeadm_config(&["migrate", "--old-config"], &configuration)?;
     }

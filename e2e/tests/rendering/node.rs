@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
+use capstan_bootstrap::render::Role;
 use capstan_lab::command::Run;
 use capstan_lab::{cmd, tools};
 use serde::{Deserialize, Serialize};
@@ -62,6 +63,11 @@ pub fn read_one(document: &str) -> Result<Value> {
 pub fn file<'a>(config: &'a Value, path: &str) -> Result<&'a str> {
     let file = config["write_files"].as_array().into_iter().flatten().find(|file| file["path"] == path);
     file.and_then(|file| file["content"].as_str()).with_context(|| format!("{path} is not written"))
+}
+
+/// Where cloud-config puts kubeadm's configuration.
+pub fn kubeadm_path(role: Role) -> &'static str {
+    if role == Role::Init { "/run/kubeadm/kubeadm.yaml" } else { "/run/kubeadm/kubeadm-join-config.yaml" }
 }
 
 /// Runs `kubeadm config ARGUMENTS... FILE`.

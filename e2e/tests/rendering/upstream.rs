@@ -5,7 +5,6 @@ mod comparable;
 mod provider;
 
 use anyhow::{Context, Result, ensure};
-use capstan_bootstrap::render::Role;
 use capstan_lab::{corpus, progress};
 use serde_json::Value;
 
@@ -49,9 +48,8 @@ fn cloud_config(case: &Case, ours: &Reading, theirs: &Reading) -> Result<()> {
         ensure!(theirs.error.is_some(), "only ours fails cloud-init's schema: {error}");
         progress!("{}: both fail cloud-init's schema: {error}", case.name);
     }
-    let name = if case.role == Role::Init { "kubeadm.yaml" } else { "kubeadm-join-config.yaml" };
-    let path = format!("/run/kubeadm/{name}");
-    kubeadm(case, node::file(&ours.config, &path)?, node::file(&theirs.config, &path).unwrap_or_default())?;
+    let path = node::kubeadm_path(case.role);
+    kubeadm(case, node::file(&ours.config, path)?, node::file(&theirs.config, path).unwrap_or_default())?;
 
     if !theirs.config.is_object() && !case.is_own {
         progress!("{}: not compared, as cloud-init cannot read upstream's: {:?}", case.name, theirs.error);
