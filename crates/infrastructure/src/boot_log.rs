@@ -17,7 +17,7 @@ const SHORTEST_SECRET: usize = 4;
 const SECRET_NAME: &str =
     r"(?i:passw(?:or)?d|passphrase|secret|token|credential|(?:api|access|private|certificate)[-_]?key)";
 
-/// What looks like a secret wherever it came from. The first group, if any, is kept.
+/// What looks like a secret wherever it came from. Groups are kept, one on each side.
 static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let shapes = [
         r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\z)",
@@ -25,7 +25,7 @@ static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r"\beyJ[\w-]+\.[\w-]+\.[\w-]+",
         r"[A-Za-z0-9+]{32,}[A-Za-z0-9+/]*=*",
         r"(?m)^[A-Za-z0-9+/]{60,}=*$",
-        r"(://[^\s/:@]*:)[^\s@/]+@",
+        r"(://[^\s/:@]*:)[^\s@/]+(@)",
         r"(?i)(authorization: *\w+ +)\S+",
         &format!(r#"({SECRET_NAME}[\w-]*["']?(?: *=|: )\s?|--[\w-]*{SECRET_NAME} )(?:"[^"\n]*"|'[^'\n]*'|\S+)"#),
     ];
@@ -39,7 +39,7 @@ static TERMINAL_CODE: LazyLock<Option<Regex>> =
 pub fn excerpt(log: &str, user_data: &str) -> String {
     let mut log = TERMINAL_CODE.iter().fold(log.to_owned(), |log, code| code.replace_all(&log, "").into_owned());
     for shape in SHAPES.iter() {
-        log = shape.replace_all(&log, format!("${{1}}{HIDDEN}")).into_owned();
+        log = shape.replace_all(&log, format!("${{1}}{HIDDEN}${{2}}")).into_owned();
     }
     let Given { words, lines } = Given::by(user_data);
     let mut words = Vec::from_iter(words);
@@ -132,7 +132,7 @@ users:
             ("a\n-----BEGIN EC PRIVATE KEY-----\nMHc=\n-----END EC PRIVATE KEY-----\nb", "a\n[hidden]\nb"),
             ("+ export API_TOKEN='a b' C=d", "+ export API_TOKEN=[hidden] C=d"),
             ("+ login --password x1 now", "+ login --password [hidden] now"),
-            ("GET https://me:x1@example.com/", "GET https://me:[hidden]example.com/"),
+            ("GET https://me:x1@example.com/", "GET https://me:[hidden]@example.com/"),
             ("> Authorization: Bearer x1", "> Authorization: Bearer [hidden]"),
         ] {
             assert_eq!(excerpt(log, ""), expected);

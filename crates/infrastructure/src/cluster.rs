@@ -121,7 +121,7 @@ impl Controller {
         let made = session.backend.ensure_cluster(object.spec.control_plane_endpoint.as_ref()).await?;
         let lingering = session.sync_endpoint(&self.0, cluster).await?;
         *object = cache.edit(object, |object| object.spec.control_plane_endpoint = Some(made.endpoint)).await?;
-        Ok((made.resources, if lingering.is_empty() { POLL } else { Duration::from_secs(1) }))
+        Ok((made.resources, if lingering.is_empty() { POLL } else { RETRY }))
     }
 
     async fn delete_resources(&self, object: &CapstanCluster) -> Result<()> {

@@ -20,7 +20,7 @@ use self::plan::{HOOK, Observed, Step, plan};
 use crate::fleet::{Fleet, capstan_machine_key, owner_key};
 
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(2);
 
 struct Controller(Arc<Fleet>);
 

@@ -6,5 +6,6 @@ mod bootstrap;
 mod crashes;
 mod deploy;
 mod fixture;
+mod podman;
 mod process;
 mod scope;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use http::Uri;
+use rustls::client::Resumption;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
@@ -84,10 +85,13 @@ fn tls_config(credentials: &Credentials) -> Result<ClientConfig> {
     let chain = certificates(credentials, "tls.crt")?;
     let key = PrivateKeyDer::from_pem_slice(value(credentials, "tls.key")?)
         .map_err(|_| invalid("`tls.key` holds no unencrypted private key in PEM form"))?;
-    ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+    let mut config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_root_certificates(roots).with_client_auth_cert(chain, key))
-        .map_err(|error| invalid(format!("`tls.crt` and `tls.key` cannot be used together: {error}")))
+        .map_err(|error| invalid(format!("`tls.crt` and `tls.key` cannot be used together: {error}")))?;
+    // A proxy built on OpenSSL, such as socat, may fail a handshake that resumes a session with a client certificate.
+    config.resumption = Resumption::disabled();
+    Ok(config)
 }
 
 fn certificates(credentials: &Credentials, key: &str) -> Result<Vec<CertificateDer<'static>>> {

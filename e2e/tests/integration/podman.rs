@@ -1,0 +1,135 @@
+//! The Podman backend and its operator against a real Podman, through mutual TLS.
+
+mod access;
+mod endpoint;
+mod machines;
+mod operator;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use capstan_cloud::{Backend, Credentials, Instance, InstanceRequest, Policy};
+use capstan_lab::command::Run;
+use capstan_lab::netns::Namespace;
+use capstan_lab::podman::{Podman, Service};
+use capstan_lab::proxy::{Proxy, Request, Verdict};
+use capstan_lab::{images, tools};
+use serde_json::{Value, from_value, json};
+
+const SUCCEED: &str = "mkdir -p /run/cluster-api && touch /run/cluster-api/bootstrap-success.complete";
+
+type Fault = Box<dyn FnMut(&Request) -> Verdict + Send>;
+
+/// A Podman of one test's own.
+struct Host {
+    namespace: Namespace,
+    podman: Podman,
+    proxy: Proxy,
+    writes: Arc<AtomicUsize>,
+    fault: Arc<Mutex<Fault>>,
+    _service: Service,
+}
+
+impl Host {
+    fn start(name: &str) -> Result<Self> {
+        images::node(tools::NEW_KUBERNETES)?;
+        images::haproxy()?;
+        let namespace = Namespace::create(&format!("podman-{name}"))?;
+        // A run that was killed leaves its containers behind.
+        Podman::of(&namespace)?.destroy()?;
+        let podman = Podman::create(&namespace)?;
+        let service = podman.serve()?;
+        let (writes, fault) =
+            (Arc::<AtomicUsize>::default(), Arc::new(Mutex::<Fault>::new(Box::new(|_| Verdict::Forward))));
+        let (counter, verdict) = (writes.clone(), fault.clone());
+        let proxy = Proxy::with_hook(&namespace, &podman.socket(), move |request| {
+            counter.fetch_add(request.is_write().into(), Ordering::SeqCst);
+            verdict.lock().unwrap()(request)
+        })?;
+        Ok(Self { namespace, podman, proxy, writes, fault, _service: service })
+    }
+
+    /// Runs a test inside the host's network namespace.
+    fn run(name: &str, test: impl AsyncFnOnce(&Self) -> Result<()> + Send) -> Result<()> {
+        let host = Self::start(name)?;
+        host.namespace
+            .within(|| tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(test(&host)))
+    }
+
+    /// A backend that remembers nothing, as after a restart of the operator.
+    fn backend(&self, cluster_id: &str, podman: Value) -> Result<Arc<dyn Backend>> {
+        open(cluster_id, podman, &credentials(&self.proxy), None)
+    }
+
+    fn set_fault(&self, fault: impl FnMut(&Request) -> Verdict + Send + 'static) {
+        *self.fault.lock().unwrap() = Box::new(fault);
+    }
+
+    fn writes(&self) -> usize {
+        self.writes.load(Ordering::SeqCst)
+    }
+
+    fn cli(&self, arguments: &[&str]) -> Result<String> {
+        Ok(self.podman.command().args(arguments).text()?.trim().to_owned())
+    }
+
+    /// How many containers, networks and volumes there are.
+    fn census(&self) -> Result<[usize; 3]> {
+        let count = |kind| self.podman.names(kind).map(|names| names.len());
+        Ok([count("container")?, count("network")?, count("volume")?])
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if let Err(error) = self.podman.destroy().and_then(|()| self.namespace.delete()) {
+            eprintln!("could not remove {}: {error:#}", self.namespace.name());
+        }
+    }
+}
+
+fn open(
+    id: &str,
+    podman: Value,
+    credentials: &Credentials,
+    podman_socket: Option<PathBuf>,
+) -> Result<Arc<dyn Backend>> {
+    let spec = from_value(json!({"identityRef": {"name": "a"}, "clusterID": id, "podman": podman}))?;
+    Ok(capstan_cloud::open(&spec, credentials, &Policy { podman_enabled: true, podman_socket })?)
+}
+
+fn credentials(proxy: &Proxy) -> Credentials {
+    let secret = proxy.credentials("a");
+    let entries = secret["stringData"].as_object().unwrap().iter();
+    entries.map(|(key, value)| (key.clone(), value.as_str().unwrap().into())).collect()
+}
+
+fn user_data(command: &str) -> String {
+    format!("#cloud-config\n{}", json!({"runcmd": [command]}))
+}
+
+/// A control-plane machine that runs `command`.
+async fn create(backend: &dyn Backend, machine: &str, podman: Value, command: &str) -> capstan_cloud::Result<Instance> {
+    let request = InstanceRequest {
+        machine,
+        spec: &from_value(json!({"podman": podman})).unwrap(),
+        kubernetes_version: tools::NEW_KUBERNETES.parse().ok(),
+        control_plane: true,
+        failure_domain: None,
+    };
+    backend.check_instance(&request).await?;
+    backend.create_instance(&request, user_data(command).as_bytes()).await
+}
+
+/// Repeats `check` until it says yes.
+async fn eventually(what: &str, mut check: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    for _ in 0..crate::fixture::PATIENCE * 4 {
+        if check().await? {
+            return Ok(());
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+    }
+    anyhow::bail!("timed out waiting for {what}")
+}

@@ -1,0 +1,144 @@
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use capstan_cloud::{BootProgress, ErrorKind, Instance, Route};
+use capstan_lab::images;
+use capstan_lab::proxy::Verdict;
+use serde_json::json;
+
+use super::{Host, SUCCEED, create, eventually};
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_machine_boots_with_its_mounts_and_limits_and_keeps_its_address_and_routes() -> Result<()> {
+    Host::run("boot", async |host| {
+        let backend = host.backend("a", json!({"network": {"subnet": "10.89.7.0/24"}}))?;
+        backend.check_cluster().await?;
+        let endpoint = backend.ensure_cluster(None).await?.endpoint;
+        assert_eq!(endpoint.to_string(), "10.89.7.2:6443");
+
+        let shared = tempfile::Builder::new().prefix("a b,ro:c").tempdir()?;
+        std::fs::write(shared.path().join("greeting"), "hello")?;
+        let settings = json!({
+            "limits": {"cpu": "1500m", "memory": "512Mi"},
+            "extraMounts": [{"hostPath": shared.path(), "containerPath": "/a b", "readOnly": true}],
+        });
+        let command = format!("grep hello '/a b/greeting' && ! touch '/a b/new' && {SUCCEED}");
+        let good = create(&*backend, "good", settings, &command).await?;
+        let bad = create(&*backend, "bad", json!({}), "echo it went wrong; false").await?;
+        for (instance, outcome) in [(&good, BootProgress::Succeeded), (&bad, BootProgress::Failed)] {
+            eventually("cloud-init", async || Ok(backend.boot_progress(instance).await? != BootProgress::Running))
+                .await?;
+            assert_eq!(backend.boot_progress(instance).await?, outcome);
+        }
+        assert!(backend.boot_log(&bad).await?.contains("it went wrong"));
+        let limits = "{{.HostConfig.CpuQuota}} {{.HostConfig.CpuPeriod}} {{.HostConfig.Memory}}";
+        assert_eq!(host.cli(&["inspect", "--format", limits, &good.hostname])?, "150000 100000 536870912");
+
+        let route = |range: &str, to: &Instance| Route { destination: range.parse().unwrap(), gateway: to.internal_ip };
+        let routes = BTreeSet::from([route("10.244.0.0/24", &good), route("10.244.1.0/24", &bad)]);
+        let table = || host.cli(&["exec", &good.hostname, "ip", "route", "show", "root", "10.244.0.0/16"]);
+        let expected = format!("10.244.1.0/24 via {} dev eth0 proto 201", bad.internal_ip);
+        assert_eq!(backend.set_routes(&routes).await?, [].into());
+        assert_eq!(table()?, expected);
+
+        host.cli(&["kill", &good.hostname])?;
+        eventually("the machine to stop", async || Ok(backend.instance("good").await?.is_some_and(|it| !it.running)))
+            .await?;
+        assert!(backend.boot_log(&Instance { running: false, ..good.clone() }).await?.contains("systemd"));
+        host.cli(&["start", &good.hostname])?;
+        assert!(host.cli(&["exec", &good.hostname, "ip", "address"])?.contains(&format!("{}/24", good.internal_ip)));
+        assert_eq!(backend.set_routes(&routes).await?, [].into());
+        assert_eq!(table()?, expected);
+
+        backend.sync_endpoint(6443, &[].into()).await?;
+        let writes = host.writes();
+        backend.ensure_cluster(Some(&endpoint)).await?;
+        backend.sync_endpoint(6443, &[].into()).await?;
+        backend.set_routes(&routes).await?;
+        assert_eq!(host.writes(), writes, "a second pass only reads");
+
+        host.cli(&["exec", &good.hostname, "ip", "route", "add", "blackhole", "10.244.9.0/24"])?;
+        backend.set_routes(&[].into()).await?;
+        assert_eq!(table()?, "blackhole 10.244.9.0/24", "only our own routes are removed");
+
+        host.cli(&["rm", "--force", "--time=0", &bad.hostname])?;
+        assert_eq!(backend.instance("bad").await?, None);
+        backend.delete_instance("bad").await?;
+        assert_eq!(host.census()?, [2, 1, 2]);
+        backend.delete_cluster().await?;
+        assert_eq!(host.census()?, [0, 0, 0]);
+        assert_eq!(backend.ensure_cluster(Some(&endpoint)).await.unwrap_err().kind, ErrorKind::Gone);
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn machines_made_at_once_get_addresses_of_their_own() -> Result<()> {
+    Host::run("contest", async |host| {
+        let settings = json!({"network": {"subnet": "10.89.7.0/29"}});
+        host.backend("a", settings.clone())?.ensure_cluster(None).await?;
+        let mut attempts = tokio::task::JoinSet::new();
+        for machine in ["a", "b", "c", "d", "e"] {
+            let backend = host.backend("a", settings.clone())?;
+            attempts.spawn(async move { create(&*backend, machine, json!({}), SUCCEED).await });
+        }
+        let outcomes = attempts.join_all().await;
+        let addresses: BTreeSet<_> = outcomes.iter().flatten().map(|instance| instance.internal_ip).collect();
+        assert_eq!(addresses, [3, 4, 5, 6].map(|last| [10, 89, 7, last].into()).into(), "{outcomes:#?}");
+        assert_eq!(outcomes.into_iter().find_map(Result::err).unwrap().kind, ErrorKind::NoFreeAddress);
+        assert_eq!(host.census()?, [5, 1, 8]);
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn losing_the_reply_to_each_write_leaves_one_of_everything() -> Result<()> {
+    Host::run("replies", async |host| {
+        let mut lost = std::collections::HashMap::<String, u32>::new();
+        host.set_fault(move |request| {
+            let count = lost.entry(format!("{} {}", request.method, request.path)).or_default();
+            *count += 1;
+            // Several things are created through one path.
+            let is_lost = if request.path.ends_with("/create") { *count <= 2 } else { *count == 1 };
+            if request.is_write() && is_lost { Verdict::DropReply } else { Verdict::Forward }
+        });
+        let done = |outcome: capstan_cloud::Result<()>| match outcome {
+            Err(error) if error.kind == ErrorKind::Unreachable => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
+        };
+        let backend = || host.backend("a", json!({}));
+        eventually("the cluster", async || done(backend()?.ensure_cluster(None).await.map(drop))).await?;
+        eventually("the machine", async || done(create(&*backend()?, "a", json!({}), SUCCEED).await.map(drop))).await?;
+        assert_eq!(host.census()?, [2, 1, 2]);
+        assert!(backend()?.instance("a").await?.unwrap().running);
+        eventually("the deletion", async || done(backend()?.delete_cluster().await)).await?;
+        assert_eq!(host.census()?, [0, 0, 0]);
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn what_belongs_to_others_is_left_alone() -> Result<()> {
+    Host::run("others", async |host| {
+        host.cli(&["network", "create", "capstan-taken"])?;
+        host.cli(&["create", "--name=capstan-taken-lb", images::HAPROXY])?;
+        let (taken, neighbour) = (host.backend("taken", json!({}))?, host.backend("taken-too", json!({}))?);
+        neighbour.ensure_cluster(None).await?;
+        assert_eq!(taken.ensure_cluster(None).await.unwrap_err().kind, ErrorKind::NameTaken);
+        taken.delete_cluster().await?;
+        assert_eq!(host.census()?, [2, 2, 0]);
+
+        let writes = host.writes();
+        let missing = create(&*neighbour, "a", json!({"image": "localhost/missing"}), SUCCEED).await.unwrap_err();
+        assert_eq!((missing.kind, host.writes()), (ErrorKind::ImageUnavailable, writes), "nothing is pulled unasked");
+        // The registry is this namespace's own loopback, where nothing listens.
+        let pulling = json!({"image": "localhost:1/missing", "imagePullPolicy": "IfNotPresent"});
+        let failed = create(&*neighbour, "a", pulling, SUCCEED).await.unwrap_err();
+        assert!(failed.message.starts_with("cannot pull localhost:1/missing:v1."), "{failed}");
+        Ok(())
+    })
+}
