@@ -36,12 +36,11 @@ pub struct CacheOptions<K> {
     pub watch: watcher::Config,
     /// Drops what is never read, before an object is stored.
     pub trim: fn(&mut K),
-    pub keep_managed_fields: bool,
 }
 
 impl<K> Default for CacheOptions<K> {
     fn default() -> Self {
-        Self { namespace: None, watch: watcher::Config::default(), trim: |_| {}, keep_managed_fields: false }
+        Self { namespace: None, watch: watcher::Config::default(), trim: |_| {} }
     }
 }
 
@@ -142,9 +141,7 @@ impl<K: Object> Cache<K> {
     }
 
     fn trim(&self, mut object: K) -> K {
-        if !self.0.options.keep_managed_fields {
-            object.meta_mut().managed_fields = None;
-        }
+        object.meta_mut().managed_fields = None;
         (self.0.options.trim)(&mut object);
         object
     }

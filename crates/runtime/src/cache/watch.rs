@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use capstan_api::meta::Meta;
 use futures::StreamExt;
@@ -32,27 +32,25 @@ impl<K: Object> Cache<K> {
         }
         let api = self.guarded_api(kind);
         let mut events = watcher::watcher(api.clone(), config.clone()).boxed();
-        let (mut listed, mut failures) = (BTreeMap::new(), 0);
+        let (mut listed, mut failures) = (BTreeMap::new(), Failures::default());
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {
-                    if !matches!(event, Event::Init) {
-                        failures = 0;
-                    }
+                    failures.saw(&event);
                     self.take_in(event, &mut listed);
                 }
                 Err(cause) => {
                     let (kind, cause) = (&self.0.resource.kind, describe(&cause));
+                    let in_a_row = failures.add(Instant::now());
                     if source == Source::Workload {
                         debug!(kind, "a workload cluster's watch failed: {cause}");
                         self.set_health(Err(cause));
                         // A resumed watch is silent, so only a new list shows that the cluster is back.
                         events = watcher::watcher(api.clone(), config.clone()).boxed();
-                    } else if failures > 0 {
+                    } else if in_a_row > 1 {
                         warn!(kind, "cannot watch: {cause}");
                     }
-                    failures += 1;
-                    tokio::time::sleep(retry_delay(failures)).await;
+                    tokio::time::sleep(retry_delay(in_a_row)).await;
                 }
             }
         }
@@ -120,6 +118,32 @@ impl<K: Object> Cache<K> {
     }
 }
 
+/// A run of failures.
+#[derive(Default)]
+struct Failures {
+    count: u32,
+    last: Option<Instant>,
+}
+
+impl Failures {
+    /// A watch that is quiet for this long without failing works.
+    const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
+
+    /// A list does not end the run: a server that lists but refuses to watch would be listed without a pause.
+    fn saw<K>(&mut self, event: &Event<K>) {
+        if matches!(event, Event::Apply(_) | Event::Delete(_)) {
+            self.count = 0;
+        }
+    }
+
+    /// Gives the run's length with this failure.
+    fn add(&mut self, now: Instant) -> u32 {
+        let goes_on = self.last.replace(now).is_some_and(|last| now - last < Self::FORGOTTEN_AFTER);
+        self.count = if goes_on { self.count.saturating_add(1) } else { 1 };
+        self.count
+    }
+}
+
 /// Quick at first, since a new cluster's API server is awaited with it, and gentle on one that stays down.
 fn retry_delay(failures: u32) -> Duration {
     Duration::from_millis(match failures {
@@ -173,5 +197,22 @@ impl<K: Object> kube::Resource for Scoped<K> {
 
     fn meta_mut(&mut self) -> &mut kube::api::ObjectMeta {
         self.0.meta_mut()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_working_watch_ends_a_run_of_failures() {
+        let (mut failures, start) = (Failures::default(), Instant::now());
+        let mut fail_after = |events: &[Event<()>], second| {
+            events.iter().for_each(|event| failures.saw(event));
+            failures.add(start + Duration::from_secs(second))
+        };
+        let list = [Event::Init, Event::InitApply(()), Event::InitDone];
+        assert_eq!([fail_after(&list, 0), fail_after(&list, 1), fail_after(&list, 2)], [1, 2, 3]);
+        assert_eq!([fail_after(&[Event::Apply(())], 3), fail_after(&[], 4), fail_after(&[], 64)], [1, 2, 1]);
     }
 }

@@ -69,17 +69,7 @@ impl<K: Object> Cache<K> {
 
     /// Sends a JSON merge patch as it is, to this object and not to a later one of its name.
     pub async fn merge(&self, object: &K, patch: Value) -> Result<Arc<K>> {
-        self.patch(object, Part::Main, &PatchParams::default(), Patch::Merge, patch).await
-    }
-
-    /// A forced server-side apply of `fields` to an existing object. It is always sent.
-    pub async fn apply(&self, object: &K, manager: &str, fields: Value) -> Result<Arc<K>> {
-        self.apply_to(object, Part::Main, manager, fields).await
-    }
-
-    /// As [`Self::apply`], for `{"status": ...}`.
-    pub async fn apply_status(&self, object: &K, manager: &str, fields: Value) -> Result<Arc<K>> {
-        self.apply_to(object, Part::Status, manager, fields).await
+        self.patch(object, Part::Main, patch).await
     }
 
     /// Deletes this object and not a later one of its name. One that is gone already is no error.
@@ -116,14 +106,6 @@ impl<K: Object> Cache<K> {
         Ok(list.items)
     }
 
-    async fn apply_to(&self, object: &K, part: Part, manager: &str, mut fields: Value) -> Result<Arc<K>> {
-        let resource = &self.0.resource;
-        let identity =
-            json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": object.name()}});
-        json_patch::merge(&mut fields, &identity);
-        self.patch(object, part, &PatchParams::apply(manager).force(), Patch::Apply, fields).await
-    }
-
     async fn patch_difference(&self, old: &Arc<K>, new: K, part: Part, lock: bool) -> Result<Arc<K>> {
         let Some(mut patch) = merge_patch::between(&serde_json::to_value(&**old)?, &serde_json::to_value(new)?) else {
             return Ok(old.clone());
@@ -131,19 +113,13 @@ impl<K: Object> Cache<K> {
         if lock {
             json_patch::merge(&mut patch, &json!({"metadata": {"resourceVersion": old.meta().resource_version}}));
         }
-        self.patch(old, part, &PatchParams::default(), Patch::Merge, patch).await
+        self.patch(old, part, patch).await
     }
 
-    async fn patch(
-        &self,
-        object: &K,
-        part: Part,
-        params: &PatchParams,
-        strategy: fn(Value) -> Patch<Value>,
-        mut body: Value,
-    ) -> Result<Arc<K>> {
+    async fn patch(&self, object: &K, part: Part, mut body: Value) -> Result<Arc<K>> {
         json_patch::merge(&mut body, &json!({"metadata": {"uid": object.meta().uid}}));
-        let (collection, name, patch) = (Request::new(self.path(object.ns())), object.name(), strategy(body));
+        let (collection, name, patch) = (Request::new(self.path(object.ns())), object.name(), Patch::Merge(body));
+        let params = &PatchParams::default();
         match part {
             Part::Main => self.send("patching", name, collection.patch(name, params, &patch)?).await,
             Part::Status => {
