@@ -35,6 +35,7 @@ pub use desired::Desired;
 pub use drift::{drift, expects_taint};
 pub use machine_health::readiness_gates;
 pub use observed::{Controller, Deletion, Etcd, Inside, Machine, Member, Node, Observed, Pod, Remediation, Workload};
+pub use pods::CONTROL_PLANE_ROLE;
 pub use preview::{Change, Preview, preview};
 pub use recall::recall_health;
 pub use status::{Status, next_deadline, status};

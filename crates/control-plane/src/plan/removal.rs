@@ -87,7 +87,8 @@ fn serve_hook(view: &View, machine: &Machine) -> Result<Step, Blocker> {
 fn late_join_would_lose_quorum(view: &View, machine: &Machine) -> bool {
     // kubeadm labels the Node once etcd is done with.
     let unfinished = view.node(machine).is_none_or(|node| !node.has_label);
-    let given_up = is_marked(machine) || machine.infrastructure_failed || view.now >= join_deadline(machine);
+    // Infrastructure that is not ready proves nothing: a provider may say so while the instance boots.
+    let given_up = is_marked(machine) || view.now >= join_deadline(machine);
     let healthy = view.voters().filter(|member| view.is_healthy_voter(member)).count();
     view.desired.stacked_etcd && unfinished && !given_up && !quorum::holds(healthy, view.voters().count() + 1)
 }

@@ -4,7 +4,7 @@ use capstan_api::control_plane::WindowState;
 use jiff::{SignedDuration, Timestamp};
 
 use super::view::{View, is_marked, label, later};
-use super::{Blocker, Cause, Machine, Role, Step, placement, remediation, removal};
+use super::{Blocker, Cause, Machine, Pod, Role, Step, placement, remediation, removal};
 
 /// The time that a rollout is given to finish before a certificate expires, whatever the maintenance window says.
 const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_hours(24);
@@ -35,7 +35,9 @@ pub fn next(view: &View) -> Result<Option<Step>, Blocker> {
 fn roll(view: &View) -> Result<Step, Blocker> {
     // Nothing can join past a machine that is down or never came up, and a surge would buy nothing for it.
     let is_lost = |machine: &Machine| {
-        !view.contributes(machine) && (!view.has_joined(machine) || view.node(machine).is_none_or(|it| it.unreachable))
+        !view.contributes(machine)
+            && (!view.has_joined(machine) || view.node(machine).is_none_or(|it| it.unreachable))
+            && !may_lack_only_its_node_ref(view, machine)
     };
     if let Some(lost) = view.staying().find(|machine| is_outdated(view, machine) && is_lost(machine)) {
         return remove(view, lost, Cause::Rollout);
@@ -45,6 +47,15 @@ fn roll(view: &View) -> Result<Step, Blocker> {
     }
     let victim = placement::victim(view).ok_or(Blocker::NoMachines)?;
     remove(view, victim, if is_outdated(view, victim) { Cause::Rollout } else { Cause::ScaleDown })
+}
+
+/// A move or a restore drops `nodeRef`. Until core has set it again, a working machine looks as if it never came up.
+fn may_lack_only_its_node_ref(view: &View, machine: &Machine) -> bool {
+    let is_unclaimed = |name: &String| view.all().all(|other| other.node.as_ref() != Some(name));
+    let mut nodes = view.inside().into_iter().flat_map(|inside| &inside.nodes);
+    machine.node.is_none()
+        && view.now < removal::join_deadline(machine)
+        && nodes.any(|(name, node)| is_unclaimed(name) && !node.unreachable && node.api_server == Pod::Ready)
 }
 
 fn add(view: &View) -> Result<Step, Blocker> {

@@ -47,6 +47,16 @@ fn a_restore_that_brings_the_machines_last_is_as_harmless() {
 }
 
 #[test]
+fn a_restored_outdated_machine_is_not_taken_for_one_that_never_came_up() {
+    let waits = "wait: Machine c has not finished joining";
+    check("want 3; a old, b old, c old young no-node-ref", waits);
+    check("want 3, external etcd; a old, b old, c old young no-node-ref", waits);
+    check("want 3; a old, b old, c old no-node-ref", "delete c as outdated");
+    check("want 3; a old, b old, c old young booting", "delete c as outdated");
+    check("want 3; a old, b old, c old, surplus old young no-node-ref", "delete surplus as outdated");
+}
+
+#[test]
 fn machines_are_adopted_only_if_all_can_be() {
     check("want 3; a unowned old, b unowned", "adopt a");
     check("want 3; a unowned, b owner=Other/x", "wait: control-plane Machine b is controlled by Other/x");

@@ -130,6 +130,11 @@ impl Scene {
                     (machine.node, has_member, machine.ready, machine.available) = (None, false, Some(false), false)
                 }
                 ("no-node", _) => machine.node = None,
+                ("no-node-ref", _) => {
+                    machine.node = None;
+                    inside.nodes.insert(name.clone(), Node::healthy());
+                }
+                ("infrastructure-unready", _) => machine.infrastructure_failed = true,
                 ("no-member", _) => has_member = false,
                 ("no-machine", _) => has_machine = false,
                 ("no-taint", _) => node.has_taint = false,
