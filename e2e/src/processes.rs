@@ -19,13 +19,14 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
-pub use self::api::{Api, Reply, condition, parse_yaml};
+pub use self::api::{Api, Reply, condition};
 use self::control_plane::ControlPlane;
 pub use self::control_plane::{API_SERVER, Request};
 pub use self::operator::Operator;
 pub use self::provider::Provider;
 pub use self::sandbox::{Process, Sandbox};
 use crate::command::Run;
+pub use crate::kubectl::parse as parse_yaml;
 use crate::netns::Namespace;
 use crate::{cmd, tools, wait};
 

@@ -8,11 +8,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http_body_util::BodyExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::Sandbox;
-use crate::wait;
+use crate::{kubectl, wait};
 
 const STRICT: &str = "fieldValidation=Strict&fieldManager=test";
 
@@ -67,7 +66,7 @@ impl Api {
 
     /// Creates every document of a YAML text.
     pub fn create_yaml(&self, text: &str) -> Result<Vec<Value>> {
-        parse_yaml(text)?.iter().map(|object| self.create(object)).collect()
+        kubectl::parse(text)?.iter().map(|object| self.create(object)).collect()
     }
 
     /// What the API server would answer to the object's creation.
@@ -190,12 +189,5 @@ fn api_version_of(kind: &str) -> Result<&'static str> {
 
 /// The object's condition of this type, or null.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    let conditions = object["status"]["conditions"].as_array();
-    conditions.and_then(|all| all.iter().find(|condition| condition["type"] == kind)).unwrap_or(&Value::Null)
-}
-
-/// The documents of a YAML text, empty ones aside.
-pub fn parse_yaml(text: &str) -> Result<Vec<Value>> {
-    let documents = serde_yaml::Deserializer::from_str(text).map(Value::deserialize);
-    Ok(documents.filter(|document| !matches!(document, Ok(Value::Null))).collect::<Result<_, _>>()?)
+    kubectl::conditions(object).iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }

@@ -8,9 +8,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::api::{Api, condition, parse_yaml};
+use super::api::{Api, condition};
 use crate::command::Run;
-use crate::{cache, cmd, tools, wait};
+use crate::{cache, cmd, kubectl, tools, wait};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
@@ -58,7 +58,7 @@ impl Provider {
                 Self::KubeadmBootstrap => tools::cluster_api_source()?.join("bootstrap/kubeadm/config/default"),
                 _ => deploy.join(self.name().trim_start_matches("capstan-")),
             };
-            let objects = parse_yaml(&cmd!(tools::kustomize()?, "build", tree).text()?)?;
+            let objects = kubectl::parse(&cmd!(tools::kustomize()?, "build", tree).text()?)?;
             Ok(fs::write(folder.join("objects.json"), serde_json::to_vec(&objects)?)?)
         })?;
         Ok(serde_json::from_slice(&fs::read(folder.join("objects.json"))?)?)

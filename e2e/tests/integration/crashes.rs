@@ -11,49 +11,23 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use capstan_lab::command::Run;
-use capstan_lab::netns::Namespace;
 use capstan_lab::podman::Podman;
-use capstan_lab::processes::{Api, Management, Provider, Sandbox, condition};
+use capstan_lab::processes::{Api, Management, Provider, Sandbox, condition, parse_yaml};
 use capstan_lab::proxy::Proxy;
-use capstan_lab::{cmd, images, progress, tools, wait};
+use capstan_lab::{cmd, progress, tools, wait};
 use serde_json::Value;
 
 use self::saboteur::Saboteur;
+use crate::podman::Host;
 
 const CLUSTER: &str = "crashes";
 const CONTROL_PLANES: usize = 3;
 const MACHINES: usize = CONTROL_PLANES + 1;
 
-/// A namespace and its Podman, removed when dropped.
-struct Host {
-    namespace: Namespace,
-    podman: Podman,
-}
-
-impl Host {
-    fn create() -> Result<Self> {
-        let namespace = Namespace::create(CLUSTER)?;
-        // A run that was killed leaves its containers behind.
-        Podman::of(&namespace)?.destroy()?;
-        Ok(Self { podman: Podman::create(&namespace)?, namespace })
-    }
-}
-
-impl Drop for Host {
-    fn drop(&mut self) {
-        if let Err(error) = self.podman.destroy().and_then(|()| self.namespace.delete()) {
-            progress!("{} is left behind: {error:#}", self.namespace.name());
-        }
-    }
-}
-
 #[test]
 #[ignore = "needs the lab"]
 fn a_cluster_comes_and_goes_though_every_write_is_the_last() -> Result<()> {
-    images::node(tools::NEW_KUBERNETES)?;
-    images::haproxy()?;
-    let host = Host::create()?;
-    let _service = host.podman.serve()?;
+    let host = Host::start(CLUSTER)?;
     // Other replicas answer the webhooks, so that a crash fails nobody else's write.
     let management = Management::webhooks_only(Sandbox::inside(&host.namespace)?)?;
     let saboteurs = Provider::CAPSTAN.iter().map(|provider| Saboteur::start(&management, *provider));
@@ -63,7 +37,7 @@ fn a_cluster_comes_and_goes_though_every_write_is_the_last() -> Result<()> {
 
     let api = management.api();
     api.create(&proxy.credentials("podman-credentials"))?;
-    let mut objects = capstan_lab::processes::parse_yaml(&template(&management)?)?;
+    let mut objects = parse_yaml(&template(&management)?)?;
     // Core waits half a minute for a reference that it does not find at once.
     objects.sort_by_key(|object| (object["kind"] == "MachineDeployment", object["kind"] == "Cluster"));
     objects.iter().try_for_each(|object| api.create(object).map(drop))?;

@@ -23,9 +23,9 @@ const SUCCEED: &str = "mkdir -p /run/cluster-api && touch /run/cluster-api/boots
 type Fault = Box<dyn FnMut(&Request) -> Verdict + Send>;
 
 /// A Podman of one test's own.
-struct Host {
-    namespace: Namespace,
-    podman: Podman,
+pub struct Host {
+    pub namespace: Namespace,
+    pub podman: Podman,
     proxy: Proxy,
     writes: Arc<AtomicUsize>,
     fault: Arc<Mutex<Fault>>,
@@ -33,7 +33,7 @@ struct Host {
 }
 
 impl Host {
-    fn start(name: &str) -> Result<Self> {
+    pub fn start(name: &str) -> Result<Self> {
         images::node(tools::NEW_KUBERNETES)?;
         images::haproxy()?;
         let namespace = Namespace::create(&format!("podman-{name}"))?;
