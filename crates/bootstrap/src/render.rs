@@ -4,6 +4,7 @@
 
 mod cloud_config;
 mod commands;
+mod components;
 mod files;
 mod go_template;
 mod ignition;

@@ -78,7 +78,11 @@ impl Object {
 
 impl std::fmt::Display for Object {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {} {}", self.place, self.kind(), self.name())
+        let title = format!("{} {}", self.kind(), self.name());
+        match title.trim() {
+            "" => f.write_str(&self.place),
+            title => write!(f, "{}: {title}", self.place),
+        }
     }
 }
 

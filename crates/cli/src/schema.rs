@@ -2,6 +2,8 @@
 //!
 //! No message quotes a value, which could be a password.
 
+use std::collections::HashSet;
+
 use capstan_api::admission::Findings;
 use regex::Regex;
 use serde_json::{Map, Value};
@@ -78,8 +80,22 @@ impl<'a> Check<'a> {
                     index += 1;
                     !item.is_null()
                 });
+                self.repeats(items, schema, path);
             }
             _ => {}
+        }
+    }
+
+    fn repeats(&mut self, items: &[Value], schema: &Value, path: &str) {
+        let keys = schema["x-kubernetes-list-map-keys"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        // A flag's value is a key too, but a rule of the CRD lets a name occur only once.
+        let keys: Vec<_> = keys.filter(|key| *key != "value").collect();
+        let mut seen = HashSet::new();
+        for (index, item) in items.iter().enumerate().filter(|_| !keys.is_empty()) {
+            if !seen.insert(keys.iter().map(|key| &item[key]).collect::<Vec<_>>()) {
+                let message = format!("an earlier item has the same {}", keys.join(" and "));
+                self.findings.error(format!("{path}[{index}]"), message);
+            }
         }
     }
 

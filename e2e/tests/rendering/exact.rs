@@ -56,6 +56,8 @@ fn text_is_kept_and_jinja_is_evaluated() -> Result<()> {
         "{% include 'a' %}",
         "{{ v1 is defined is defined }} {{ dict(a=1, a=2) }} {% for in 'a' in v1 %}{% endfor %} {{ 01 }}",
         "{{ item.name }} {{ my-value }}",
+        "{{ 'a' ~ item.name }} {{ total + 1 }} {{ ds.meta_data.local-hostname }}",
+        r#"{{range .items}}{{.kind}}{{"\n"}}{{println}}{{end}}"#,
     ];
     let upper = AWKWARD.to_uppercase();
     let evaluated = [
@@ -69,6 +71,7 @@ fn text_is_kept_and_jinja_is_evaluated() -> Result<()> {
         ("a \n {{- \"}}\" ~ '\\n' -}} \n b{# why #}", "a}}\nb"),
         ("{% macro m(a) %}\"{{ a }}\"\n{% endmacro %}{{ m(1) | length }}{{ m(2) }}", "4\"2\"\n"),
         ("{% do v1 %}{% if v1.zones: %}a{% else: %}b{% endif %}", "a"),
+        ("{{ absent.key if absent is defined else 'none' }}", "none"),
         ("{{ absent | default(\"it's\") }}", "it's"),
     ];
     let mixed = ("{{ .Foo }} {% {# ${#a[@]} {{ v1.instance_id }}", "{{ .Foo }} {% {# ${#a[@]} i-1");

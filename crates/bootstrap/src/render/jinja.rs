@@ -9,6 +9,7 @@ mod blocks;
 mod lexer;
 mod syntax;
 mod text;
+mod variables;
 
 use std::collections::BTreeSet;
 
@@ -62,14 +63,17 @@ impl<'a> Reader<'a> {
     fn assemble(&mut self, field: &str, source: &str, items: &[Item]) -> Text {
         let mut out = Assembly::default();
         let (mut first_invalid, mut first_unknown) = (None, None);
+        let is_stray = |item: &Item| matches!(item.token, Token::Invalid) && source[item.offset..].starts_with("{{");
+        let among_go_actions = items.iter().any(is_stray);
         for item in items {
             match &item.token {
                 Token::Text => out.pending.push_str(item.source),
-                Token::Tag(tag) if !self.is_go_keyword(tag) => {
-                    let unknown = tag.root.as_deref().filter(|name| !self.knows(name));
+                Token::Tag(tag) if !(self.is_go_keyword(tag) || among_go_actions && is_go_string(tag, item.source)) => {
+                    let missing = tag.needs.iter().find(|name| !self.knows(name));
+                    let unknown = missing.or(tag.root.as_ref().filter(|name| !self.knows(name)));
                     first_unknown = first_unknown.or(unknown.map(|_| item.offset));
                     self.mentioned.extend(tag.mentions.iter().cloned());
-                    out.push(tag, item.source, unknown);
+                    out.push(tag, item.source, missing.map(String::as_str));
                 }
                 Token::Invalid | Token::Tag(_) => {
                     first_invalid.get_or_insert(item.offset);
@@ -95,8 +99,15 @@ impl<'a> Reader<'a> {
 
     /// Jinja would take Go's `{{ end }}` for a variable.
     fn is_go_keyword(&self, tag: &Tag) -> bool {
-        tag.kind == Kind::Expression && matches!(tag.body.as_str(), "end" | "else") && !self.knows(&tag.body)
+        let is_keyword = matches!(tag.body.as_str(), "break" | "continue" | "else" | "end" | "println");
+        tag.kind == Kind::Expression && is_keyword && !self.knows(&tag.body)
     }
+}
+
+/// Go's `{{"\n"}}` is valid Jinja too.
+fn is_go_string(tag: &Tag, written: &str) -> bool {
+    let inside = tag.body.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+    inside.is_some_and(|text| !text.contains('\'')) && written.trim_start_matches(['{', '-', ' ']).starts_with('"')
 }
 
 #[derive(Default)]
@@ -132,13 +143,13 @@ impl Assembly {
         }
     }
 
-    fn push(&mut self, tag: &Tag, written: &str, unknown: Option<&str>) {
+    fn push(&mut self, tag: &Tag, written: &str, missing: Option<&str>) {
         self.flush(tag.trims_before);
         self.trim_start = tag.trims_after;
         let statement = format!("{{% {} %}}", tag.body);
         match tag.kind {
             Kind::Nothing => {}
-            Kind::Expression => self.emit(expression(tag, written, unknown)),
+            Kind::Expression => self.emit(expression(tag, written, missing)),
             Kind::Statement | Kind::Branch => self.emit(Piece::Statement(statement)),
             Kind::Open(capture) => {
                 self.open.push(capture);
@@ -162,12 +173,9 @@ impl Assembly {
     }
 }
 
-fn expression(tag: &Tag, written: &str, unknown: Option<&str>) -> Piece {
+fn expression(tag: &Tag, written: &str, missing: Option<&str>) -> Piece {
     let source = format!("{{{{ {} }}}}", tag.body);
-    let reaches_into = |name: &&str| {
-        tag.body.strip_prefix(name).is_some_and(|rest| rest.trim_start().starts_with(['.', '[', '(', '-']))
-    };
-    match unknown.filter(reaches_into) {
+    match missing {
         // Were the name undefined, as in another tool's `{{ item.name }}`, cloud-init would drop the whole document.
         Some(name) => Piece::Output(format!(
             "{{% if {name} is defined %}}{source}{{% else %}}{{{{ {} }}}}{{% endif %}}",

@@ -6,8 +6,9 @@ use capstan_api::bootstrap::{FileDiscoveryKubeConfig, JoinConfiguration, Patches
 use capstan_api::kubeadm::{self, Converted};
 use capstan_api::version::Version;
 use k8s_openapi::api::core::v1::Taint;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use super::components::{KUBE_PROXY, KUBELET};
 use super::files::{Content, Document, File};
 use super::{Input, Role, given, needs_token, without_unset};
 
@@ -20,21 +21,15 @@ const PATCH_DIRECTORY: &str = "/etc/kubernetes/capstan-patches";
 pub fn files(input: &Input, path: &str, permissions: &str, warnings: &mut Vec<String>) -> Result<Vec<File>> {
     let (spec, version) = (input.spec, input.kubernetes_version);
     let mut files = Vec::new();
-    let mut document = |field, converted: Converted| {
-        let lacks = |field| format!("{field} has no effect: kubeadm has it only from Kubernetes v1.31");
-        warnings.extend(converted.dropped.iter().map(lacks));
-        Document { field, value: converted.document }
-    };
-
     let mut documents = Vec::new();
     if input.role == Role::Init {
         let mut init = spec.init_configuration.clone();
-        files.extend(kubelet_patch(input, &mut init.patches)?);
-        documents.push(document("clusterConfiguration", kubeadm::cluster_configuration(spec, version, input.cluster)?));
-        documents.push(document("initConfiguration", kubeadm::init_configuration(&init, version)?));
+        files.extend(kubelet_patch(input, &mut init.patches, warnings)?);
+        let cluster = kubeadm::cluster_configuration(spec, version, input.cluster)?;
+        documents.push(document("clusterConfiguration", cluster, warnings));
+        documents.push(document("initConfiguration", kubeadm::init_configuration(&init, version)?, warnings));
         if let Some(settings) = &spec.capstan.kube_proxy_configuration {
-            let value = component("kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration", settings);
-            documents.push(Document { field: "capstan.kubeProxyConfiguration", value });
+            documents.push(KUBE_PROXY.document(settings, warnings));
         }
     } else {
         let mut join = join_configuration(input)?;
@@ -45,14 +40,20 @@ pub fn files(input: &Input, path: &str, permissions: &str, warnings: &mut Vec<St
             let content = Content::Yaml(vec![Document { field, value: discovery_kubeconfig(input, kubeconfig)? }]);
             files.push(File::for_root(field, &file.kube_config_path, "0640", content));
         }
-        files.extend(kubelet_patch(input, &mut join.patches)?);
-        documents.push(document("joinConfiguration", kubeadm::join_configuration(&join, version)?));
+        files.extend(kubelet_patch(input, &mut join.patches, warnings)?);
+        documents.push(document("joinConfiguration", kubeadm::join_configuration(&join, version)?, warnings));
     }
     if input.role == Role::Worker && spec.capstan.kube_proxy_configuration.is_some() {
         warnings.push("capstan.kubeProxyConfiguration has no effect on a worker: set it on the control plane".into());
     }
     files.push(File::for_root("kubeadm", path, permissions, Content::Yaml(documents)));
     Ok(files)
+}
+
+fn document(field: &'static str, converted: Converted, warnings: &mut Vec<String>) -> Document {
+    let lacks = |field| format!("{field} has no effect: kubeadm has it only from Kubernetes v1.31");
+    warnings.extend(converted.dropped.iter().map(lacks));
+    Document { field, value: converted.document }
 }
 
 fn join_configuration(input: &Input) -> Result<JoinConfiguration> {
@@ -123,8 +124,8 @@ fn discovery_kubeconfig(input: &Input, kubeconfig: &FileDiscoveryKubeConfig) -> 
 }
 
 /// A patch even for `kubeadm init`: a KubeletConfiguration given to that would be stored for every node to inherit.
-fn kubelet_patch(input: &Input, patches: &mut Patches) -> Result<Option<File>> {
-    let field = "capstan.kubeletConfiguration";
+fn kubelet_patch(input: &Input, patches: &mut Patches, warnings: &mut Vec<String>) -> Result<Option<File>> {
+    let field = KUBELET.field;
     let Some(settings) = &input.spec.capstan.kubelet_configuration else { return Ok(None) };
     let version: Version = input.kubernetes_version.parse()?;
     ensure!(version.release() >= (1, 25), "{field} needs Kubernetes v1.25 or later, and the machine has {version}");
@@ -132,11 +133,5 @@ fn kubelet_patch(input: &Input, patches: &mut Patches) -> Result<Option<File>> {
     let directory = given(&patches.directory).unwrap_or(PATCH_DIRECTORY).to_owned();
     let path = format!("{}/kubeletconfiguration-capstan+merge.yaml", directory.trim_end_matches('/'));
     patches.directory = Some(directory);
-    let value = component("kubelet.config.k8s.io/v1beta1", "KubeletConfiguration", settings);
-    Ok(Some(File::for_root(field, &path, "0640", Content::Yaml(vec![Document { field, value }]))))
-}
-
-fn component(api_version: &str, kind: &str, settings: &Map<String, Value>) -> Value {
-    let header = [("apiVersion".to_owned(), api_version.into()), ("kind".to_owned(), kind.into())];
-    header.into_iter().chain(settings.clone()).collect::<Map<_, _>>().into()
+    Ok(Some(File::for_root(field, &path, "0640", Content::Yaml(vec![KUBELET.document(settings, warnings)]))))
 }

@@ -77,6 +77,30 @@ fn warns_by_field_and_line_without_quoting_a_secret() {
 }
 
 #[test]
+fn warns_of_a_variable_that_would_fail_wherever_it_stands() {
+    for (command, warns) in [
+        ("{% for host in groups['all'] %}{{ host }}{% endfor %}", true),
+        ("{% if item.enabled %}a{% endif %}", true),
+        ("{{ 'a' ~ item.name }}", true),
+        ("{{ ds.meta_data.local-hostname }}", true),
+        ("{{ item.name if item is defined else 'a' }}", false),
+        ("{{ v1.region or item.name }}", false),
+        ("{{ 1 + count | default(0) }}", false),
+        ("{% for key in v1.keys() if key.startswith('a') %}{{ key.upper() }}{% endfor %}", false),
+        ("{% macro m(a) %}{{ a.b }}{% endmacro %}{{ m(a=v1) | replace('a', 'b') is not eq(1) }}", false),
+    ] {
+        let warnings = worker(json!({"preKubeadmCommands": [command]})).warnings;
+        assert_eq!(warnings.len(), usize::from(warns), "{command}: {warnings:?}");
+    }
+}
+
+#[test]
+fn keeps_the_whole_of_a_go_template() {
+    let command = r#"kubectl get no -o go-template='{{range .items}}{{.kind}}{{"\n"}}{{println}}{{end}}'"#;
+    assert_eq!(parsed(&worker(json!({"preKubeadmCommands": [command]})))["runcmd"][0], command);
+}
+
+#[test]
 fn a_long_run_of_unclosed_tags_stays_text() {
     for opener in ["{{", "{#", "{% raw %}", "{{ '", "{% if a %}", "{{ a.", r"{{ '\'"] {
         let text = opener.repeat((1 << 16) / opener.len());
@@ -104,6 +128,7 @@ fn reads_sudo_as_yaml_only_when_it_cannot_be_a_rule() {
         ("['a', b]", json!(["a", "b"])),
         ("\"ALL=(ALL) ALL\"", json!("ALL=(ALL) ALL")),
         ("False", json!(false)),
+        ("null", Value::Null),
     ] {
         assert_eq!(parsed(&worker(json!({"users": [{"name": "u", "sudo": sudo}]})))["users"][0]["sudo"], expected);
     }
@@ -118,6 +143,15 @@ fn patches_the_kubelet_beside_the_users_own_patches() {
 
     let too_old = try_render(json!({"capstan": capstan}), Role::Init, "v1.24.0").err().unwrap();
     assert!(too_old.to_string().starts_with("capstan.kubeletConfiguration needs Kubernetes v1.25"));
+}
+
+#[test]
+fn names_a_misspelt_field_of_the_kubelet_or_kube_proxy() {
+    let kubelet = json!({"kind": "KubeletConfiguration", "maxPod": 20, "podPidsLimit": 99});
+    let capstan = json!({"kubeletConfiguration": kubelet, "kubeProxyConfiguration": {"Mode": "ipvs", "ipvs": {}}});
+    let warnings = try_render(json!({"capstan": capstan}), Role::Init, "v1.34.3").unwrap().warnings;
+    let fields: Vec<_> = warnings.iter().filter_map(|warning| warning.split(' ').next()).collect();
+    assert_eq!(fields, ["capstan.kubeletConfiguration.maxPod", "capstan.kubeProxyConfiguration.Mode"]);
 }
 
 #[test]

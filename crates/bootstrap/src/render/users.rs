@@ -16,7 +16,8 @@ pub fn password(input: &Input, index: usize, user: &User) -> Result<Option<Strin
 
 /// A rule, a list of rules, `false` or null. Only what could never be a rule is read as YAML.
 pub fn sudo(user: &User) -> Value {
-    let Some(text) = given(&user.sudo) else { return Value::Null };
+    let is_null = |text: &str| text == "~" || text.eq_ignore_ascii_case("null");
+    let Some(text) = given(&user.sudo).filter(|text| !is_null(text)) else { return Value::Null };
     if ["false", "no", "off"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
         return false.into();
     }

@@ -120,6 +120,11 @@ fn names_each_fault() {
         (config("{files: [{content: a}]}"), "spec.files[0].path: is required"),
         (config("{files: [{path: /a}, {path: /a}]}"), "spec.files[1].path: an earlier file"),
         (config("{postKubeadmCommands: [a, null]}"), "spec.postKubeadmCommands[1]: must be a string"),
+        (
+            config("{clusterConfiguration: {scheduler: {extraArgs: [{name: v, value: a}, {name: v, value: b}]}}}"),
+            "scheduler.extraArgs[1]: an earlier item has the same name",
+        ),
+        ("spec: {}".into(), "standard input, line 1: kind: is required"),
         (config("{format: butane}"), "spec.format: must be one of cloud-config, ignition"),
         (config("{useExperimentalRetryJoin: true}"), "spec.useExperimentalRetryJoin: unknown field"),
         (old("{joinConfiguration: {timeouts: {}}}"), "spec.joinConfiguration.timeouts: unknown field"),

@@ -21,6 +21,7 @@ restrict default nomodify nopeer noquery notrap limited kod
 restrict 127.0.0.1
 restrict [::1]
 ";
+const FILESYSTEM_TYPES: [&str; 9] = ["btrfs", "ext2", "ext3", "ext4", "nfs", "nfs4", "tmpfs", "vfat", "xfs"];
 const CHRONY_SETTINGS: &str = "driftfile /var/lib/chrony/drift\nmakestep 1.0 3\nrtcsync\n";
 
 pub fn users(input: &Input, version: IgnitionVersion) -> Result<Value> {
@@ -119,8 +120,14 @@ fn mount(spec: &CapstanConfigSpec, index: usize, fields: &[String]) -> Result<Va
         None if source.contains(['/', '=']) => source.clone(),
         None => format!("/dev/disk/by-label/{source}"),
     };
+    // A whole line of fstab also has a type and two numbers, which `mount` would refuse as options.
+    let (filesystem_type, options) = match options {
+        [name, rest @ ..] if FILESYSTEM_TYPES.contains(&name.as_str()) => (format!("Type={name}\n"), rest),
+        _ => (String::new(), options),
+    };
+    let options: Vec<_> = options.iter().map(String::as_str).filter(|field| field.parse::<u8>().is_err()).collect();
     let contents = format!(
-        "[Unit]\nDescription = Mount {source}\n\n[Mount]\nWhat={device}\nWhere={target}\nOptions={}\n\n\
+        "[Unit]\nDescription = Mount {source}\n\n[Mount]\nWhat={device}\nWhere={target}\n{filesystem_type}Options={}\n\n\
          [Install]\nWantedBy=multi-user.target\n",
         options.join(",")
     );

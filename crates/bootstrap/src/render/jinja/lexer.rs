@@ -35,7 +35,9 @@ pub struct Tag {
     pub body: String,
     /// The variable that an expression starts with, unless it allows for that being undefined.
     pub root: Option<String>,
-    /// The names in a statement.
+    /// The variables without which it fails on the node.
+    pub needs: Vec<String>,
+    /// The names that a statement may set or test for.
     pub mentions: Vec<String>,
     pub trims_before: bool,
     pub trims_after: Trim,

@@ -6,8 +6,8 @@ use minijinja::machinery::{Token, parse, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use regex::Regex;
 
-use super::Capture;
 use super::lexer::Tag;
+use super::{Capture, variables};
 
 /// Jinja2 refuses a template that names any other.
 const FILTERS: &str = "abs attr batch capitalize center count d default dictsort e escape filesizeformat first float \
@@ -68,9 +68,15 @@ pub fn expression(body: &str) -> Option<Tag> {
     let allows_for_absence = matches!(
         tokens.as_slice(),
         [_, Token::Pipe, Token::Ident("default" | "d"), ..] | [_, Token::Ident("is" | "if" | "or"), ..]
-    );
+    ) || tokens.iter().any(|token| matches!(token, Token::Ident("defined")));
     let root = name(tokens.first()).filter(|_| !allows_for_absence).map(str::to_owned);
-    Some(Tag { kind: Kind::Expression, body: body.to_owned(), root, ..Tag::default() })
+    Some(Tag {
+        kind: Kind::Expression,
+        body: body.to_owned(),
+        root,
+        needs: variables::needed(&tokens),
+        ..Tag::default()
+    })
 }
 
 pub fn statement(body: &str) -> Option<Tag> {
@@ -95,8 +101,10 @@ pub fn statement(body: &str) -> Option<Tag> {
         _ if keyword.starts_with("end") && tokens.len() == 1 => Kind::Close,
         _ => return None,
     };
-    let mentions = tokens.iter().skip(1).filter_map(|token| name(Some(token))).map(str::to_owned).collect();
-    Some(Tag { kind, body: body.to_owned(), mentions, ..Tag::default() })
+    let needs = if matches!(keyword, "macro" | "filter") { Vec::new() } else { variables::needed(&tokens[1..]) };
+    let names = tokens.iter().skip(1).filter_map(|token| name(Some(token))).map(str::to_owned);
+    let mentions = names.filter(|name| !needs.contains(name)).collect();
+    Some(Tag { kind, body: body.to_owned(), needs, mentions, ..Tag::default() })
 }
 
 fn parses(template: &str) -> bool {

@@ -56,6 +56,17 @@ fn names_a_mount_unit_as_systemd_wants() {
 }
 
 #[test]
+fn a_mount_may_be_a_whole_line_of_fstab() {
+    for (fields, expected) in [
+        (json!(["/dev/b", "/b", "ext4", "defaults,nofail", "0", "2"]), "/b\nType=ext4\nOptions=defaults,nofail\n"),
+        (json!(["/dev/b", "/b", "nofail", "noatime"]), "/b\nOptions=nofail,noatime\n"),
+    ] {
+        let unit = last(&parsed(&worker(json!({"format": "ignition", "mounts": [fields]}))), "/systemd/units");
+        assert!(unit["contents"].as_str().unwrap().contains(expected), "{unit}");
+    }
+}
+
+#[test]
 fn refuses_by_name_what_it_cannot_translate() {
     for (version, additional, cause) in [
         ("v2.3", "etcd: {name: a}", "etcd is not supported"),
@@ -63,6 +74,7 @@ fn refuses_by_name_what_it_cannot_translate() {
         ("v2.3", "storage: {files: [{path: a}]}", "storage.files[0]: path must be an absolute path"),
         ("v2.3", "storage: {files: [{path: /a, mode: rw}]}", "storage.files[0].mode must be a whole number"),
         ("v2.3", "systemd: {units: [{name: a}]}", "systemd.units[0]: name must end in"),
+        ("v3", "{variant: fcos, version: 1.5.0}", "this is a Butane config"),
         ("v2.3", "[", "additionalConfig"),
         ("v3", "storage: {files: [{path: /a, filesystem: oem}]}", "/a is on a filesystem other than root"),
         ("v3", "storage: {links: [{path: /etc/kubeadm.sh, target: /b}]}", "/etc/kubeadm.sh is more than one"),

@@ -111,6 +111,9 @@ pub fn read(source: &str, notes: &mut Vec<String>) -> Result<Value> {
         notes.push("it is empty".into());
         return Ok(Map::new().into());
     }
+    if document.get("variant").is_some() && document.get("version").is_some() {
+        bail!("this is a Butane config, and a Container Linux Config is needed; it has no variant or version");
+    }
     convert(&document, &CONFIG, "", notes)
 }
 
