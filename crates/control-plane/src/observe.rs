@@ -88,6 +88,17 @@ impl Management {
         self.control_plane.annotation(INITIALIZED).is_some()
             || self.control_plane.is_initialized()
             || self.cluster.control_plane_initialized()
+            || self.has_expiry_date()
+    }
+
+    /// We read that date from a running API server, unless the template supplies it. So it speaks for restored
+    /// Machines whose control plane was made anew from its manifest.
+    fn has_expiry_date(&self) -> bool {
+        const KEY: &str = annotation::CERTIFICATES_EXPIRY;
+        let template = &self.control_plane.spec.machine_template.metadata;
+        let mut configs = self.replicas.iter().filter_map(|replica| replica.config.as_ref());
+        template.annotations.as_ref().is_none_or(|annotations| !annotations.contains_key(KEY))
+            && configs.any(|config| config.annotation(KEY).is_some())
     }
 
     pub fn replica(&self, name: &str) -> Result<&Replica> {
@@ -139,7 +150,7 @@ impl Replica {
             health_check: verdict("HealthCheckSucceeded"),
             awaits_remediation: verdict("OwnerRemediated") == Some(false),
             remediation_for: remediation(machine, ours::REMEDIATION_FOR),
-            infrastructure_failed: provisioned && verdict("InfrastructureReady") == Some(false),
+            infrastructure_failed: provisioned && condition("InfrastructureReady").is_some_and(is_failure),
             ready: verdict(READY),
             ready_message: condition(READY).map(|ready| ready.message.clone()).unwrap_or_default(),
             available: verdict("Available") == Some(true),
@@ -184,6 +195,11 @@ pub fn controller(machine: &Machine, control_plane: &CapstanControlPlane) -> Con
     }
 }
 
+/// Our own infrastructure is also not ready while it boots, or when its backend does not answer.
+fn is_failure(infrastructure_ready: &Condition) -> bool {
+    infrastructure_ready.is_false() && !["Booting", "BackendUnreachable"].contains(&&*infrastructure_ready.reason)
+}
+
 fn deletion(machine: &Machine) -> Option<plan::Deletion> {
     let keys = machine.metadata.annotations.iter().flat_map(|annotations| annotations.keys());
     let hooks = keys.filter(|key| key.starts_with(annotation::PRE_TERMINATE_HOOK_PREFIX));
@@ -222,6 +238,29 @@ mod tests {
         assert_eq!(seen_by("main", "1"), Controller::Us);
         assert_eq!(seen_by("main", "2"), Controller::Nobody { has_our_config: false });
         assert_eq!(seen_by("other", "3"), Controller::Other("CapstanControlPlane/main".into()));
+    }
+
+    #[test]
+    fn an_expiry_date_that_we_read_shows_that_the_cluster_has_run() {
+        let mut config = CapstanConfig::default();
+        config.metadata.annotations =
+            Some([(annotation::CERTIFICATES_EXPIRY.into(), "2030-01-01T00:00:00Z".into())].into());
+        let has_run = |in_template| {
+            let mut control_plane = control_plane("main", "1");
+            control_plane.spec.machine_template.metadata.annotations = in_template;
+            let replica =
+                Replica { machine: Arc::default(), config: Some(Arc::new(config.clone())), infrastructure: None };
+            Management { control_plane: Arc::new(control_plane), cluster: Arc::default(), replicas: vec![replica] }
+                .has_run()
+        };
+        assert!(has_run(None));
+        assert!(!has_run(config.metadata.annotations.clone()));
+    }
+
+    #[test]
+    fn a_booting_machine_has_not_failed() {
+        let failed = |reason| is_failure(&Condition::new("InfrastructureReady", false, reason, ""));
+        assert_eq!(["Booting", "BackendUnreachable", "InstanceGone"].map(failed), [false, false, true]);
     }
 
     #[test]

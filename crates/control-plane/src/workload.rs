@@ -20,7 +20,6 @@ use tokio::time::Instant;
 use crate::plan;
 
 const SYSTEM_NAMESPACE: &str = "kube-system";
-const NODE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 const STATIC_POD_LABEL: &str = "tier=control-plane";
 const FIRST_LIST: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -36,7 +35,7 @@ pub struct Watched {
 impl Watched {
     /// Calls `wake` on each change that could alter a plan.
     pub fn start(connection: &Connection, wake: impl Fn() + Clone + Send + Sync + 'static) -> Self {
-        let nodes = connection.cache(CacheOptions::labelled(NODE_LABEL).trimmed(trim_node));
+        let nodes = connection.cache(CacheOptions::labelled(plan::CONTROL_PLANE_ROLE).trimmed(trim_node));
         let pods =
             connection.cache(CacheOptions::labelled(STATIC_POD_LABEL).within(SYSTEM_NAMESPACE).trimmed(trim_pod));
         nodes.on_health_change(wake.clone());

@@ -206,9 +206,7 @@ impl<'a> Pass<'a> {
 
     async fn look_inside(&mut self) -> Result<Inside> {
         let workload = self.workload.clone().context("it has no kubeconfig Secret")?;
-        if self.management.has_run() {
-            workload.first_list().await;
-        }
+        workload.first_list().await;
         workload.health().map_err(|cause| anyhow!(cause))?;
         let has_kubeadm_config = self.management.has_run() || kubeadm::has_config(&workload.client).await?;
         let expected = self.management.replicas.iter().filter_map(|replica| replica.machine.node_name());
