@@ -1,7 +1,7 @@
 //! Machines as containers on one Podman host, behind an HAProxy container on a bridge network of their own.
 //!
-//! This speaks libpod's own API: the Docker-compatible one cannot ask for systemd mode, and leaves a network's
-//! isolation to the server.
+//! This speaks libpod's own API: the Docker-compatible one leaves systemd mode and a network's isolation to the
+//! server.
 
 mod addresses;
 mod balancer;

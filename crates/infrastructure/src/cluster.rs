@@ -121,7 +121,8 @@ impl Controller {
         let made = session.backend.ensure_cluster(object.spec.control_plane_endpoint.as_ref()).await?;
         let lingering = session.sync_endpoint(&self.0, cluster).await?;
         *object = cache.edit(object, |object| object.spec.control_plane_endpoint = Some(made.endpoint)).await?;
-        Ok((made.resources, if lingering.is_empty() { POLL } else { RETRY }))
+        let awaits_successor = !lingering.is_empty() && self.0.has_lasting_control_plane(cluster.ns(), cluster.name());
+        Ok((made.resources, if awaits_successor { RETRY } else { POLL }))
     }
 
     async fn delete_resources(&self, object: &CapstanCluster) -> Result<()> {

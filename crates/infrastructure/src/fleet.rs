@@ -1,5 +1,6 @@
 //! The caches, and how their objects relate.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use capstan_api::capi::{Cluster, Machine};
@@ -9,6 +10,7 @@ use capstan_api::meta::Meta;
 use capstan_cloud::Policy;
 use capstan_runtime::{Cache, Key, Operator};
 use kube::Resource;
+use parking_lot::Mutex;
 
 use crate::sessions::Sessions;
 
@@ -22,7 +24,10 @@ pub struct Fleet {
     pub capstan_clusters: Cache<CapstanCluster>,
     pub capstan_machines: Cache<CapstanMachine>,
     pub sessions: Sessions,
+    by_cluster_id: Arc<Mutex<ByClusterId>>,
 }
+
+type ByClusterId = HashMap<String, HashSet<Key>>;
 
 /// The objects that stand for one cluster, as far as they exist.
 #[derive(Clone, Default)]
@@ -48,13 +53,23 @@ impl Fleet {
             capstan_clusters: operator.cache(),
             capstan_machines: operator.cache(),
             sessions: Sessions::new(operator.client.clone(), policy),
+            by_cluster_id: Arc::default(),
             operator,
         };
+        let index = fleet.by_cluster_id.clone();
+        fleet.capstan_clusters.on_change(move |old, new| reindex(&mut index.lock(), old, new));
         fleet.clusters.ready().await;
         fleet.machines.ready().await;
         fleet.capstan_clusters.ready().await;
         fleet.capstan_machines.ready().await;
+        fleet.capstan_clusters.all().iter().for_each(|one| reindex(&mut fleet.by_cluster_id.lock(), None, Some(one)));
         Arc::new(fleet)
+    }
+
+    /// Whether the cluster has a control-plane Machine that is not being deleted.
+    pub fn has_lasting_control_plane(&self, namespace: &str, cluster_name: &str) -> bool {
+        let machines = self.machines.in_cluster(namespace, cluster_name);
+        machines.iter().any(|machine| machine.is_control_plane() && !machine.is_deleting())
     }
 
     /// The label finds the CapstanCluster even if the Cluster has gone first.
@@ -81,9 +96,25 @@ impl Fleet {
     /// A manifest copied from a live object brings its cluster ID along.
     fn original_of(&self, copy: &CapstanCluster) -> Option<Key> {
         let id = copy.spec.cluster_id.as_ref()?;
-        let twins = self.capstan_clusters.all().into_iter().filter(|other| other.spec.cluster_id.as_ref() == Some(id));
+        let keys = self.by_cluster_id.lock().get(id)?.clone();
+        let twins = keys.iter().filter_map(|key| self.capstan_clusters.get(&key.namespace, &key.name));
+        let twins = twins.filter(|other| other.spec.cluster_id.as_ref() == Some(id));
         let oldest = twins.min_by_key(|twin| (twin.metadata.creation_timestamp.clone(), twin.metadata.uid.clone()))?;
         (oldest.metadata.uid != copy.metadata.uid).then(|| Key::of(&*oldest))
+    }
+}
+
+fn reindex(index: &mut ByClusterId, old: Option<&CapstanCluster>, new: Option<&CapstanCluster>) {
+    let entry = |cluster: &CapstanCluster| Some((cluster.spec.cluster_id.clone()?, Key::of(cluster)));
+    if let Some((id, key)) = old.and_then(entry)
+        && let Some(keys) = index.get_mut(&id)
+        && keys.remove(&key)
+        && keys.is_empty()
+    {
+        index.remove(&id);
+    }
+    if let Some((id, key)) = new.and_then(entry) {
+        index.entry(id).or_default().insert(key);
     }
 }
 

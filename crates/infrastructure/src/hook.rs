@@ -46,12 +46,11 @@ impl Reconcile for Controller {
         };
         let family = fleet.family(machine.ns(), &machine.spec.cluster_name);
         let capstan_machine = fleet.capstan_machines.get(&key.namespace, &key.name);
-        let peers = fleet.machines.in_cluster(machine.ns(), &machine.spec.cluster_name);
         let seen = Observed {
             machine: &machine,
             capstan_machine: capstan_machine.as_deref(),
             family: &family,
-            has_successor: peers.iter().any(|peer| peer.is_control_plane() && !peer.is_deleting()),
+            has_successor: fleet.has_lasting_control_plane(machine.ns(), &machine.spec.cluster_name),
         };
         let value = match plan(&seen, Timestamp::now()) {
             Step::Nothing => return Ok(Next::OnChange),

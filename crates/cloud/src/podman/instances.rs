@@ -1,6 +1,7 @@
 //! Machines: containers that run systemd, and boot through cloud-init as a virtual machine would.
 
 use std::net::Ipv4Addr;
+use std::path::Path;
 
 use capstan_api::contract::BOOTSTRAP_SENTINEL;
 use capstan_api::infrastructure::{NODE_VOLUMES, PodmanMachine};
@@ -18,6 +19,8 @@ const CLOUD_INIT_RESULT: &str = "/var/lib/cloud/data/result.json";
 const CLOUD_INIT_LOG: &str = "/var/log/cloud-init-output.log";
 /// Recent versions of systemd refuse to start on cgroup v1 without these.
 const CGROUP_V1_ARGUMENTS: [&str; 2] = ["SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1", "systemd.unified_cgroup_hierarchy=0"];
+const SYSTEMD_HALT_SIGNAL: u8 = 37;
+const IN_MEMORY: [&str; 3] = ["/run", "/run/lock", "/tmp"];
 const CPU_PERIOD_MICROS: u64 = 100_000;
 
 /// The request's Podman settings, and the image that they come to.
@@ -69,13 +72,16 @@ impl Podman {
         let spec = json!({
             "image": image,
             "command": command,
-            "systemd": "always",
+            // On cgroup v1, Podman's systemd mode would give every machine the host's own systemd hierarchy, where
+            // each kubelet would try to remove the others' pods. So the rest of what that mode does is done here.
+            "systemd": "false",
+            "stop_signal": SYSTEMD_HALT_SIGNAL,
             "privileged": true,
             "terminal": true,
             "cgroupns": {"nsmode": "private"},
             "sysctl": {"net.ipv4.ip_forward": "1"},
             "volumes": NODE_VOLUMES.map(|directory| self.volume_mount(address, directory)),
-            "mounts": bind_mounts(settings),
+            "mounts": mounts(settings),
             "resource_limits": resource_limits(settings),
         });
         self.create_container(name, address, &labels, spec).await
@@ -117,12 +123,16 @@ impl Podman {
     }
 }
 
-fn bind_mounts(settings: &PodmanMachine) -> Vec<Value> {
-    let mounts = settings.extra_mounts.iter().flatten().map(|mount| {
+fn mounts(settings: &PodmanMachine) -> Vec<Value> {
+    let extra = settings.extra_mounts.iter().flatten().map(|mount| {
         let options = ["rbind", if mount.read_only == Some(true) { "ro" } else { "rw" }];
         json!({"type": "bind", "source": mount.host_path, "destination": mount.container_path, "options": options})
     });
-    mounts.collect()
+    let is_free = |path: &&str| {
+        settings.extra_mounts.iter().flatten().all(|mount| Path::new(&mount.container_path) != Path::new(path))
+    };
+    let in_memory = |path| json!({"type": "tmpfs", "source": "tmpfs", "destination": path, "options": ["rw", "exec"]});
+    IN_MEMORY.into_iter().filter(is_free).map(in_memory).chain(extra).collect()
 }
 
 fn resource_limits(settings: &PodmanMachine) -> Value {

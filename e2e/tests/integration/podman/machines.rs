@@ -35,6 +35,11 @@ fn a_machine_boots_with_its_mounts_and_limits_and_keeps_its_address_and_routes()
         let limits = "{{.HostConfig.CpuQuota}} {{.HostConfig.CpuPeriod}} {{.HostConfig.Memory}}";
         assert_eq!(host.cli(&["inspect", "--format", limits, &good.hostname])?, "150000 100000 536870912");
 
+        let pid = host.cli(&["inspect", "--format={{.State.Pid}}", &good.hostname])?;
+        let cgroups = std::fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
+        let mut of_systemd = cgroups.lines().filter(|line| line.ends_with("/init.scope")).peekable();
+        assert!(of_systemd.peek().is_some() && of_systemd.all(|line| line.contains("libpod")), "shared: {cgroups}");
+
         let route = |range: &str, to: &Instance| Route { destination: range.parse().unwrap(), gateway: to.internal_ip };
         let routes = BTreeSet::from([route("10.244.0.0/24", &good), route("10.244.1.0/24", &bad)]);
         let table = || host.cli(&["exec", &good.hostname, "ip", "route", "show", "root", "10.244.0.0/16"]);
