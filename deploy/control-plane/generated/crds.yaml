@@ -1658,6 +1658,7 @@ spec:
                           description: The type of a condition on the Machine.
                           maxLength: 316
                           minLength: 1
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
                           type: string
                         polarity:
                           description: '`Positive`, the default, needs the condition true; `Negative` needs it false.'
@@ -3758,6 +3759,7 @@ spec:
                               description: The type of a condition on the Machine.
                               maxLength: 316
                               minLength: 1
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
                               type: string
                             polarity:
                               description: '`Positive`, the default, needs the condition true; `Negative` needs it false.'

@@ -109,6 +109,9 @@ pub enum AddressType {
 pub struct ReadinessGate {
     /// The type of a condition on the Machine.
     #[schemars(length(min = 1, max = 316))]
+    #[schemars(pattern(
+        r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$"
+    ))]
     pub condition_type: String,
     /// `Positive`, the default, needs the condition true; `Negative` needs it false.
     pub polarity: Option<Polarity>,
