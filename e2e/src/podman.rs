@@ -51,6 +51,7 @@ impl Podman {
     }
 
     pub(crate) fn configure_for_lab(&self, dns_servers: &[&str]) -> Result<()> {
+        fs::create_dir_all(&self.run)?;
         self.configure(&[Self::image_store()?.storage()], dns_servers)
     }
 
@@ -71,7 +72,10 @@ impl Podman {
     pub fn command(&self) -> Command {
         let mut command = match &self.namespace {
             Some(namespace) => namespace.command("podman"),
-            None => cmd!("unshare", "--net", "podman"),
+            // With mounts and a /run of its own, even an interrupted build leaves nothing outside the cache.
+            None => {
+                cmd!("unshare", "--net", "--mount", "sh", "-ec", r#"mount -t tmpfs run /run; exec podman "$@""#, "sh")
+            }
         };
         self.select(&mut command);
         command
@@ -154,9 +158,7 @@ impl Podman {
 
     fn configure(&self, image_stores: &[PathBuf], dns_servers: &[&str]) -> Result<()> {
         apt::ensure(apt::PODMAN)?;
-        for folder in [&self.state.join("networks"), &self.run] {
-            fs::create_dir_all(folder)?;
-        }
+        fs::create_dir_all(self.state.join("networks"))?;
         // Podman's own limits can exceed ours, and raising a limit takes CAP_SYS_RESOURCE.
         let limit = |name, resource, wanted: u64| {
             let limit = getrlimit(resource).maximum.map_or(wanted, |most| most.min(wanted));

@@ -121,10 +121,11 @@ impl Cluster {
 
     /// Fails unless the cluster has exactly this shape, with every Machine and Node ready and nothing under way.
     pub fn require_shape(&self, shape: Shape) -> Result<()> {
-        let machines = self.machines()?;
-        let control_planes =
-            machines.iter().filter(|machine| !machine["metadata"]["labels"][CONTROL_PLANE_LABEL].is_null());
-        let found = (control_planes.count(), machines.len());
+        let mut machines = self.machines()?;
+        let is_worker = |machine: &Value| machine["metadata"]["labels"][CONTROL_PLANE_LABEL].is_null();
+        // Workers wait for the control plane, so its state is the more telling.
+        machines.sort_by_key(is_worker);
+        let found = (machines.iter().filter(|machine| !is_worker(machine)).count(), machines.len());
         for machine in &machines {
             kubectl::require(machine, "Ready")?;
             ensure!(machine["spec"]["version"] == shape.version, "{} has another version", name(machine));
@@ -148,9 +149,7 @@ impl Cluster {
     pub fn wait_for(&self, shape: Shape, seconds: u64) -> Result<()> {
         let mut last = String::new();
         wait::until(&format!("cluster {} to be available", self.name), seconds, || {
-            let state = self.require_shape(shape);
-            let state =
-                state.and_then(|()| kubectl::require(&self.management.get("cluster", &self.name)?, "Available"));
+            let state = self.require_shape(shape).and_then(|()| self.require_available());
             state.inspect_err(|error| {
                 let reason = error.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
                 if reason != last {
@@ -159,6 +158,13 @@ impl Cluster {
                 }
             })
         })
+    }
+
+    fn require_available(&self) -> Result<()> {
+        let cluster = self.management.get("cluster", &self.name)?;
+        // Core never calls a Cluster without a control-plane object Available.
+        let has_control_plane = !cluster["spec"]["controlPlaneRef"].is_null();
+        kubectl::require(&cluster, if has_control_plane { "Available" } else { "WorkersAvailable" })
     }
 
     /// The cluster's kubeconfig, which works inside the lab.

@@ -92,6 +92,16 @@ pub fn kubeadm_bootstrap() -> Result<PathBuf> {
     cluster_api("bootstrap/kubeadm", "kubeadm-bootstrap")
 }
 
+/// Upstream's development infrastructure provider, for its in-memory backend.
+pub fn in_memory_infrastructure() -> Result<PathBuf> {
+    go::build("cluster-api-test", "sigs.k8s.io/cluster-api/test/infrastructure/docker", "in-memory-infrastructure", "")
+}
+
+/// The folder of Cluster API's test module, which holds that provider's kustomize tree.
+pub fn cluster_api_test_source() -> Result<PathBuf> {
+    go::source("cluster-api-test", "sigs.k8s.io/cluster-api/test")
+}
+
 pub fn clusterctl() -> Result<PathBuf> {
     cluster_api("cmd/clusterctl", "clusterctl")
 }

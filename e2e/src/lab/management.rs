@@ -22,7 +22,9 @@ pub fn start(lab: &Lab, image: &str) -> Result<()> {
     lab.podman.command().args(["network", "create", "--disable-dns", "--subnet", SUBNET, &network]).run()?;
     let mut run = lab.podman.command();
     run.args(["run", "--detach", "--tty", "--pull=never", "--name", NODE, "--hostname", NODE]);
-    run.args(["--network", &network, "--ip", ADDRESS, "--privileged", "--cgroupns=private", "--systemd=always"]);
+    run.args(["--network", &network, "--ip", ADDRESS, "--privileged", "--cgroupns=private"]);
+    // On cgroup v1, Podman's systemd mode would hand the node the host's own systemd hierarchy.
+    run.args(["--systemd=false", "--tmpfs=/run", "--tmpfs=/tmp"]);
     // An overlay cannot be written on top of another.
     run.args(["--volume=/var/lib/containerd", "--volume=/var/lib/kubelet"]);
     run.arg(image).args(podman::init_command()).arg("cloud-init=disabled").run()?;

@@ -80,6 +80,10 @@ fn core_repository(lab: &Lab) -> Result<PathBuf> {
         if let Some(container) = object.pointer_mut("/spec/template/spec/containers/0") {
             container["image"] = CORE_IMAGE.into();
             container["imagePullPolicy"] = "Never".into();
+            // Upstream's one-second probe and lack of a request get core killed when nodes boot beside it.
+            container["livenessProbe"]["timeoutSeconds"] = 10.into();
+            container["readinessProbe"]["timeoutSeconds"] = 10.into();
+            container["resources"] = json!({"requests": {"cpu": "100m"}});
         }
         // JSON is YAML that every parser reads alike.
         components += &format!("---\n{object}\n");

@@ -49,7 +49,8 @@ impl Cluster {
         let objects = [pod("client", name(first), "exec sleep 3600"), pod("server", name(last), SERVER), service];
         wait::until("the test pods to be accepted", 60, || workload.apply(&objects))?;
 
-        let url = "http://server.default.svc.cluster.local/cgi-bin/caller";
+        // The last dot skips the search domains, of which those outside the cluster get no answer.
+        let url = "http://server.default.svc.cluster.local./cgi-bin/caller";
         let call = || workload.command(&["exec", "client", "--", "timeout", "5", "wget", "-qO-", url]).text();
         let seen = wait::until("a pod to reach a Service by name", 180, call)?;
         let client = workload.get("pod", "client")?;

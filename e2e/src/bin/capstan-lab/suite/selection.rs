@@ -10,8 +10,11 @@ use serde_json::Value;
 
 const UNIT: &str = "unit";
 const LIFECYCLE: &str = "lifecycle";
+const ECOSYSTEM: &str = "ecosystem";
 /// Each tier after the first is the test target of that name in `e2e/tests`.
-const TIERS: [&str; 6] = [UNIT, "rendering", "compatibility", "integration", "end-to-end", LIFECYCLE];
+const TIERS: [&str; 7] = [UNIT, "rendering", "compatibility", "integration", "end-to-end", LIFECYCLE, ECOSYSTEM];
+/// The tiers that the default run leaves out.
+const LONG: [&str; 2] = [LIFECYCLE, ECOSYSTEM];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Needs {
@@ -44,7 +47,7 @@ impl Selection {
         let (lints, tiers, filter) = match (part, TIERS.into_iter().find(|tier| Some(*tier) == part), name) {
             (_, Some(tier), name) => (false, vec![tier], name),
             (Some(part), None, Some(_)) => bail!("{part:?} is not one of {}", TIERS.join(", ")),
-            (None, ..) => (true, TIERS.into_iter().filter(|tier| *tier != LIFECYCLE).collect(), None),
+            (None, ..) => (true, TIERS.into_iter().filter(|tier| !LONG.contains(tier)).collect(), None),
             (Some("lint"), ..) => (true, Vec::new(), None),
             (Some("full"), ..) => (true, TIERS.into(), None),
             (name, ..) => (false, TIERS.into(), name),
@@ -144,10 +147,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_lifecycle_is_outside_the_default_run() {
+    fn only_the_long_tiers_are_outside_the_default_run() {
         let (default, full) = (Selection::parse(None, None).unwrap(), Selection::parse(Some("full"), None).unwrap());
         assert!(default.lints && full.lints);
-        assert_eq!([default.tiers, vec![LIFECYCLE]].concat(), full.tiers);
+        assert_eq!([default.tiers, vec![LIFECYCLE, ECOSYSTEM]].concat(), full.tiers);
     }
 
     #[test]
