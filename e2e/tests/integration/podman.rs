@@ -26,6 +26,8 @@ type Fault = Box<dyn FnMut(&Request) -> Verdict + Send>;
 pub struct Host {
     pub namespace: Namespace,
     pub podman: Podman,
+    /// All Podmans on a machine share one table of address leases, by network name, so no two tests may share this.
+    cluster_id: String,
     proxy: Proxy,
     writes: Arc<AtomicUsize>,
     fault: Arc<Mutex<Fault>>,
@@ -48,7 +50,8 @@ impl Host {
             counter.fetch_add(request.is_write().into(), Ordering::SeqCst);
             verdict.lock().unwrap()(request)
         })?;
-        Ok(Self { namespace, podman, proxy, writes, fault, _service: service })
+        let cluster_id = format!("{name}-{}", std::process::id());
+        Ok(Self { namespace, podman, cluster_id, proxy, writes, fault, _service: service })
     }
 
     /// Runs a test inside the host's network namespace.
@@ -59,8 +62,8 @@ impl Host {
     }
 
     /// A backend that remembers nothing, as after a restart of the operator.
-    fn backend(&self, cluster_id: &str, podman: Value) -> Result<Arc<dyn Backend>> {
-        open(cluster_id, podman, &credentials(&self.proxy), None)
+    fn backend(&self, podman: Value) -> Result<Arc<dyn Backend>> {
+        open(&self.cluster_id, podman, &credentials(&self.proxy), None)
     }
 
     fn set_fault(&self, fault: impl FnMut(&Request) -> Verdict + Send + 'static) {

@@ -48,7 +48,7 @@ fn the_documented_proxy_works() -> Result<()> {
             secret.insert(key.to_owned(), std::fs::read(keys.path().join(key))?);
         }
         eventually("socat", async || Ok(std::net::TcpStream::connect("127.0.0.1:8443").is_ok())).await?;
-        let backend = open("a", json!({}), &secret, None)?;
+        let backend = open(&host.cluster_id, json!({}), &secret, None)?;
         backend.ensure_cluster(None).await?;
         // This takes an exec session, which not every proxy lets through.
         assert_eq!(backend.sync_endpoint(6443, &[].into()).await?, [].into());

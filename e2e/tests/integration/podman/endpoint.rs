@@ -27,7 +27,7 @@ const TLS_HANDSHAKE: u8 = 0x16;
 #[ignore = "needs the lab"]
 fn traffic_moves_to_a_new_member_only_when_it_is_ready_and_no_request_is_dropped() -> Result<()> {
     Host::run("endpoint", async |host| {
-        let backend = host.backend("a", json!({}))?;
+        let backend = host.backend(json!({}))?;
         let endpoint = backend.ensure_cluster(None).await?.endpoint;
         let address = endpoint.to_string();
         let answers =
@@ -68,9 +68,10 @@ fn traffic_moves_to_a_new_member_only_when_it_is_ready_and_no_request_is_dropped
         assert!((0..6).all(|_| answers(b'n')));
         assert_eq!(old.requests.load(Ordering::SeqCst), served);
 
-        host.cli(&["restart", "--time=0", "capstan-a-lb"])?;
+        let balancer = format!("capstan-{}-lb", host.cluster_id);
+        host.cli(&["restart", "--time=0", &balancer])?;
         eventually("the restarted balancer", async || Ok(answers(b'n'))).await?;
-        host.cli(&["rm", "--force", "--time=0", "capstan-a-lb"])?;
+        host.cli(&["rm", "--force", "--time=0", &balancer])?;
         backend.ensure_cluster(Some(&endpoint)).await?;
         backend.sync_endpoint(6443, &leaving).await?;
         eventually("the remade balancer", async || Ok(answers(b'n'))).await

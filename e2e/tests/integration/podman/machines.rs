@@ -6,13 +6,13 @@ use capstan_lab::images;
 use capstan_lab::proxy::Verdict;
 use serde_json::json;
 
-use super::{Host, SUCCEED, create, eventually};
+use super::{Host, SUCCEED, create, credentials, eventually, open};
 
 #[test]
 #[ignore = "needs the lab"]
 fn a_machine_boots_with_its_mounts_and_limits_and_keeps_its_address_and_routes() -> Result<()> {
     Host::run("boot", async |host| {
-        let backend = host.backend("a", json!({"network": {"subnet": "10.89.7.0/24"}}))?;
+        let backend = host.backend(json!({"network": {"subnet": "10.89.7.0/24"}}))?;
         backend.check_cluster().await?;
         let endpoint = backend.ensure_cluster(None).await?.endpoint;
         assert_eq!(endpoint.to_string(), "10.89.7.2:6443");
@@ -83,10 +83,10 @@ fn a_machine_boots_with_its_mounts_and_limits_and_keeps_its_address_and_routes()
 fn machines_made_at_once_get_addresses_of_their_own() -> Result<()> {
     Host::run("contest", async |host| {
         let settings = json!({"network": {"subnet": "10.89.7.0/29"}});
-        host.backend("a", settings.clone())?.ensure_cluster(None).await?;
+        host.backend(settings.clone())?.ensure_cluster(None).await?;
         let mut attempts = tokio::task::JoinSet::new();
         for machine in ["a", "b", "c", "d", "e"] {
-            let backend = host.backend("a", settings.clone())?;
+            let backend = host.backend(settings.clone())?;
             attempts.spawn(async move { create(&*backend, machine, json!({}), SUCCEED).await });
         }
         let outcomes = attempts.join_all().await;
@@ -114,7 +114,7 @@ fn losing_the_reply_to_each_write_leaves_one_of_everything() -> Result<()> {
             Err(error) if error.kind == ErrorKind::Unreachable => Ok(false),
             outcome => Ok(outcome.map(|()| true)?),
         };
-        let backend = || host.backend("a", json!({}));
+        let backend = || host.backend(json!({}));
         eventually("the cluster", async || done(backend()?.ensure_cluster(None).await.map(drop))).await?;
         eventually("the machine", async || done(create(&*backend()?, "a", json!({}), SUCCEED).await.map(drop))).await?;
         assert_eq!(host.census()?, [2, 1, 2]);
@@ -131,7 +131,7 @@ fn what_belongs_to_others_is_left_alone() -> Result<()> {
     Host::run("others", async |host| {
         host.cli(&["network", "create", "capstan-taken"])?;
         host.cli(&["create", "--name=capstan-taken-lb", images::HAPROXY])?;
-        let (taken, neighbour) = (host.backend("taken", json!({}))?, host.backend("taken-too", json!({}))?);
+        let (taken, neighbour) = (open("taken", json!({}), &credentials(&host.proxy), None)?, host.backend(json!({}))?);
         neighbour.ensure_cluster(None).await?;
         assert_eq!(taken.ensure_cluster(None).await.unwrap_err().kind, ErrorKind::NameTaken);
         taken.delete_cluster().await?;
