@@ -3,6 +3,7 @@
 
 mod admission;
 mod bootstrap;
+mod control_plane;
 mod crashes;
 mod deploy;
 mod fixture;

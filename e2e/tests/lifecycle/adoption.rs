@@ -1,6 +1,7 @@
 use anyhow::{Result, ensure};
 use capstan_lab::kubectl::name;
 use capstan_lab::scenario::{self, Shape};
+use capstan_lab::wait;
 use serde_json::json;
 
 use crate::{CONTROL_PLANE, machine_names, require_ownership, settle, timed, wait_for_activity};
@@ -14,7 +15,8 @@ fn a_bare_machine_is_adopted_as_it_is_and_later_replaced_like_any_other() -> Res
         let reference = cluster.object("Cluster")?["spec"]["controlPlaneRef"].clone();
         cluster.replace_control_plane_with_machine(shape)?;
         cluster.apply()?;
-        cluster.wait_for(shape, crate::PATIENCE)?;
+        // Core never calls a Cluster without a control-plane object available.
+        wait::until("the bare Machine", crate::PATIENCE, || cluster.require_shape(shape))?;
         let bare = machine_names(cluster)?;
 
         control_plane["spec"]["version"] = json!("v1.32.0");

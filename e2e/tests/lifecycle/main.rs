@@ -5,6 +5,7 @@ mod adoption;
 mod external_etcd;
 mod in_place;
 mod repair;
+mod restart;
 mod restore;
 mod scaling;
 mod upgrade;
