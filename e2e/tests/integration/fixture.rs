@@ -113,10 +113,11 @@ spec:
   infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: CapstanCluster, name: NAME}
 ";
 
+/// The command is not valid Jinja, which earns a warning Event.
 const CONFIG: &str = "
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: CapstanConfig
-spec: {preKubeadmCommands: [date]}
+spec: {preKubeadmCommands: ['echo {{.Name}}']}
 ";
 
 const MACHINE: &str = "

@@ -86,6 +86,10 @@ fn waits_while_paused(provider: Provider, test: &str, pause: fn(&Api, Provider, 
     }
     // `clusterctl move` deletes paused objects whose machines must live on.
     pause(&api, provider, true)?;
+    if provider == Provider::Infrastructure {
+        // The operator adds it only just before it makes an instance, and there is no Podman here.
+        api.patch("CapstanMachine", "a", &json!({"metadata": {"finalizers": ["capstan.cluster.x-k8s.io/machine"]}}))?;
+    }
     kinds(provider).iter().try_for_each(|kind| api.delete(kind, "a"))?;
     run_while_paused(kinds(provider))?;
 
