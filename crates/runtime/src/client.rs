@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::FutureExt;
 use http::{HeaderValue, Request, Response, header};
+use http_body_util::{BodyExt, Full};
 use kube::client::{Body, ClientBuilder, DynBody};
 use kube::core::Status;
 use kube::{Client, Config};
@@ -12,6 +13,7 @@ use tower::util::{BoxService, ServiceExt};
 use tower::{BoxError, Service};
 
 use crate::metrics::Metrics;
+use crate::watch_lines::WatchLines;
 
 type Transport = BoxService<Request<Body>, Response<Box<DynBody>>, BoxError>;
 
@@ -53,7 +55,17 @@ impl Service<Request<Body>> for Observed {
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let (target, deadline, metrics) = (self.target, self.deadline, self.metrics.clone());
         let (method, resource) = (request.method().clone(), resource_of(request.uri().path()).to_owned());
-        tokio::time::timeout(deadline, self.transport.call(request))
+        let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        let sent = self.transport.call(request);
+        let answer = async move {
+            let response = sent.await?;
+            match response.status().as_u16() {
+                400.. => with_status_code(response).await,
+                _ if is_watch => Ok(response.map(one_event_a_line)),
+                _ => Ok(response),
+            }
+        };
+        tokio::time::timeout(deadline, answer)
             .map(move |answer| {
                 let response = answer.unwrap_or_else(|_| Err(format!("no answer in {} s", deadline.as_secs()).into()));
                 let status = response.as_ref().map(Response::status);
@@ -62,6 +74,22 @@ impl Service<Request<Body>> for Observed {
             })
             .boxed()
     }
+}
+
+/// kube takes an error's code from its body, and reads any JSON object that is not a Status as one with no code.
+async fn with_status_code(response: Response<Box<DynBody>>) -> Result<Response<Box<DynBody>>, BoxError> {
+    let (head, body) = response.into_parts();
+    let mut body = body.collect().await?.to_bytes();
+    if serde_json::from_slice::<Status>(&body).is_ok_and(|status| status.code == 0) {
+        let status = Status::failure(&String::from_utf8_lossy(&body), "").with_code(head.status.as_u16());
+        body = serde_json::to_vec(&status)?.into();
+    }
+    Ok(Response::from_parts(head, Box::new(Full::new(body).map_err(BoxError::from))))
+}
+
+fn one_event_a_line(body: Box<DynBody>) -> Box<DynBody> {
+    let mut lines = WatchLines::default();
+    Box::new(body.map_frame(move |frame| frame.map_data(|chunk| lines.reflow(&chunk))))
 }
 
 fn resource_of(path: &str) -> &str {
@@ -74,26 +102,18 @@ fn resource_of(path: &str) -> &str {
     }
 }
 
-/// The API server's answer, if that is what the error is.
-pub fn status_of(error: &anyhow::Error) -> Option<&Status> {
-    error.chain().find_map(|cause| match cause.downcast_ref() {
-        Some(kube::Error::Api(status)) => Some(&**status),
-        _ => None,
-    })
-}
-
-pub fn is_not_found(error: &anyhow::Error) -> bool {
-    status_of(error).is_some_and(|status| status.code == 404)
-}
-
-/// The object changed since it was read, or exists already.
-pub fn is_conflict(error: &anyhow::Error) -> bool {
-    status_of(error).is_some_and(|status| status.code == 409)
-}
-
 #[cfg(test)]
 mod tests {
-    use super::resource_of;
+    use super::*;
+
+    #[tokio::test]
+    async fn an_error_that_is_not_a_status_keeps_its_http_code() {
+        let text = r#"{"ErrStatus": {"code": 404}}"#;
+        let body: Box<DynBody> = Box::new(Full::from(text).map_err(BoxError::from));
+        let response = with_status_code(Response::builder().status(404).body(body).unwrap()).await.unwrap();
+        let status: Status = serde_json::from_slice(&response.collect().await.unwrap().to_bytes()).unwrap();
+        assert_eq!((status.code, status.message.as_str()), (404, text));
+    }
 
     #[test]
     fn the_metric_label_is_never_an_objects_name() {

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, debug, error_span, warn};
 
-use crate::{Cache, Key, Object, Operator, is_conflict};
+use crate::{Cache, Key, Object, Operator, explain, is_conflict};
 
 /// The safety net under the watches.
 const RESYNC: Duration = Duration::from_secs(600);
@@ -150,13 +150,13 @@ impl Operator {
             Ok(Next::OnChange) => ("ok", RESYNC),
             Ok(Next::After(delay)) => ("ok", *delay),
             Err(error) if is_conflict(error) && failed_before < FAILURES_BEFORE_EVENT => {
-                debug!("{error:#}");
+                debug!("{}", explain(error));
                 ("conflict", backoff(failed_before))
             }
             Err(error) => {
-                warn!("{error:#}");
+                warn!("{}", explain(error));
                 if failed_before == FAILURES_BEFORE_EVENT {
-                    self.events.publish(object, EventType::Warning, "ReconcileFailed", format!("{error:#}"));
+                    self.events.publish(object, EventType::Warning, "ReconcileFailed", explain(error));
                 }
                 ("error", backoff(failed_before))
             }

@@ -11,6 +11,8 @@ use kube::api::PostParams;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
+use crate::explain;
+
 /// Long enough to ride out an API server's restart.
 const LEASE_SECONDS: i32 = 30;
 /// The leader stops well before anyone else may think that its Lease has run out.
@@ -39,7 +41,7 @@ impl Election {
             match self.claim().await {
                 Ok(true) => return info!(identity = self.identity, "became the leader"),
                 Ok(false) => {}
-                Err(error) => warn!(lease = self.name, "cannot take the Lease: {error:#}"),
+                Err(error) => warn!(lease = self.name, "cannot take the Lease: {}", explain(&error)),
             }
             sleep(POLL_EVERY).await;
         }
@@ -84,7 +86,7 @@ impl Election {
             match self.claim().await {
                 Ok(true) => return Ok(()),
                 Ok(false) => bail!("another replica took the Lease {}", self.name),
-                Err(error) => warn!(lease = self.name, "cannot renew the Lease: {error:#}"),
+                Err(error) => warn!(lease = self.name, "cannot renew the Lease: {}", explain(&error)),
             }
             sleep(POLL_EVERY).await;
         }

@@ -21,7 +21,7 @@ use kube::core::conversion::{ConversionRequest, ConversionResponse, ConversionRe
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::{Metrics, Object, merge_patch};
+use crate::{Metrics, Object, explain, merge_patch};
 
 /// A conversion request can hold a whole list.
 const BODY_LIMIT: usize = 64 << 20;
@@ -103,7 +103,7 @@ where
         return Json(AdmissionResponse::invalid("the review holds no request").into_review());
     };
     let blank = AdmissionResponse::from(&request);
-    Json(decide(request).await.unwrap_or_else(|cause| blank.deny(format!("{cause:#}"))).into_review())
+    Json(decide(request).await.unwrap_or_else(|cause| blank.deny(explain(&cause))).into_review())
 }
 
 fn parse<K: Object>(object: &DynamicObject) -> Result<K> {

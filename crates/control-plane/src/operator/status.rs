@@ -7,7 +7,7 @@ use capstan_api::capi::Machine;
 use capstan_api::conditions::{self, Condition};
 use capstan_api::control_plane::{CapstanControlPlane, CapstanControlPlaneStatus, LastRemediation, StatusVersion};
 use capstan_api::meta::Meta;
-use capstan_runtime::{Cache, is_conflict, is_not_found};
+use capstan_runtime::{Cache, explain, is_conflict, is_not_found};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -73,7 +73,7 @@ impl Pass<'_> {
 
     /// A conflict is no failure: the next pass starts from newer objects.
     fn failure_text(&mut self, error: Option<&anyhow::Error>) -> Option<String> {
-        self.memory.steady_failure(error.filter(|error| !is_conflict(error)).map(describe))
+        self.memory.steady_failure(error.filter(|error| !is_conflict(error)).map(explain))
     }
 
     fn activity(&self, step: &Step) -> Option<String> {
@@ -129,17 +129,4 @@ fn fill(status: &mut CapstanControlPlaneStatus, report: plan::Status, generation
         status.last_remediation = Some(LastRemediation { machine: record.machine, time, retry_count });
     }
     status.observed_generation = generation;
-}
-
-/// The error's chain, ending at the API server's own sentence where there is one.
-fn describe(error: &anyhow::Error) -> String {
-    let mut parts = Vec::new();
-    for cause in error.chain() {
-        if let Some(kube::Error::Api(status)) = cause.downcast_ref() {
-            parts.push(status.message.clone());
-            break;
-        }
-        parts.push(cause.to_string());
-    }
-    parts.join(": ")
 }
