@@ -5,7 +5,7 @@ mod corefile;
 pub mod etcd;
 pub mod expiry;
 pub mod kubeadm;
-mod tunnel;
+pub mod tunnel;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -71,7 +71,9 @@ impl Watched {
     pub async fn nodes(&self, expected: Vec<&str>) -> Result<BTreeMap<String, plan::Node>> {
         let view =
             |node: &Node| (node.name().to_owned(), plan::Node::new(node, |pod| self.pods.get(SYSTEM_NAMESPACE, pod)));
-        let mut nodes: BTreeMap<_, _> = self.nodes.all().iter().map(|node| view(node)).collect();
+        // Some API servers ignore a watch's selector.
+        let labelled = self.nodes.all().into_iter().filter(|node| node.label(plan::CONTROL_PLANE_ROLE).is_some());
+        let mut nodes: BTreeMap<_, _> = labelled.map(|node| view(&node)).collect();
         for name in expected {
             if !nodes.contains_key(name) {
                 nodes.extend(self.nodes.get_live("", name).await?.as_ref().map(view));

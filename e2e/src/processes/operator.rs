@@ -49,6 +49,11 @@ impl Operator {
         match provider {
             Provider::Core => command.args(upstream).arg("ClusterTopology=true,MachineTaintPropagation=true"),
             Provider::KubeadmBootstrap => command.args(upstream).arg("KubeadmBootstrapFormatIgnition=true"),
+            Provider::InMemory => {
+                // It asks Docker about every template, and must not find the machine's own.
+                command.env("DOCKER_HOST", "unix://no-docker.sock").env("POD_IP", "127.0.0.1");
+                command.args(upstream).arg("ClusterTopology=true")
+            }
             _ => command.args(["--metrics-addr", &metrics]),
         };
         let process = sandbox.spawn(&name, command.args(flags))?;

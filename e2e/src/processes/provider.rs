@@ -21,6 +21,8 @@ pub enum Provider {
     Bootstrap,
     ControlPlane,
     Infrastructure,
+    /// Upstream's infrastructure provider that only pretends to run machines.
+    InMemory,
 }
 
 impl Provider {
@@ -32,6 +34,7 @@ impl Provider {
         match self {
             Self::Core => "capi",
             Self::KubeadmBootstrap => "capi-kubeadm-bootstrap",
+            Self::InMemory => "capd",
             Self::Bootstrap => "capstan-bootstrap",
             Self::ControlPlane => "capstan-control-plane",
             Self::Infrastructure => "capstan-infrastructure",
@@ -56,6 +59,7 @@ impl Provider {
             let tree = match self {
                 Self::Core => tools::cluster_api_source()?.join("core/config/default"),
                 Self::KubeadmBootstrap => tools::cluster_api_source()?.join("bootstrap/kubeadm/config/default"),
+                Self::InMemory => tools::cluster_api_test_source()?.join("infrastructure/docker/config/default"),
                 _ => deploy.join(self.name().trim_start_matches("capstan-")),
             };
             let objects = kubectl::parse(&cmd!(tools::kustomize()?, "build", tree).text()?)?;
@@ -76,6 +80,7 @@ impl Provider {
         match self {
             Self::Core => tools::cluster_api_core(),
             Self::KubeadmBootstrap => tools::kubeadm_bootstrap(),
+            Self::InMemory => tools::in_memory_infrastructure(),
             _ => tools::workspace_binary(self.name()),
         }
     }

@@ -48,7 +48,8 @@ impl Sandbox {
             Ok(Builder::new_multi_thread().worker_threads(2).enable_all().build()?)
         })?;
         // Below the range that the kernel gives to outgoing connections.
-        let next_port = AtomicU16::new(20000);
+        // Below the range that the in-memory backend gives its clusters.
+        let next_port = AtomicU16::new(13000);
         Ok(Self { runtime, network: File::open(namespace.path())?, folder, next_port, _lock: lock })
     }
 

@@ -17,6 +17,7 @@ use super::secrets::Authorities;
 use crate::observe::Management;
 use crate::plan::{self, Blocker, Desired, Inside, Observed, Step, Workload};
 use crate::workload::etcd::{Credential, Session};
+use crate::workload::tunnel::Route;
 use crate::workload::{Watched, kubeadm};
 
 /// Status is written between runs of steps, and a run must end even if something keeps undoing them.
@@ -214,7 +215,8 @@ impl<'a> Pass<'a> {
         let mut inside = Inside { has_kubeadm_config, nodes, etcd: None };
         if has_kubeadm_config && self.management.control_plane.spec.has_stacked_etcd() {
             if self.etcd.is_none() {
-                self.etcd = self.etcd_credential()?.map(|credential| Session::new(workload.client.clone(), credential));
+                let route = Route::to(&self.management.cluster, &workload.client);
+                self.etcd = self.etcd_credential()?.map(|credential| Session::new(route, credential));
             }
             let hosts = inside.nodes.iter().filter(|(_, node)| node.etcd != plan::Pod::Missing);
             let hosts = hosts.map(|(name, _)| name.clone()).collect();

@@ -17,6 +17,7 @@ use super::stores::cached_or_live;
 use crate::observe::{self, Opaque, Replica};
 use crate::plan::{Blocker, Controller, Step, Workload};
 use crate::replica::in_place;
+use crate::workload::tunnel::Route;
 use crate::workload::{Watched, addons, expiry};
 
 /// How long a change made by hand to an add-on's image, or a mended Corefile, can go unnoticed.
@@ -108,7 +109,8 @@ impl Pass<'_> {
             if !serves || machine.is_deleting() || config.annotation(CERTIFICATES_EXPIRY).is_some() {
                 continue;
             }
-            let expiry = expiry::read(&workload.client, &ca.cert, node, &config.spec).await;
+            let route = Route::to(&self.management.cluster, &workload.client);
+            let expiry = expiry::read(&route, &ca.cert, node, &config.spec).await;
             let expiry = expiry.with_context(|| format!("cannot read when the certificates on {node} expire"))?;
             let note = |config: &mut CapstanConfig| {
                 annotate(&mut config.metadata, CERTIFICATES_EXPIRY, Some(expiry.to_string()))

@@ -13,7 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 use rustls::ClientConfig;
 use tonic::transport::Endpoint;
 
-use super::tunnel::{self, Forward, Target};
+use super::tunnel::{self, Forward, Route, Target};
 use super::within;
 use crate::plan;
 
@@ -49,7 +49,7 @@ impl Credential {
 
 /// Connections that last for one pass.
 pub struct Session {
-    client: kube::Client,
+    route: Route,
     credential: Credential,
     /// By Node name.
     connections: BTreeMap<String, Connection>,
@@ -61,8 +61,8 @@ struct Connection {
 }
 
 impl Session {
-    pub fn new(client: kube::Client, credential: Credential) -> Self {
-        Self { client, credential, connections: BTreeMap::new() }
+    pub fn new(route: Route, credential: Credential) -> Self {
+        Self { route, credential, connections: BTreeMap::new() }
     }
 
     /// Reads the members' state, starting from those on `nodes`. `None` if no member can speak for a quorum.
@@ -160,13 +160,14 @@ impl Session {
     }
 
     async fn connect(&self, node: &str) -> Result<Connection> {
-        let target = Target { pod: &format!("etcd-{node}"), port: CLIENT_PORT, server_name: "localhost" };
-        let (stream, forward) = tunnel::open(&self.client, target, self.credential.tls.clone()).await?;
+        let pod = format!("etcd-{node}");
+        let target = Target { pod: &pod, port: CLIENT_PORT, server_name: "localhost", name_at_endpoint: &pod };
+        let (stream, forward) = self.route.open(target, self.credential.tls.clone()).await?;
         let mut stream = Some(TokioIo::new(stream));
         let connector =
             tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the port-forward has closed")));
-        // The connector supplies the stream, already encrypted; this address is never dialled.
-        let channel = Endpoint::from_static("http://localhost").connect_with_connector(connector).await?;
+        // The connector supplies the stream, already encrypted; this address only names the member.
+        let channel = Endpoint::from_shared(format!("http://{pod}"))?.connect_with_connector(connector).await?;
         let etcd = etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel), None).await?;
         Ok(Connection { etcd, _forward: forward })
     }

@@ -1,0 +1,4 @@
+//! Capstan beside programs that others wrote.
+#![cfg(test)]
+
+mod in_memory;
