@@ -17,7 +17,7 @@ use capstan_lab::{images, progress, release, user};
 use clap::{Parser, Subcommand};
 
 #[derive(Parser)]
-#[command(bin_name = "hack/")]
+#[command(multicall = true)]
 enum Command {
     /// Start a management cluster with Capstan in it, and have it create a workload cluster
     #[command(bin_name = "hack/demo")]
@@ -87,7 +87,8 @@ impl Exec {
 }
 
 fn main() -> ExitCode {
-    match run(Command::parse()) {
+    // Each script passes its own name first.
+    match run(Command::parse_from(std::env::args_os().skip(1))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
