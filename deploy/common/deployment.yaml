@@ -44,7 +44,8 @@ spec:
             failureThreshold: 6
           # No limits: use grows with the fleet, and an operator killed for its size repairs nothing.
           resources:
-            requests: {cpu: 10m, memory: 32Mi}
+            # The CPU is a share of a busy node, enough to keep the Lease there. An idle operator uses far less.
+            requests: {cpu: 100m, memory: 32Mi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
