@@ -108,8 +108,10 @@ fn crds_install_with_a_client_side_apply() -> Result<()> {
     for provider in Provider::CAPSTAN {
         let mut crds = provider.components()?;
         crds.retain(|object| object["kind"] == "CustomResourceDefinition");
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": crds});
-        let said = management.kubectl(&["apply", "--warnings-as-errors", "--filename=-"], &list.to_string())?;
+        let documents: String = crds.iter().map(|crd| format!("---\n{crd}\n")).collect();
+        // By default kubectl gives the OpenAPI document 32 s, and a busy server can take longer to build it.
+        let apply = ["apply", "--warnings-as-errors", "--request-timeout=5m", "--filename=-"];
+        let said = management.kubectl(&apply, &documents)?;
         assert_eq!(said.matches(" created\n").count(), crds.len(), "{said}");
     }
     Ok(())
