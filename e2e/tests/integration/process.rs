@@ -64,7 +64,9 @@ fn reports_its_work_and_stops_cleanly(provider: Provider) -> Result<()> {
     assert!(lines.iter().any(|line| line["message"] == "stopped"), "{log}");
     // PEM, plain and as base64.
     assert!(!log.contains("-----BEGIN") && !log.contains("LS0tLS1CRUdJT"), "{log}");
-    let refused: Vec<_> = Management::shared()?.requests(provider)?.into_iter().filter(|r| r.status == 403).collect();
+    // Other tests provoke refusals in their own namespaces.
+    let mut refused = Management::shared()?.requests(provider)?;
+    refused.retain(|request| request.status == 403 && [api.namespace(), ""].contains(&request.namespace.as_str()));
     assert_eq!(refused, []);
     Ok(())
 }
