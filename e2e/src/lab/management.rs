@@ -25,6 +25,8 @@ pub fn start(lab: &Lab, image: &str) -> Result<()> {
     run.args(["--network", &network, "--ip", ADDRESS, "--privileged", "--cgroupns=private"]);
     // On cgroup v1, Podman's systemd mode would hand the node the host's own systemd hierarchy.
     run.args(["--systemd=false", "--tmpfs=/run", "--tmpfs=/tmp"]);
+    // With one node's share of the processors, the controllers lose their leases while many nodes boot.
+    run.arg("--cpu-shares=6144");
     // An overlay cannot be written on top of another.
     run.args(["--volume=/var/lib/containerd", "--volume=/var/lib/kubelet"]);
     run.arg(image).args(podman::init_command()).arg("cloud-init=disabled").run()?;
