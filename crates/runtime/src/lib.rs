@@ -27,6 +27,6 @@ pub use flags::Flags;
 pub use key::Key;
 pub use metrics::Metrics;
 pub use operator::{Operator, main};
-pub use references::{Contract, References};
+pub use references::References;
 pub use webhooks::Webhooks;
 pub use workload::{Connection, Workloads, config_from_kubeconfig};

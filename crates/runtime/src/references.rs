@@ -16,18 +16,10 @@ use parking_lot::Mutex;
 /// Another provider's upgrade can change its labels, and its old version stays served for far longer than this.
 const REMEMBER_FOR: Duration = Duration::from_secs(300);
 
-/// The version of a provider's kind that keeps a Cluster API contract.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Contract {
-    pub resource: ApiResource,
-    /// The kind keeps only the deprecated v1beta1 contract, whose field paths differ.
-    pub is_v1beta1: bool,
-}
-
 #[derive(Clone)]
 pub struct References {
     client: Client,
-    known: Arc<Mutex<HashMap<String, (Instant, Contract)>>>,
+    known: Arc<Mutex<HashMap<String, (Instant, ApiResource)>>>,
 }
 
 impl References {
@@ -35,26 +27,27 @@ impl References {
         Self { client, known: Arc::default() }
     }
 
-    pub async fn contract(&self, group: &str, kind: &str) -> Result<Contract> {
+    /// The kind at the version that keeps Cluster API's newest contract.
+    pub async fn resource(&self, group: &str, kind: &str) -> Result<ApiResource> {
         let of_version = |version| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         let name = format!("{}.{group}", of_version("").plural);
-        if let Some((_, contract)) = self.known.lock().get(&name).filter(|(read, _)| read.elapsed() < REMEMBER_FOR) {
-            return Ok(contract.clone());
+        if let Some((_, resource)) = self.known.lock().get(&name).filter(|(read, _)| read.elapsed() < REMEMBER_FOR) {
+            return Ok(resource.clone());
         }
         let crd = Api::<CustomResourceDefinition>::all(self.client.clone())
             .get_metadata_opt(&name)
             .await
             .with_context(|| format!("reading the CRD {name}"))?
             .with_context(|| format!("the CRD {name} is not installed"))?;
-        let (version, is_v1beta1) = contract_version(crd.labels())
+        let version = contract_version(crd.labels())
             .with_context(|| format!("the CRD {name} has no {} label", label::CONTRACT_V1BETA2))?;
-        let contract = Contract { resource: of_version(version), is_v1beta1 };
-        self.known.lock().insert(name, (Instant::now(), contract.clone()));
-        Ok(contract)
+        let resource = of_version(version);
+        self.known.lock().insert(name, (Instant::now(), resource.clone()));
+        Ok(resource)
     }
 
     pub async fn api(&self, namespace: &str, group: &str, kind: &str) -> Result<Api<DynamicObject>> {
-        Ok(Api::namespaced_with(self.client.clone(), namespace, &self.contract(group, kind).await?.resource))
+        Ok(Api::namespaced_with(self.client.clone(), namespace, &self.resource(group, kind).await?))
     }
 
     /// Reads the object from the API server. `None` means that it definitely does not exist.
@@ -65,14 +58,12 @@ impl References {
     }
 }
 
-fn contract_version(labels: &BTreeMap<String, String>) -> Option<(&str, bool)> {
+fn contract_version(labels: &BTreeMap<String, String>) -> Option<&str> {
     let highest = |contract| {
         let versions = labels.get(contract)?.split('_').filter(|version| !version.is_empty());
         versions.max_by_key(|version| Version::parse(version).priority())
     };
-    highest(label::CONTRACT_V1BETA2)
-        .map(|version| (version, false))
-        .or_else(|| Some((highest(label::CONTRACT_V1BETA1)?, true)))
+    highest(label::CONTRACT_V1BETA2).or_else(|| highest(label::CONTRACT_V1BETA1))
 }
 
 #[cfg(test)]
@@ -84,8 +75,8 @@ mod tests {
         let mut labels = BTreeMap::new();
         assert_eq!(contract_version(&labels), None);
         labels.insert(label::CONTRACT_V1BETA1.to_owned(), "v1".to_owned());
-        assert_eq!(contract_version(&labels), Some(("v1", true)));
+        assert_eq!(contract_version(&labels), Some("v1"));
         labels.insert(label::CONTRACT_V1BETA2.to_owned(), "v1beta10_v1beta2_v1alpha1".to_owned());
-        assert_eq!(contract_version(&labels), Some(("v1beta10", false)));
+        assert_eq!(contract_version(&labels), Some("v1beta10"));
     }
 }

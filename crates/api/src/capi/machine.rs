@@ -45,7 +45,6 @@ pub struct MachineStatus {
     pub node_info: Option<NodeInfo>,
     pub addresses: Option<Vec<MachineAddress>>,
     pub certificates_expiry_date: Option<Time>,
-    pub deletion: Option<MachineDeletionStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,13 +52,6 @@ pub struct MachineStatus {
 pub struct MachineInitialization {
     pub infrastructure_provisioned: bool,
     pub bootstrap_data_secret_created: bool,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct MachineDeletionStatus {
-    pub wait_for_pre_terminate_hook_start_time: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -108,7 +108,7 @@ impl<'a> Pass<'a> {
         let control_plane = references.get(namespace, reference).await?;
         let control_plane =
             control_plane.with_context(|| format!("the {} {} does not exist", reference.kind, reference.name))?;
-        let resource = references.contract(&reference.api_group, &reference.kind).await?.resource;
+        let resource = references.resource(&reference.api_group, &reference.kind).await?;
         self.skew_sources.push(Target { resource, key: Key::new(namespace, &reference.name) });
         Ok(control_plane.data["spec"]["version"].as_str().map(str::to_owned))
     }

@@ -140,7 +140,7 @@ impl Stores {
         options: CacheOptions<Opaque>,
         follow: impl FnOnce(&Cache<Opaque>),
     ) -> Result<Cache<Opaque>> {
-        let resource = self.operator.references.contract(group, kind).await?.resource;
+        let resource = self.operator.references.resource(group, kind).await?;
         let start = || {
             let cache = self.operator.cache_with(resource.clone(), options);
             follow(&cache);
