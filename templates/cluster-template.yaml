@@ -113,7 +113,6 @@ spec:
         ---
         apiVersion: kubeproxy.config.k8s.io/v1alpha1
         kind: KubeProxyConfiguration
-        mode: nftables
         conntrack: {maxPerCore: 0}
         EOF
         fi

@@ -45,6 +45,5 @@ evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0
 ---
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
-mode: nftables
 # The size of the connection table is the host's to set.
 conntrack: {maxPerCore: 0}

@@ -44,7 +44,7 @@ fn sources() -> PathBuf {
 /// Text that changes whenever the image should. A tool's path holds its version or digest.
 pub fn inputs(version: &str) -> Result<String> {
     let programs = [tools::node_root()?, tools::etcd(version)?, tools::coredns()?, tools::pause()?];
-    Ok(format!("{version} {programs:?} {}", cache::fingerprint(&sources())?))
+    Ok(format!("{version} {programs:?} {:?} {}", preloaded::KUBE_PROXY_RUNS, cache::fingerprint(&sources())?))
 }
 
 pub fn build(version: &str, work: &Path, archive: &mut Archive) -> Result<Image> {

@@ -13,6 +13,9 @@ use crate::cmd;
 use crate::command::Run;
 use crate::tools::{self, KUBERNETES_VERSIONS};
 
+pub const KUBE_PROXY_RUNS: [&str; 3] = ["/usr/sbin/conntrack", "/usr/sbin/nft", IPTABLES];
+const IPTABLES: &str = "/usr/sbin/xtables-nft-multi";
+
 /// The name under which this version's kubeadm looks for a component's image.
 pub fn expected_name(version: &str, component: &str) -> Result<String> {
     let kubeadm = tools::kubernetes(version, "kubeadm")?;
@@ -27,6 +30,9 @@ pub fn collect(version: &str, work: &Path) -> Result<Archive> {
     let mut add = |names: Vec<String>, program: &Path, path: &str, companions: &[&str]| {
         let root = tempfile::tempdir_in(work)?;
         from_node_root(root.path(), companions)?;
+        if companions.contains(&IPTABLES) {
+            complete_iptables(root.path())?;
+        }
         place(program, root.path(), path)?;
         let image = Image::new(vec![archive.layer(root.path())?]).entrypoint(path);
         archive.add(&image, &names)
@@ -45,13 +51,23 @@ pub fn collect(version: &str, work: &Path) -> Result<Archive> {
     }
     for each in KUBERNETES_VERSIONS {
         let (name, program) = (expected_name(each, "kube-proxy")?, tools::kubernetes(each, "kube-proxy")?);
-        add(vec![name], &program, "/usr/local/bin/kube-proxy", &["/usr/sbin/nft", "/usr/sbin/conntrack"])?;
+        add(vec![name], &program, "/usr/local/bin/kube-proxy", &KUBE_PROXY_RUNS)?;
     }
     add(vec![expected_name(version, "etcd")?], &tools::etcd(version)?, "/usr/local/bin/etcd", &[])?;
     add(every_name("coredns")?, &tools::coredns()?, "/coredns", &[])?;
     add(every_name("pause")?, &tools::pause()?, "/pause", &[])?;
     add_busybox(&mut archive, &work.join("busybox"))?;
     Ok(archive)
+}
+
+/// iptables is one program under many names, and loads its matches and targets at run time.
+fn complete_iptables(root: &Path) -> Result<()> {
+    for name in ["iptables", "iptables-restore", "iptables-save", "ip6tables", "ip6tables-restore", "ip6tables-save"] {
+        symlink(IPTABLES, root.join("usr/sbin").join(name))?;
+    }
+    // The statistic match, which spreads connections over endpoints, links the maths library.
+    let copy = "cp --recursive --dereference --parents /usr/lib/*/xtables /lib/*/libm.so.6 /etc/protocols .";
+    tools::in_node_root(root, "sh")?.args(["-c", copy]).run()
 }
 
 fn add_busybox(archive: &mut Archive, root: &Path) -> Result<()> {
