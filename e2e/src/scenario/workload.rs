@@ -53,8 +53,10 @@ impl Cluster {
         let url = "http://server.default.svc.cluster.local./cgi-bin/caller";
         let call = || workload.command(&["exec", "client", "--", "timeout", "5", "wget", "-qO-", url]).text();
         let seen = wait::until("a pod to reach a Service by name", 180, call)?;
-        let client = workload.get("pod", "client")?;
-        let address = text(&client["status"]["podIP"]);
+        // A pod can run before its kubelet has reported its address.
+        let address = wait::until("the client's address", 60, || {
+            Ok(workload.get("pod", "client")?["status"]["podIP"].as_str().context("it has none")?.to_owned())
+        })?;
         ensure!(seen.trim() == address, "the server saw {seen:?}, but the client is {address}");
         workload.send(&["delete"], &objects).map(drop)
     }
