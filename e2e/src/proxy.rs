@@ -23,7 +23,7 @@ use crate::command::Run;
 use crate::netns::Namespace;
 
 /// An address of the namespace itself, which processes and containers both reach.
-const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 86, 0, 1);
+pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 86, 0, 1);
 
 /// The first line of a request to Podman.
 #[derive(Clone, Debug, PartialEq)]
@@ -93,7 +93,7 @@ impl Proxy {
             let _context = runtime.enter();
             TcpListener::from_std(listener)?
         };
-        runtime.spawn(serve(listener, acceptor(&ca.cert, &server)?, socket.into(), Arc::new(hook)));
+        runtime.spawn(serve(listener, acceptor(Some(&ca.cert), &server)?, socket.into(), Arc::new(hook)));
         Ok(Self { address, authority: ca.cert, client, runtime: Some(runtime) })
     }
 
@@ -122,11 +122,15 @@ impl Drop for Proxy {
     }
 }
 
-fn acceptor(authority: &str, server: &KeyPair) -> Result<TlsAcceptor> {
+/// A server's side of TLS. With an `authority`, clients must show a certificate that it issued.
+pub fn acceptor(authority: Option<&str>, server: &KeyPair) -> Result<TlsAcceptor> {
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(authority.as_bytes())?)?;
-    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
+    let mut clients = WebPkiClientVerifier::no_client_auth();
+    if let Some(authority) = authority {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(authority.as_bytes())?)?;
+        clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
+    }
     let chain = vec![CertificateDer::from_pem_slice(server.cert.as_bytes())?];
     let config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
