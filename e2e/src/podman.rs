@@ -188,6 +188,21 @@ impl Podman {
     }
 }
 
+/// The options of `podman create` for a container of the node image.
+pub const NODE_OPTIONS: [&str; 9] = [
+    "--tty",
+    "--pull=never",
+    "--privileged",
+    "--cgroupns=private",
+    // On cgroup v1, Podman's systemd mode would hand the node the host's own systemd hierarchy.
+    "--systemd=false",
+    "--tmpfs=/run",
+    "--tmpfs=/tmp",
+    // An overlay cannot be written on top of another.
+    "--volume=/var/lib/containerd",
+    "--volume=/var/lib/kubelet",
+];
+
 /// The arguments that systemd needs in order to boot on this host's cgroups.
 pub fn init_command() -> &'static [&'static str] {
     if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {

@@ -5,12 +5,16 @@
 
 mod account;
 pub mod calls;
+mod data_plane;
+pub mod description;
+pub mod vendor;
 pub mod server;
 mod simulator;
 mod site;
 pub mod world;
 
 pub use self::account::{Account, Host};
+pub use self::data_plane::DataPlane;
 pub use self::server::Api;
 pub use self::simulator::{
     Cloud, ClusterSample, Item, Loss, MachineSample, RateLimit, Simulator, Strings, UNKNOWN, strings,

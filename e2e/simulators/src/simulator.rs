@@ -1,5 +1,6 @@
 //! What each backend implements for the tests that all backends share.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -28,7 +29,7 @@ pub struct Cloud {
 }
 
 /// One account, seen from behind its API. Nothing here is logged as a call, or meets a fault.
-pub trait Simulator: Send + Sync {
+pub trait Simulator: Any + Send + Sync {
     /// The data of a credentials Secret, endpoint included.
     fn credentials(&self) -> Strings;
 

@@ -84,6 +84,8 @@ pub struct HealthCheck {
     pub port: u16,
     /// Makes it an HTTP check.
     pub path: Option<String>,
+    /// Makes that HTTPS, with any certificate.
+    pub tls: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

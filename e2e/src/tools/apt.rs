@@ -24,6 +24,7 @@ const fn package(name: &'static str, evidence: &'static [&'static str], reason: 
 pub const IPROUTE: Package = package("iproute2", &["ip"], "network namespaces");
 pub const IPTABLES: Package = package("iptables", &["iptables"], "container networks");
 pub const SLIRP: Package = package("slirp4netns", &["slirp4netns"], "a way out of the lab");
+pub const PYTHON: Package = package("python3-venv", &["/usr/share/doc/python3-venv"], "clouds' own clients");
 pub const SHELLCHECK: Package = package("shellcheck", &["shellcheck"], "linting shell scripts");
 pub const CERTIFICATES: Package =
     package("ca-certificates", &["/etc/ssl/certs/ca-certificates.crt"], "verifying downloads and cloud APIs");

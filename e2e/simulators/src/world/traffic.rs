@@ -2,25 +2,21 @@
 
 use std::net::Ipv4Addr;
 
-use super::{Direction, Internet, Protocol, Route, Rule, Vm, World};
+use super::{Direction, Internet, Listener, Protocol, Route, Rule, Vm, World};
 
 /// Somebody on the internet. The address is set aside for documentation.
 pub const STRANGER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 77);
 
-/// One end of a connection.
-#[derive(Clone, Copy)]
-struct End {
-    /// The address in the packet.
-    address: Ipv4Addr,
+struct Source {
     /// The address whose filters apply. A pod's are its VM's.
     interface: Ipv4Addr,
-    is_private: bool,
+    /// The address that the other end sees.
+    seen_as: Ipv4Addr,
 }
 
-impl End {
-    fn at(address: Ipv4Addr, is_private: bool) -> Self {
-        Self { address, interface: address, is_private }
-    }
+struct Destination {
+    interface: Ipv4Addr,
+    is_private: bool,
 }
 
 impl World {
@@ -28,20 +24,13 @@ impl World {
     /// of a pod that a route leads to, or of a stranger. A load balancer is the end of one connection and the start of
     /// another.
     pub fn admits(&self, from: Ipv4Addr, to: Ipv4Addr, protocol: Protocol, port: u16) -> bool {
-        let passes = |interface, direction, peer| self.passes(interface, direction, peer, protocol, port);
         let sender = self.vm_at(from).or_else(|| self.next_hop(self.routes.iter(), from));
-        let Some(mut destination) = self.destination(sender, to, protocol, port) else { return false };
-        let Some((source, seen_as)) = self.source(sender, from, destination.is_private) else { return false };
-        if !passes(source.interface, Direction::Outbound, to) {
-            return false;
-        }
-        if let Some(vm) = self.vms.iter().find(|vm| vm.internet == Internet::Mapped(to)) {
-            if !passes(to, Direction::Inbound, seen_as) {
-                return false;
-            }
-            destination.interface = vm.private_address().unwrap_or(to);
-        }
-        passes(destination.interface, Direction::Inbound, seen_as)
+        let Some(destination) = self.destination(sender, to, protocol, port) else { return false };
+        let Some(source) = self.source(sender, from, destination.is_private) else { return false };
+        let mapped = self.vms.iter().find(|vm| vm.internet == Internet::Mapped(to)).and_then(Vm::private_address);
+        let mut entrances = [destination.interface].into_iter().chain(mapped);
+        self.passes(source.interface, Direction::Outbound, to, protocol, port)
+            && entrances.all(|at| self.passes(at, Direction::Inbound, source.seen_as, protocol, port))
     }
 
     /// Whether an address's own filters let a connection pass.
@@ -56,46 +45,43 @@ impl World {
         filters.all(|filter| filter.rules.iter().any(matches))
     }
 
-    fn destination(&self, sender: Option<&Vm>, to: Ipv4Addr, protocol: Protocol, port: u16) -> Option<End> {
+    fn destination(&self, sender: Option<&Vm>, to: Ipv4Addr, protocol: Protocol, port: u16) -> Option<Destination> {
+        let direct = |is_private| Destination { interface: to, is_private };
         let mut balancers = self.load_balancers.iter().filter(|balancer| balancer.address == to).peekable();
         if balancers.peek().is_some() {
-            let listens = |listener: &super::Listener| (listener.protocol, listener.port) == (protocol, port);
+            let listens = |listener: &Listener| (listener.protocol, listener.port) == (protocol, port);
             return balancers
                 .find(|balancer| balancer.listeners.iter().any(listens))
-                .map(|found| End::at(to, found.internal));
+                .map(|found| direct(found.internal));
         }
         if let Some(vm) = self.vm_at(to) {
-            return Some(End::at(to, vm.private_address() == Some(to)));
+            return Some(direct(vm.private_address() == Some(to)));
         }
         if !to.is_private() {
-            return self.vms.iter().all(|vm| vm.internet != Internet::Nat(to)).then_some(End::at(to, false));
+            return self.vms.iter().all(|vm| vm.internet != Internet::Nat(to)).then(|| direct(false));
         }
         let sender = sender?;
         // With a public interface, the guest sends only the network's own range to the private one.
         if matches!(sender.internet, Internet::Interface(_)) && !sender.private?.network.contains(&to) {
             return None;
         }
-        let interface =
-            self.next_hop(self.routes_of(sender), to).filter(|vm| !vm.checks_addresses)?.private_address()?;
-        Some(End { address: to, interface, is_private: true })
+        let gateway = self.next_hop(self.routes_of(sender), to).filter(|vm| !vm.checks_addresses)?;
+        Some(Destination { interface: gateway.private_address()?, is_private: true })
     }
 
-    /// Where a connection leaves, and the address that the other end sees.
-    fn source(&self, sender: Option<&Vm>, from: Ipv4Addr, stays_private: bool) -> Option<(End, Ipv4Addr)> {
+    fn source(&self, sender: Option<&Vm>, from: Ipv4Addr, stays_private: bool) -> Option<Source> {
         let Some(vm) = sender else {
             let is_balancer = self.load_balancers.iter().any(|balancer| balancer.source == from);
-            return (is_balancer || !stays_private).then_some((End::at(from, stays_private), from));
+            return (is_balancer || !stays_private).then_some(Source { interface: from, seen_as: from });
         };
-        if stays_private {
-            let interface = vm.private_address()?;
-            let end = End { address: if vm.has(from) { interface } else { from }, interface, is_private: true };
-            return (vm.has(from) || !vm.checks_addresses).then_some((end, end.address));
-        }
-        match vm.internet {
-            Internet::None => None,
-            Internet::Interface(public) => Some((End::at(public, false), public)),
-            Internet::Nat(public) | Internet::Mapped(public) => Some((End::at(vm.private_address()?, true), public)),
-        }
+        let (interface, seen_as) = match vm.internet {
+            _ if stays_private && vm.has(from) => (vm.private_address()?, vm.private_address()?),
+            _ if stays_private => (vm.private_address().filter(|_| !vm.checks_addresses)?, from),
+            Internet::None => return None,
+            Internet::Interface(public) => (public, public),
+            Internet::Nat(public) | Internet::Mapped(public) => (vm.private_address()?, public),
+        };
+        Some(Source { interface, seen_as })
     }
 
     fn vm_at(&self, address: Ipv4Addr) -> Option<&Vm> {
