@@ -10,6 +10,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use self::archive::{Archive, Image};
+pub use self::preloaded::expected_name;
 pub use self::scratch::{empty_root, libraries, place};
 use crate::command::Run;
 use crate::podman::Podman;

@@ -35,7 +35,13 @@ pub fn build(module: &str, package: &str, program: &str, link_flags: &str) -> Re
     let name = format!("{program}-{}", cache::fingerprint(&source)?);
     let folder = cache::entry(&name, &format!("{program} from its Go source"), |folder| {
         let mut go = go()?;
-        go.current_dir(&source).args(["build", "-buildvcs=false", &format!("-ldflags=-s -w {link_flags}"), "-o"]);
+        go.current_dir(&source).args([
+            "build",
+            "-buildvcs=false",
+            "-tags=e2e",
+            &format!("-ldflags=-s -w {link_flags}"),
+            "-o",
+        ]);
         netns::on_host(|| go.arg(folder.join(program)).arg(package).run())
     })?;
     Ok(folder.join(program))

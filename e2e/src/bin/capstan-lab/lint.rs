@@ -40,7 +40,7 @@ pub fn run() -> Result<()> {
         let module = file.parent().unwrap_or(file);
         let unformatted = cmd!(gofmt, "-l", module).text()?;
         ensure!(unformatted.is_empty(), "gofmt would change {unformatted}");
-        tools::go()?.current_dir(module).args(["vet", "./..."]).run()?;
+        tools::go()?.current_dir(module).args(["vet", "-tags=e2e", "./..."]).run()?;
     }
     Ok(())
 }

@@ -1,0 +1,128 @@
+//! Cluster API's own e2e specs, each on a flavor that is derived from a shipped template.
+
+mod flavor;
+mod suite;
+
+use anyhow::Result;
+use capstan_lab::kubectl::text;
+use capstan_lab::lab::Lab;
+use capstan_lab::scenario::CONTROL_PLANE_LABEL;
+use capstan_lab::tools::OLD_KUBERNETES;
+use serde_json::{Value, json};
+
+use self::flavor::{Flavor, is_template, push};
+
+const PLAIN: &str = "cluster-template.yaml";
+const TOPOLOGY: [&str; 2] = ["clusterclass-podman.yaml", "cluster-template-topology.yaml"];
+
+#[test]
+#[ignore = "needs the lab"]
+fn quick_start_plain() -> Result<()> {
+    suite::run("quick-start", Flavor::of(&[PLAIN])?)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn quick_start_topology() -> Result<()> {
+    suite::run("quick-start-topology", Flavor::of(&TOPOLOGY)?)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn deployment_scale() -> Result<()> {
+    suite::run("md-scale", Flavor::of(&[PLAIN])?)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn deployment_remediation() -> Result<()> {
+    let (mut flavor, labels) = (Flavor::of(&[PLAIN])?, json!({"e2e.remediation.label": ""}));
+    flavor.spec("MachineDeployment")?["template"]["metadata"]["labels"] = labels.clone();
+    flavor.objects.push(health_check(&labels, 600));
+    suite::run("md-remediation", flavor)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn control_plane_remediation() -> Result<()> {
+    let mut flavor = Flavor::of(&[PLAIN])?;
+    let authority = Lab::current()?.kubectl()?.get("configmap", "kube-root-ca.crt")?;
+    let config = &mut flavor.spec("CapstanControlPlane")?["kubeadmConfigSpec"];
+    push(&mut config["files"], json!({"path": "/etc/management.crt", "content": text(&authority["data"]["ca.crt"])}));
+    push(&mut config["files"], json!({"path": "/etc/await-signal", "content": include_str!("specs/await-signal")}));
+    push(&mut config["preKubeadmCommands"], json!("sh /etc/await-signal ${SERVER} ${NAMESPACE} ${TOKEN}"));
+    flavor.objects.push(health_check(&json!({CONTROL_PLANE_LABEL: "", "mhc-test": "fail"}), 30));
+    suite::run("kcp-remediation", flavor)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn cluster_deletion() -> Result<()> {
+    suite::run("cluster-deletion", Flavor::of(&TOPOLOGY)?)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn machine_pool() -> Result<()> {
+    suite::run("machine-pool", Flavor::of(&["cluster-template-machine-pool.yaml"])?)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn class_changes() -> Result<()> {
+    suite::run("clusterclass-changes", Flavor::of(&TOPOLOGY)?)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn class_rollout() -> Result<()> {
+    let mut flavor = Flavor::of(&TOPOLOGY)?;
+    let taints = [("always", "Always"), ("on-initialization", "OnInitialization")].map(|(name, propagation)| {
+        let (key, value) = (format!("pre-existing-{name}-taint"), format!("{name}-value"));
+        json!({"key": key, "value": value, "effect": "PreferNoSchedule", "propagation": propagation})
+    });
+    // The spec replaces this metadata, and checks that it leaves every object that it had reached.
+    let metadata = json!({"labels": {"from-topology": "first"}, "annotations": {"from-topology": "first"}});
+    let topology = &mut flavor.spec("Cluster")?["topology"];
+    topology["controlPlane"]["taints"] = json!(taints);
+    topology["controlPlane"]["metadata"] = metadata.clone();
+    topology["workers"]["machineDeployments"][0]["taints"] = json!(taints);
+    topology["workers"]["machineDeployments"][0]["metadata"] = metadata;
+    for template in flavor.objects.iter_mut().filter(|object| is_template(object)) {
+        let mark = json!({text(&template["kind"]): "from-template"});
+        template["spec"]["template"]["metadata"] = json!({"labels": mark, "annotations": mark});
+    }
+    suite::run("clusterclass-rollout", flavor)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn class_upgrade() -> Result<()> {
+    let mut flavor = Flavor::of(&TOPOLOGY)?;
+    let coredns = json!({"name": "coreDNSImageTag", "value": suite::coredns_tag(OLD_KUBERNETES)?});
+    push(&mut flavor.spec("Cluster")?["topology"]["variables"], coredns);
+    suite::run("cluster-upgrade", flavor)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn node_drain() -> Result<()> {
+    suite::run("node-drain", Flavor::of(&TOPOLOGY)?)
+}
+
+/// Watches for the Node condition that the remediation specs set.
+fn health_check(labels: &Value, startup_seconds: u32) -> Value {
+    json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2",
+        "kind": "MachineHealthCheck",
+        "metadata": {"name": "${CLUSTER_NAME}"},
+        "spec": {
+            "clusterName": "${CLUSTER_NAME}",
+            "selector": {"matchLabels": labels},
+            "checks": {
+                "nodeStartupTimeoutSeconds": startup_seconds,
+                "unhealthyNodeConditions": [{"type": "e2e.remediation.condition", "status": "False", "timeoutSeconds": 5}],
+            },
+        },
+    })
+}
