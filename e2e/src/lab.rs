@@ -3,6 +3,7 @@
 mod daemon;
 mod management;
 mod providers;
+mod upstream;
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder};
@@ -17,6 +18,7 @@ pub use self::management::{AUDIT_LOG, NODE as MANAGEMENT_NODE};
 use crate::kubectl::Kubectl;
 use crate::netns::{self, Namespace};
 use crate::podman::Podman;
+use crate::release::Provider;
 use crate::{cache, images, progress, tools, user};
 
 /// Names the lab that tests run against.
@@ -111,6 +113,21 @@ impl Lab {
     pub fn redeploy(&self) -> Result<()> {
         providers::package(self)?;
         providers::replace(self)
+    }
+
+    /// Runs `work` with upstream's kubeadm bootstrap and control-plane providers installed beside ours.
+    pub fn with_kubeadm_providers(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        providers::with_kubeadm(self, work)
+    }
+
+    /// Runs `work` with a later release on offer to [`Self::upgrade`], and then puts the lab's own version back.
+    pub fn with_next_release(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        providers::with_next_release(self, work)
+    }
+
+    /// Has clusterctl take some of the providers to a version, and waits until they serve.
+    pub fn upgrade(&self, providers: &[Provider], version: &str) -> Result<()> {
+        providers::upgrade(self, providers, version)
     }
 
     /// Removes all that the lab made, however far it got, and the namespaces that its tests made.

@@ -1,11 +1,14 @@
 //! A release: a clusterctl repository and the providers' images.
 
+mod next;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
+pub use self::next::{NEW_FIELD, NEXT_VERSION, write_next};
 use crate::command::Run;
 use crate::podman::Podman;
 use crate::tools::{self, Profile, apt};
@@ -42,47 +45,68 @@ impl Provider {
 
     /// Its entry in clusterctl's configuration.
     pub fn clusterctl_entry(self, release: &Path) -> Value {
-        json!({"name": "capstan", "type": self.clusterctl_type, "url": self.components(release)})
+        json!({"name": "capstan", "type": self.clusterctl_type, "url": self.components(release, VERSION)})
     }
 
-    fn folder(self, release: &Path) -> PathBuf {
-        release.join(format!("{}-capstan/{VERSION}", self.role))
+    /// Holds its manifests of one version.
+    pub fn folder(self, release: &Path, version: &str) -> PathBuf {
+        release.join(format!("{}-capstan/{version}", self.role))
     }
 
-    fn components(self, release: &Path) -> PathBuf {
-        self.folder(release).join(format!("{}-components.yaml", self.role))
+    pub fn image(self, version: &str) -> String {
+        format!("localhost/{}:{version}", self.name())
     }
 
-    fn sources(self) -> PathBuf {
-        tools::repository().join("deploy").join(self.role)
+    fn components(self, release: &Path, version: &str) -> PathBuf {
+        self.folder(release, version).join(format!("{}-components.yaml", self.role))
+    }
+}
+
+/// A checkout, and the version that its sources give.
+struct Sources<'a> {
+    root: &'a Path,
+    version: &'a str,
+}
+
+impl Sources<'_> {
+    fn deploy(&self, provider: Provider) -> PathBuf {
+        self.root.join("deploy").join(provider.role)
     }
 }
 
 /// Writes a release into `folder`, and leaves other versions and files there alone.
 pub fn write(folder: &Path, profile: Profile) -> Result<()> {
-    user::create_folder(&folder.join("images"))?;
+    let sources = Sources { root: tools::repository(), version: VERSION };
+    write_providers(folder, &sources, |name| tools::workspace_binary_in(profile, name))?;
     let folder = folder.canonicalize()?;
-    for provider in PROVIDERS {
-        let program = tools::workspace_binary_in(profile, &provider.name())?;
-        progress!("Packaging {} {VERSION}", provider.name());
-        write_manifests(provider, &folder)?;
-        write_image(provider, &program, &folder)?;
-        user::give_to_owner(&provider.folder(&folder))?;
-        user::give_to_owner(&provider.image_archive(&folder))?;
-    }
     let config = json!({"providers": PROVIDERS.map(|provider| provider.clusterctl_entry(&folder))});
     fs::write(folder.join("clusterctl.yaml"), serde_yaml::to_string(&config)?)?;
     user::give_to_owner(&folder.join("clusterctl.yaml"))
 }
 
-fn write_manifests(provider: Provider, release: &Path) -> Result<()> {
-    let folder = provider.folder(release);
+fn write_providers(folder: &Path, sources: &Sources, program: impl Fn(&str) -> Result<PathBuf>) -> Result<()> {
+    user::create_folder(&folder.join("images"))?;
+    let folder = folder.canonicalize()?;
+    for provider in PROVIDERS {
+        let program = program(&provider.name())?;
+        progress!("Packaging {} {}", provider.name(), sources.version);
+        write_manifests(provider, sources, &folder)?;
+        write_image(provider, sources, &program, &folder)?;
+        user::give_to_owner(&provider.folder(&folder, sources.version))?;
+        user::give_to_owner(&provider.image_archive(&folder))?;
+    }
+    Ok(())
+}
+
+fn write_manifests(provider: Provider, sources: &Sources, release: &Path) -> Result<()> {
+    let folder = provider.folder(release, sources.version);
     cache::remove(&folder)?;
     user::create_folder(&folder)?;
-    fs::write(provider.components(release), cmd!(tools::kustomize()?, "build", provider.sources()).text()?)?;
-    let mut files = vec![tools::repository().join("metadata.yaml")];
+    let components = cmd!(tools::kustomize()?, "build", sources.deploy(provider)).text()?;
+    fs::write(provider.components(release, sources.version), components)?;
+    let mut files = vec![sources.root.join("metadata.yaml")];
     if provider == INFRASTRUCTURE {
-        files.extend(cache::files(&tools::repository().join("templates"))?);
+        files.extend(cache::files(&sources.root.join("templates"))?);
     }
     for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "yaml")) {
         fs::copy(file, folder.join(file.file_name().unwrap_or_default()))?;
@@ -90,7 +114,7 @@ fn write_manifests(provider: Provider, release: &Path) -> Result<()> {
     Ok(())
 }
 
-fn write_image(provider: Provider, program: &Path, release: &Path) -> Result<()> {
+fn write_image(provider: Provider, sources: &Sources, program: &Path, release: &Path) -> Result<()> {
     apt::ensure(&[apt::CERTIFICATES])?;
     let context = images::work_folder()?;
     images::place(program, context.path(), &provider.name())?;
@@ -99,11 +123,11 @@ fn write_image(provider: Provider, program: &Path, release: &Path) -> Result<()>
         images::place(Path::new(file), &context.path().join("rootfs"), file)?;
     }
 
-    let (name, store) = (format!("localhost/{}:{VERSION}", provider.name()), Podman::image_store()?);
+    let (name, store) = (provider.image(sources.version), Podman::image_store()?);
     let _lock = cache::lock(&cache::root()?.join("images/release.lock"), "a provider's image")?;
     let mut build = store.command();
     build.args(["build", "--quiet", "--layers=false", "--pull=never", "--tag", &name, "--file"]);
-    build.arg(provider.sources().join("Containerfile")).arg(context.path()).run()?;
+    build.arg(sources.deploy(provider).join("Containerfile")).arg(context.path()).run()?;
     images::save(&name, &provider.image_archive(release))?;
     store.command().args(["rmi", &name]).run()
 }

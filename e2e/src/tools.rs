@@ -13,7 +13,9 @@ use anyhow::{Result, bail};
 
 pub use self::go::go;
 pub use self::node_root::{in_node_root, node_root};
-pub use self::workspace::{BINARIES_VARIABLE, Profile, cargo, cargo_artifacts, workspace_binary, workspace_binary_in};
+pub use self::workspace::{
+    BINARIES_VARIABLE, Profile, artifacts_of, cargo, cargo_artifacts, workspace_binary, workspace_binary_in,
+};
 
 /// The Kubernetes versions that the lab has nodes for, oldest first.
 pub const KUBERNETES_VERSIONS: [&str; 2] = [OLD_KUBERNETES, NEW_KUBERNETES];
@@ -92,9 +94,19 @@ pub fn kubeadm_bootstrap() -> Result<PathBuf> {
     cluster_api("bootstrap/kubeadm", "kubeadm-bootstrap")
 }
 
+/// Upstream's kubeadm control-plane provider.
+pub fn kubeadm_control_plane() -> Result<PathBuf> {
+    cluster_api("controlplane/kubeadm", "kubeadm-control-plane")
+}
+
 /// Upstream's development infrastructure provider, for its in-memory backend.
 pub fn in_memory_infrastructure() -> Result<PathBuf> {
     go::build("cluster-api-test", "sigs.k8s.io/cluster-api/test/infrastructure/docker", "in-memory-infrastructure", "")
+}
+
+/// The program that runs one of Cluster API's e2e specs.
+pub fn cluster_api_specs() -> Result<PathBuf> {
+    go::build("cluster-api-test", ".", "cluster-api-specs", "")
 }
 
 /// The folder of Cluster API's test module, which holds that provider's kustomize tree.

@@ -1,32 +1,40 @@
 //! What runs in the management cluster: cert-manager, Cluster API's core and Capstan's three providers.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::upstream::{self, CORE, KUBEADM_BOOTSTRAP, KUBEADM_CONTROL_PLANE};
 use super::{Lab, management};
 use crate::command::Run;
-use crate::images::{self, Archive, Image};
 use crate::kubectl::{self, Kubectl};
-use crate::release::{self, PROVIDERS};
-use crate::tools::{self, CLUSTER_API_VERSION, Profile};
+use crate::release::{self, NEXT_VERSION, PROVIDERS, Provider};
+use crate::tools::{self, Profile};
 use crate::{cache, cmd, progress, wait};
 
-const CORE_IMAGE: &str = "localhost/cluster-api-controller:lab";
 const CERT_MANAGER_IMAGE: &str = "localhost/cert-manager:lab";
 
 /// Writes a development release, and a configuration under which clusterctl finds every provider on disk.
 pub fn package(lab: &Lab) -> Result<()> {
     let release = lab.file("release");
     release::write(&release, Profile::Dev)?;
-    let mut providers = vec![json!({"name": "cluster-api", "type": "CoreProvider", "url": core_repository(lab)?})];
+    let mut providers = vec![CORE.repository(lab)?];
     providers.extend(PROVIDERS.map(|provider| provider.clusterctl_entry(&release)));
-    let config = json!({"providers": providers, "cert-manager": {"externallyProvisioned": "true"}, "EXP_MACHINE_TAINT_PROPAGATION": "true"});
-    fs::create_dir_all(lab.file("config/cluster-api"))?;
-    fs::write(lab.file("config/cluster-api/clusterctl.yaml"), serde_yaml::to_string(&config)?)?;
+    write_config(&lab.file("config/cluster-api/clusterctl.yaml"), &providers)?;
     upstream_images().map(drop)
+}
+
+fn write_config(path: &Path, providers: &[Value]) -> Result<()> {
+    let config = json!({
+        "providers": providers,
+        "cert-manager": {"externallyProvisioned": "true"},
+        "CLUSTER_TOPOLOGY": "true",
+        "EXP_MACHINE_TAINT_PROPAGATION": "true",
+    });
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    Ok(fs::write(path, serde_yaml::to_string(&config)?)?)
 }
 
 pub fn install(lab: &Lab) -> Result<()> {
@@ -38,7 +46,7 @@ pub fn install(lab: &Lab) -> Result<()> {
     kubectl.command(&["create", "--filename"]).arg(crds).run()?;
     kubectl.apply(&kubectl::parse(include_str!("../../management/cert-manager.yaml"))?)?;
 
-    let mut init = vec!["init".into(), format!("--core=cluster-api:{CLUSTER_API_VERSION}")];
+    let mut init = vec!["init".into(), CORE.flag()];
     init.extend(PROVIDERS.map(|provider| format!("--{}=capstan:{}", provider.role, release::VERSION)));
     progress!("clusterctl {}", init.join(" "));
     lab.clusterctl(&[]).args(init).run()?;
@@ -56,6 +64,44 @@ pub fn replace(lab: &Lab) -> Result<()> {
     wait_until_serving(&kubectl)
 }
 
+pub fn with_kubeadm(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let programs = [
+        (KUBEADM_BOOTSTRAP.image, tools::kubeadm_bootstrap()?),
+        (KUBEADM_CONTROL_PLANE.image, tools::kubeadm_control_plane()?),
+    ];
+    management::load_images(lab, &upstream::image_archive("the kubeadm providers", &programs)?)?;
+    let config = lab.file("config/kubeadm.yaml");
+    write_config(&config, &[KUBEADM_BOOTSTRAP.repository(lab)?, KUBEADM_CONTROL_PLANE.repository(lab)?])?;
+    let clusterctl = |arguments: &[&str]| {
+        let flags = [KUBEADM_BOOTSTRAP.flag(), KUBEADM_CONTROL_PLANE.flag()];
+        progress!("clusterctl {} {}", arguments.join(" "), flags.join(" "));
+        lab.clusterctl(arguments).args(flags).arg("--config").arg(&config).run()
+    };
+    let outcome = clusterctl(&["init", "--wait-providers"]).and_then(|()| work());
+    outcome.and(clusterctl(&["delete", "--include-crd", "--include-namespace"]))
+}
+
+pub fn with_next_release(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (built, release) = (tempfile::tempdir_in(cache::root()?)?, lab.file("release"));
+    release::write_next(built.path())?;
+    for provider in PROVIDERS {
+        management::load_images(lab, &provider.image_archive(built.path()))?;
+        let (from, to) = (provider.folder(built.path(), NEXT_VERSION), provider.folder(&release, NEXT_VERSION));
+        cmd!("cp", "--recursive", "--no-target-directory", from, to).run()?;
+    }
+    let outcome = work();
+    let restored = upgrade(lab, &PROVIDERS, release::VERSION)
+        .and_then(|()| PROVIDERS.iter().try_for_each(|it| cache::remove(&it.folder(&release, NEXT_VERSION))));
+    outcome.and(restored)
+}
+
+pub fn upgrade(lab: &Lab, providers: &[Provider], version: &str) -> Result<()> {
+    let flags: Vec<_> = providers.iter().map(|provider| format!("--{}=capstan:{version}", provider.role)).collect();
+    progress!("clusterctl upgrade apply {}", flags.join(" "));
+    lab.clusterctl(&["upgrade", "apply", "--wait-providers"]).args(flags).run()?;
+    wait_until_serving(&lab.kubectl()?)
+}
+
 fn load_release(lab: &Lab) -> Result<()> {
     let release = lab.file("release");
     PROVIDERS.iter().try_for_each(|provider| management::load_images(lab, &provider.image_archive(&release)))
@@ -65,48 +111,14 @@ fn load_release(lab: &Lab) -> Result<()> {
 fn wait_until_serving(kubectl: &Kubectl) -> Result<()> {
     let probes = kubectl::parse(include_str!("../../management/webhook-probes.yaml"))?;
     wait::until("the providers to serve", 300, || {
-        let pods = kubectl.command(&["get", "pods", "--all-namespaces", "--output=json"]).json()?;
+        let listing = ["get", "pods", "--all-namespaces", "--selector=cluster.x-k8s.io/provider", "--output=json"];
+        let pods = kubectl.command(&listing).json()?;
         kubectl::items(&pods["items"]).iter().try_for_each(|pod| kubectl::require(pod, "Ready"))?;
         kubectl.send(&["create", "--dry-run=server"], &probes).map(drop)
     })
 }
 
-/// Writes core's clusterctl repository, and returns its components file.
-fn core_repository(lab: &Lab) -> Result<PathBuf> {
-    let (source, folder) = (tools::cluster_api_source()?, lab.file("core/cluster-api").join(CLUSTER_API_VERSION));
-    let mut objects = kubectl::parse(&cmd!(tools::kustomize()?, "build", source.join("core/config/default")).text()?)?;
-    let mut components = String::new();
-    for object in &mut objects {
-        if let Some(container) = object.pointer_mut("/spec/template/spec/containers/0") {
-            container["image"] = CORE_IMAGE.into();
-            container["imagePullPolicy"] = "Never".into();
-            // Upstream's one-second probe and lack of a request get core killed when nodes boot beside it.
-            container["livenessProbe"]["timeoutSeconds"] = 10.into();
-            container["readinessProbe"]["timeoutSeconds"] = 10.into();
-            container["resources"] = json!({"requests": {"cpu": "100m"}});
-        }
-        // JSON is YAML that every parser reads alike.
-        components += &format!("---\n{object}\n");
-    }
-    fs::create_dir_all(&folder)?;
-    fs::write(folder.join("metadata.yaml"), fs::read(source.join("metadata.yaml"))?)?;
-    fs::write(folder.join("core-components.yaml"), components)?;
-    Ok(folder.join("core-components.yaml"))
-}
-
 fn upstream_images() -> Result<PathBuf> {
-    let programs = [(CORE_IMAGE, tools::cluster_api_core()?), (CERT_MANAGER_IMAGE, tools::cert_manager()?)];
-    let name = format!("management-images-{}", cache::short_digest(&format!("{programs:?}")));
-    let folder = cache::entry(&name, "the images of Cluster API's core and cert-manager", |folder| {
-        let mut archive = Archive::new(folder)?;
-        for (name, program) in &programs {
-            let root = tempfile::tempdir_in(folder)?;
-            images::empty_root(root.path())?;
-            images::place(program, root.path(), "/manager")?;
-            let image = Image::new(vec![archive.layer(root.path())?]).entrypoint("/manager");
-            archive.add(&image, &[name])?;
-        }
-        archive.write(&folder.join("images.tar"))
-    })?;
-    Ok(folder.join("images.tar"))
+    let programs = [(CORE.image, tools::cluster_api_core()?), (CERT_MANAGER_IMAGE, tools::cert_manager()?)];
+    upstream::image_archive("Cluster API's core and cert-manager", &programs)
 }

@@ -180,7 +180,7 @@ fn api_version_of(kind: &str) -> Result<&'static str> {
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "CapstanConfig" | "KubeadmConfig" => "bootstrap.cluster.x-k8s.io/v1beta2",
         "CapstanControlPlane" => "controlplane.cluster.x-k8s.io/v1beta2",
-        "CapstanCluster" | "CapstanMachine" => "infrastructure.cluster.x-k8s.io/v1beta2",
+        "CapstanCluster" | "CapstanMachine" | "CapstanMachinePool" => "infrastructure.cluster.x-k8s.io/v1beta2",
         "Cluster" | "ClusterClass" => "cluster.x-k8s.io/v1beta2",
         machine if machine.starts_with("Machine") => "cluster.x-k8s.io/v1beta2",
         _ => bail!("name the apiVersion too, as in apps/v1/{kind}"),
