@@ -14,11 +14,11 @@ pub use self::diagnostics::dump;
 pub use self::operators::{kill_operator, operator_log, operator_writes};
 use crate::command::Run;
 use crate::kubectl::{self, Kubectl, name, text};
-use crate::lab::{CREDENTIALS, Lab};
+use crate::lab::Lab;
 use crate::{progress, tools, wait};
 
 /// When set, a failed scenario leaves its cluster to be examined.
-const KEEP_VARIABLE: &str = "CAPSTAN_KEEP_FAILED";
+pub const KEEP_VARIABLE: &str = "CAPSTAN_KEEP_FAILED";
 const CLUSTER_ID_LABEL: &str = "capstan.cluster.x-k8s.io/cluster-id";
 pub const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 
@@ -81,7 +81,19 @@ impl Cluster {
     }
 
     pub fn generate(lab: &Lab, namespace: &str, name: &str, shape: Shape) -> Result<Self> {
+        Self::generate_with(lab, namespace, name, shape, |_| ())
+    }
+
+    /// `adjust` may give `clusterctl generate cluster` more flags, and a template's variables.
+    pub fn generate_with(
+        lab: &Lab,
+        namespace: &str,
+        name: &str,
+        shape: Shape,
+        adjust: impl FnOnce(&mut std::process::Command),
+    ) -> Result<Self> {
         let mut generate = lab.clusterctl(&["generate", "cluster", name, "--target-namespace", namespace]);
+        adjust(&mut generate);
         generate.args(["--kubernetes-version", shape.version]);
         generate.args(["--control-plane-machine-count", &shape.control_planes.to_string()]);
         generate.args(["--worker-machine-count", &shape.workers.to_string()]);
@@ -169,7 +181,8 @@ impl Cluster {
 
     /// The cluster's kubeconfig, which works inside the lab.
     pub fn kubeconfig(&self) -> Result<String> {
-        self.lab.clusterctl(&["get", "kubeconfig", &self.name, "--namespace", &self.namespace]).text()
+        let mut get = self.lab.clusterctl(&["get", "kubeconfig", &self.name, "--namespace", &self.namespace]);
+        get.env("KUBECONFIG", self.management.kubeconfig()).text()
     }
 
     /// A client of the workload cluster.
@@ -212,7 +225,8 @@ impl Cluster {
         let kinds = "clusters,machines,capstanclusters,capstanmachines,capstancontrolplanes,capstanconfigs,secrets";
         wait::until(&format!("cluster {} to go", self.name), 240, || {
             let left = self.management.command(&["get", kinds, "--output=name"]).text()?;
-            let left: Vec<_> = left.lines().filter(|object| *object != format!("secret/{CREDENTIALS}")).collect();
+            let is_credentials = |object: &str| object.starts_with("secret/") && object.ends_with("-credentials");
+            let left: Vec<_> = left.lines().filter(|object| !is_credentials(object)).collect();
             ensure!(left.is_empty(), "these are left: {}", left.join(", "));
             Ok(())
         })

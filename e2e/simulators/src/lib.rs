@@ -7,10 +7,15 @@ mod account;
 pub mod calls;
 mod data_plane;
 pub mod description;
-pub mod vendor;
+#[cfg(wip_hetzner)]
+pub mod hetzner;
+pub mod scenario;
+#[cfg(wip_outscale)]
+pub mod outscale;
 pub mod server;
 mod simulator;
 mod site;
+pub mod vendor;
 pub mod world;
 
 pub use self::account::{Account, Host};

@@ -1,5 +1,8 @@
 //! The HTTP server before an account's API. It logs each call and applies the faults.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
 use anyhow::{Result, bail};

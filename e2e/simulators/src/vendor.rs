@@ -9,6 +9,8 @@ use crate::Strings;
 /// Runs `script` with pinned `packages` installed, and returns what it prints. Its only variables are `environment`,
 /// and it has an empty home, so it can find no real cloud's credentials.
 pub fn run(packages: &[&str], script: &str, environment: &Strings) -> Result<String> {
+    // A client whose endpoint is misspelt falls back to the real cloud.
+    netns::require_isolated()?;
     feed(packages, script, environment, b"")
 }
 

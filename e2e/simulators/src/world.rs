@@ -1,5 +1,7 @@
 //! An account's network, in a form that is the same for every cloud. It is IPv4 only.
 
+#[cfg(test)]
+mod tests;
 mod traffic;
 
 use std::net::Ipv4Addr;

@@ -36,6 +36,11 @@ impl Cluster {
 
     /// Has a pod call a Service by its DNS name. The pod behind it, on another Node, must see the caller's own address.
     pub fn require_pod_network(&self) -> Result<()> {
+        self.with_pod_network(|_| Ok(()))
+    }
+
+    /// The same, and then `more`, which can ask whether the one pod still reaches the other.
+    pub fn with_pod_network(&self, more: impl FnOnce(&dyn Fn() -> Result<bool>) -> Result<()>) -> Result<()> {
         const SERVER: &str = r#"mkdir -p /tmp/cgi-bin && cd /tmp
             printf '#!/bin/sh\necho\necho $REMOTE_ADDR\n' > cgi-bin/caller && chmod +x cgi-bin/caller
             exec httpd -f -p 0.0.0.0:8080"#;
@@ -58,6 +63,12 @@ impl Cluster {
             Ok(workload.get("pod", "client")?["status"]["podIP"].as_str().context("it has none")?.to_owned())
         })?;
         ensure!(seen.trim() == address, "the server saw {seen:?}, but the client is {address}");
+        more(&|| {
+            let server = workload.get("pod", "server")?;
+            let address = server["status"]["podIP"].as_str().context("the server has no address")?;
+            let script = format!("timeout 5 wget -qO- http://{address}:8080/cgi-bin/caller || true");
+            Ok(!workload.command(&["exec", "client", "--", "sh", "-c", &script]).text()?.trim().is_empty())
+        })?;
         workload.send(&["delete"], &objects).map(drop)
     }
 }
