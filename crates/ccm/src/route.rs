@@ -1,66 +1,118 @@
 //! The route controller: sends each Node's pod ranges to its instance.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::anyhow;
 use capstan_api::meta::Meta;
-use capstan_cloud::{Backend, Instance, Route};
-use capstan_runtime::Cache;
+use capstan_cloud::{Error, Instance, Route, State};
 use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use tokio::time::Instant;
 
-use crate::{Refusal, Report, matching};
+use crate::Refusal;
+use crate::backoff::{Backoff, is_passing};
+use crate::matching::{Pair, condition, provider_id};
+use crate::node_lane::Pass;
 
-const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
+pub const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 
-pub(crate) struct Plan<'a> {
-    pub routes: BTreeSet<Route>,
+struct Plan<'a> {
+    routes: BTreeSet<Route>,
     /// Each Node that has a pod range, with its instance if it is routed.
-    pub nodes: Vec<(&'a Arc<Node>, Result<&'a Instance, Refusal>)>,
+    nodes: Vec<Pair<'a>>,
 }
 
-pub async fn sync(
-    cache: &Cache<Node>,
-    nodes: &[Arc<Node>],
-    instances: &[Instance],
-    backend: &dyn Backend,
-    pod_network: &[IpNet],
-    report: &mut Report,
-) {
-    let plan = plan(nodes, instances, pod_network);
-    let failures = match backend.set_routes(&plan.routes).await {
-        Ok(failures) => failures,
-        Err(error) => return report.errors.push(error.into()),
-    };
-    for (node, verdict) in plan.nodes {
-        let problem = match verdict {
-            // A failed call says nothing of the routes that the Node has already.
-            Ok(instance) if !instance.running || failures.contains_key(&instance.machine) => continue,
-            // Its Machine is being deleted, and the Node with it.
-            Err(Refusal::NoInstance) if matching::provider_id(node).is_some() => continue,
-            Ok(_) => None,
-            Err(refusal) => Some(refusal),
+#[derive(Default)]
+pub struct Memory {
+    last: Option<Attempt>,
+    backoff: Backoff,
+}
+
+struct Attempt {
+    asked: Asked,
+    outcome: Result<BTreeMap<String, Error>, Error>,
+    due: Instant,
+}
+
+#[derive(PartialEq)]
+struct Asked {
+    routes: BTreeSet<Route>,
+    pod_network: Vec<IpNet>,
+    /// A cloud may tie a route to the instance, so one that takes over an address needs the same route anew.
+    running: BTreeSet<String>,
+}
+
+impl Memory {
+    /// Returns when the cloud's routes are next to be checked.
+    pub async fn sync(&mut self, pass: &mut Pass<'_>, pod_network: &[IpNet]) -> Instant {
+        let Plan { routes, nodes } = plan(pass.pairs, pass.instances, pod_network);
+        let running = nodes.iter().filter_map(|(_, instance)| instance.as_ref().ok());
+        let running = running.filter(|it| it.state == State::Running).map(|it| it.provider_id.clone()).collect();
+        let asked = Asked { routes, pod_network: pod_network.to_vec(), running };
+        let current = self.last.take().filter(|last| last.asked == asked && pass.now < last.due);
+        let is_fresh = current.is_none();
+        let attempt = match current {
+            Some(current) => current,
+            None => self.attempt(pass, asked).await,
         };
-        let newest = cache.get("", node.name()).unwrap_or_else(|| node.clone());
-        let change = |node: &mut Node| set_condition(node, problem.as_ref(), Timestamp::now());
-        report.errors.extend(cache.edit_shared_status(&newest, change).await.err());
-        report.refusals.extend(problem.map(|refusal| (node.name().to_owned(), refusal)));
+        let attempt = self.last.insert(attempt);
+        for (node, verdict) in nodes {
+            let failure =
+                |instance: &Instance| attempt.outcome.as_ref().map_or_else(Some, |it| it.get(&instance.machine));
+            let problem = match verdict.map(|instance| (instance.state, failure(instance))) {
+                Ok((State::Running, None)) => None,
+                Ok((State::Running, Some(error))) if !is_passing(error) => {
+                    if is_fresh {
+                        let note = format!("Cannot route the pod range of Node {}: {error}", node.name());
+                        pass.manager.events.warning(&**node, "FailedToCreateRoute", note);
+                    }
+                    // A failed call says nothing of the routes that the Node has already.
+                    if condition(node, NETWORK_UNAVAILABLE).is_some() {
+                        continue;
+                    }
+                    Some(error.to_string())
+                }
+                Ok(_) => continue,
+                // Its instance is being deleted, and the Node will follow.
+                Err(Refusal::NoInstance) if provider_id(node).is_some() => continue,
+                Err(refusal) => {
+                    pass.refuse(node, refusal.clone());
+                    Some(refusal.to_string())
+                }
+            };
+            let change = |node: &mut Node| set_condition(node, problem.as_deref(), Timestamp::now());
+            pass.errors.extend(pass.manager.watches.nodes.edit_shared_status(&pass.newest(node), change).await.err());
+        }
+        pass.errors.extend(attempt.failure().filter(|it| !is_passing(it)).map(|error| anyhow!("routing: {error}")));
+        attempt.due
     }
-    report.errors.extend(failures.iter().map(|(machine, error)| anyhow!("routing machine {machine}: {error}")));
+
+    async fn attempt(&mut self, pass: &Pass<'_>, asked: Asked) -> Attempt {
+        let backend = &pass.cloud.backend;
+        let outcome = backend.set_routes(&asked.routes, &asked.pod_network).await;
+        let mut attempt = Attempt { asked, outcome, due: pass.now + backend.pace().repair };
+        match attempt.failure() {
+            Some(error) => attempt.due = attempt.due.min(self.backoff.after(error, pass.now)),
+            None => self.backoff = Backoff::default(),
+        }
+        attempt
+    }
 }
 
-pub(crate) fn plan<'a>(nodes: &'a [Arc<Node>], instances: &'a [Instance], pod_network: &[IpNet]) -> Plan<'a> {
+impl Attempt {
+    fn failure(&self) -> Option<&Error> {
+        self.outcome.as_ref().map_or_else(Some, |failures| failures.values().min_by_key(|error| is_passing(error)))
+    }
+}
+
+fn plan<'a>(pairs: &[Pair<'a>], instances: &[Instance], pod_network: &[IpNet]) -> Plan<'a> {
     let mut plan = Plan { routes: BTreeSet::new(), nodes: Vec::new() };
-    for (node, instance) in matching::pair(nodes, instances) {
-        let ranges = node.spec.as_ref().and_then(|spec| spec.pod_cidrs.as_deref()).unwrap_or_default();
-        if ranges.is_empty() {
-            continue;
-        }
-        let verdict = instance.and_then(|instance| {
-            for range in ranges {
+    for (node, instance) in pairs.iter().filter(|(node, _)| !pod_ranges(node).is_empty()) {
+        let verdict = instance.clone().and_then(|instance| {
+            for range in pod_ranges(node) {
                 plan.routes.insert(route(range, instance, instances, pod_network, &plan.routes)?);
             }
             Ok(instance)
@@ -68,6 +120,10 @@ pub(crate) fn plan<'a>(nodes: &'a [Arc<Node>], instances: &'a [Instance], pod_ne
         plan.nodes.push((node, verdict));
     }
     plan
+}
+
+fn pod_ranges(node: &Arc<Node>) -> &[String] {
+    node.spec.as_ref().and_then(|spec| spec.pod_cidrs.as_deref()).unwrap_or_default()
 }
 
 fn route(
@@ -80,26 +136,26 @@ fn route(
     let is_allowed = |range: &IpNet| pod_network.iter().any(|allowed| allowed.contains(range));
     let destination = range.parse().ok().filter(is_allowed).ok_or_else(|| Refusal::OutsidePodNetwork(range.into()))?;
     let destination = destination.trunc();
-    if destination.addr().is_ipv4() != instance.internal_ip.is_ipv4() {
-        return Err(Refusal::NoGateway(destination));
-    }
+    let gateway = instance.internal_ip.filter(|gateway| gateway.is_ipv4() == destination.addr().is_ipv4());
+    let gateway = gateway.ok_or(Refusal::NoGateway(destination))?;
     let overlaps = |other: &Route| other.destination.contains(&destination) || destination.contains(&other.destination);
-    if taken.iter().any(overlaps) || instances.iter().any(|instance| destination.contains(&instance.internal_ip)) {
+    let is_covered = |instance: &Instance| instance.internal_ip.is_some_and(|ip| destination.contains(&ip));
+    if taken.iter().any(overlaps) || instances.iter().any(is_covered) {
         return Err(Refusal::Overlap(destination));
     }
-    Ok(Route { destination, gateway: instance.internal_ip })
+    Ok(Route { destination, gateway })
 }
 
 /// Only the status is compared: a network add-on may set the same condition in words of its own.
-pub(crate) fn set_condition(node: &mut Node, problem: Option<&Refusal>, now: Timestamp) {
+fn set_condition(node: &mut Node, problem: Option<&str>, now: Timestamp) {
     let (status, reason, message) = match problem {
         None => ("False", "RouteCreated", "The pod range is routed".to_owned()),
-        Some(refusal) => ("True", "NoRouteCreated", format!("This Node has no route, since {refusal}")),
+        Some(problem) => ("True", "NoRouteCreated", format!("This Node has no route: {problem}")),
     };
-    let conditions = node.status.get_or_insert_default().conditions.get_or_insert_default();
-    if conditions.iter().any(|condition| condition.type_ == NETWORK_UNAVAILABLE && condition.status == status) {
+    if condition(node, NETWORK_UNAVAILABLE) == Some(status) {
         return;
     }
+    let conditions = node.status.get_or_insert_default().conditions.get_or_insert_default();
     conditions.retain(|condition| condition.type_ != NETWORK_UNAVAILABLE);
     conditions.push(NodeCondition {
         type_: NETWORK_UNAVAILABLE.to_owned(),
@@ -109,4 +165,48 @@ pub(crate) fn set_condition(node: &mut Node, problem: Option<&Refusal>, now: Tim
         last_heartbeat_time: Some(Time(now)),
         last_transition_time: Some(Time(now)),
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::matching::pair;
+    use crate::testing::{instances, node, parse};
+
+    #[test]
+    fn a_range_is_routed_only_within_the_pod_network_and_to_the_backends_address() {
+        let instances = instances();
+        let pod_network = ["10.0.0.0/8", "fd00::/48"].map(|range| range.parse().unwrap());
+        let range = |text: &str| text.parse().unwrap();
+        for (claimed, expected) in [
+            ("10.244.1.0/24", Ok("10.244.1.0/24 via 10.89.0.4")),
+            ("0.0.0.0/0", Err(Refusal::OutsidePodNetwork("0.0.0.0/0".into()))),
+            ("10.244.0.128/25", Err(Refusal::Overlap(range("10.244.0.128/25")))),
+            ("10.89.0.0/24", Err(Refusal::Overlap(range("10.89.0.0/24")))),
+            ("fd00::/64", Err(Refusal::NoGateway(range("fd00::/64")))),
+        ] {
+            let status = json!({"addresses": [{"type": "InternalIP", "address": "10.89.0.99"}]});
+            let nodes = [
+                node("a", json!({"spec": {"podCIDRs": ["10.244.0.0/24"]}})),
+                node("b", json!({"spec": {"podCIDRs": [claimed]}, "status": status})),
+            ];
+            let plan = plan(&pair(&nodes, &instances, &parse), &instances, &pod_network);
+            let routes = Vec::from_iter(plan.routes.iter().map(|to| format!("{} via {}", to.destination, to.gateway)));
+            assert_eq!(routes, Vec::from_iter(["10.244.0.0/24 via 10.89.0.3"].into_iter().chain(expected.clone())));
+            assert_eq!(plan.nodes[1].1.clone().err(), expected.err());
+        }
+    }
+
+    #[test]
+    fn the_network_condition_is_written_only_when_it_changes() {
+        let mut routed = Node::default();
+        set_condition(&mut routed, None, Timestamp::UNIX_EPOCH);
+        let mut later = routed.clone();
+        set_condition(&mut later, None, Timestamp::MAX);
+        assert_eq!(later, routed);
+        set_condition(&mut later, Some("no instance"), Timestamp::UNIX_EPOCH);
+        assert_eq!(json!(later.status)["conditions"][0]["reason"], "NoRouteCreated");
+    }
 }

@@ -1,6 +1,7 @@
 //! Runs the cloud controllers for each workload cluster, so that the backend's credentials never enter it.
 
-use std::collections::BTreeSet;
+mod plan;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,31 +10,25 @@ use capstan_api::capi::Cluster;
 use capstan_api::contract::label;
 use capstan_api::infrastructure::CapstanCluster;
 use capstan_api::meta::Meta;
-use capstan_ccm::{Refusal, Report, has_other_manager, node, route};
-use capstan_runtime::{Cache, CacheOptions, Connection, Key, Next, Queue, Reconcile, Workloads};
-use k8s_openapi::api::core::v1::{Node, Secret};
-use kube::Client;
-use parking_lot::Mutex;
+use capstan_ccm::{Cloud, Lane, Manager, Report};
+use capstan_runtime::{CacheOptions, Connection, Key, Next, Queue, Reconcile, Workloads};
+use k8s_openapi::api::core::v1::Secret;
+use tokio::time::Instant;
 
-use crate::fleet::{Family, Fleet, owner_key};
+use self::plan::{Duties, duties};
+use crate::fleet::{Fleet, owner_key};
 
-/// An instance can restart, and so lose its routes, without any change to its Node. Nor is the Lease watched.
-const POLL: Duration = Duration::from_secs(15);
+/// A Lease changes every few seconds, so it is read when needed and not watched.
+const LEASE_POLL: Duration = Duration::from_secs(15);
 
 struct Controller {
+    lane: Lane,
+    queue: Queue,
     fleet: Arc<Fleet>,
-    workloads: Workloads<Workload>,
-}
-
-struct Workload {
-    client: Client,
-    nodes: Cache<Node>,
-    /// The refusals that events have told of already.
-    told: Mutex<BTreeSet<(String, Refusal)>>,
+    workloads: Arc<Workloads<Manager>>,
 }
 
 pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
-    let queue = Queue::default();
     let kubeconfigs = CacheOptions::labelled(label::CLUSTER_NAME).trimmed(|secret: &mut Secret| {
         secret.metadata.annotations = None;
         if !secret.name().ends_with("-kubeconfig") {
@@ -41,42 +36,53 @@ pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
         }
     });
     let secrets = fleet.operator.cache_with((), kubeconfigs);
-    queue.follow(&secrets, |secret| Some(Key::new(secret.ns(), secret.name().strip_suffix("-kubeconfig")?)));
-    queue.follow(&fleet.capstan_clusters, |infrastructure| owner_key(infrastructure, "Cluster"));
-    secrets.ready().await;
-    let wake = queue.clone();
-    let workloads = Workloads::new(&fleet.operator, &secrets, move |connection| Workload::watch(connection, &wake));
-    fleet.operator.control(&fleet.clusters, &queue, Arc::new(Controller { fleet: fleet.clone(), workloads })).await
-}
-
-impl Workload {
-    fn watch(connection: Connection, queue: &Queue) -> Self {
-        let options = CacheOptions::default()
-            .trimmed(|node: &mut Node| node.status.iter_mut().for_each(|status| status.images = None));
-        let nodes = connection.cache(options);
-        let key = connection.cluster.clone();
-        queue.follow(&nodes, move |_| [key.clone()]);
-        let queue = queue.clone();
-        nodes.on_health_change(move || queue.add(connection.cluster.clone()));
-        Self { client: connection.client, nodes, told: Mutex::default() }
+    let (nodes, services) = (Queue::default(), Queue::default());
+    for queue in [&nodes, &services] {
+        queue.follow(&secrets, |secret| Some(Key::new(secret.ns(), secret.name().strip_suffix("-kubeconfig")?)));
+        queue.follow(&fleet.capstan_clusters, |infrastructure| owner_key(infrastructure, "Cluster"));
     }
+    secrets.ready().await;
+    let (queues, reporter) = ((nodes.clone(), services.clone()), fleet.operator.name);
+    let watch = move |connection: Connection| {
+        let (key, (nodes, services)) = (connection.cluster.clone(), queues.clone());
+        Manager::watch(connection, reporter, move |lane| match lane {
+            Lane::Nodes => nodes.add(key.clone()),
+            Lane::Services => services.add(key.clone()),
+        })
+    };
+    let workloads = Arc::new(Workloads::new(&fleet.operator, &secrets, watch));
+    let control = async |lane, queue: &Queue| {
+        let controller = Controller { lane, queue: queue.clone(), fleet: fleet.clone(), workloads: workloads.clone() };
+        fleet.operator.control(&fleet.clusters, queue, Arc::new(controller)).await
+    };
+    tokio::try_join!(control(Lane::Nodes, &nodes), control(Lane::Services, &services)).map(drop)
 }
 
 impl Reconcile for Controller {
     type Object = Cluster;
 
     async fn reconcile(&self, cluster: Arc<Cluster>) -> Result<Next> {
-        let (key, family) = (Key::of(&*cluster), self.fleet.family(cluster.ns(), cluster.name()));
-        let Some(infrastructure) = hosted_for(&family).filter(|it| self.fleet.operator.handles(*it)) else {
+        let key = Key::of(&*cluster);
+        let Some((infrastructure, most)) = self.duties(&key, false) else {
             self.forget(&key);
             return Ok(Next::OnChange);
         };
-        // An empty or stale cache would look like a cluster whose routes should all go.
-        let workload = self.workloads.get(&key).await?.filter(|workload| workload.nodes.health().is_ok());
-        match workload {
-            Some(workload) => self.serve(&cluster, infrastructure, &workload).await,
-            None => Ok(Next::OnChange),
+        let manager = self.workloads.get(&key).await?;
+        let Some(manager) = manager.filter(|manager| manager.is_connected() && most.include(self.lane)) else {
+            return Ok(Next::OnChange);
+        };
+        let may_stand_down = self.duties(&key, true).is_none_or(|(_, least)| !least.is_same_for(self.lane, &most));
+        let stands_down = may_stand_down && manager.has_rival(self.lane).await?;
+        let report = self.serve(&key, &manager, stands_down).await?;
+
+        for (node, refusal) in report.iter().flat_map(|report| &report.refusals) {
+            self.fleet.operator.events.warning(&*infrastructure, "NodeRefused", format!("Node {node}: {refusal}"));
         }
+        let Report { next, errors, .. } = report.unwrap_or(Report { next: LEASE_POLL, ..Report::default() });
+        let next = if stands_down { next.min(LEASE_POLL) } else { next };
+        // One controller's lasting failure must not slow the others down.
+        self.queue.add_after(key, next);
+        errors.into_iter().next().map_or(Ok(Next::OnChange), Err)
     }
 
     fn forget(&self, key: &Key) {
@@ -85,61 +91,26 @@ impl Reconcile for Controller {
 }
 
 impl Controller {
-    async fn serve(&self, cluster: &Cluster, infrastructure: &CapstanCluster, workload: &Workload) -> Result<Next> {
-        let switches = infrastructure.spec.cloud_controllers.unwrap_or_default();
-        let nodes = workload.nodes.all();
-        let has_new_nodes = nodes.iter().any(|node| node::needs_work(node));
-        let routes = switches.route == Some(true);
-        let initializes = match switches.node {
-            _ if !has_new_nodes => false,
-            Some(switch) => switch,
-            None => !has_other_manager(&workload.client).await?,
-        };
-        let mut report = Report::default();
-        if initializes || routes {
-            let backend = self.fleet.sessions.get(infrastructure).await?.backend;
-            // Read after the Nodes, so that no Node is newer than the list of instances.
-            let instances = backend.instances().await?;
-            if initializes {
-                node::sync(&workload.nodes, &nodes, &instances, &mut report).await;
-            }
-            if routes {
-                let pod_network = &cluster.spec.cluster_network.pods.cidr_blocks;
-                let pod_network: Vec<_> = pod_network.iter().filter_map(|range| range.parse().ok()).collect();
-                route::sync(&workload.nodes, &nodes, &instances, &*backend, &pod_network, &mut report).await;
-            }
-        }
-        let refusals = BTreeSet::from_iter(report.refusals);
-        let told = std::mem::replace(&mut *workload.told.lock(), refusals.clone());
-        for (node, refusal) in refusals.difference(&told) {
-            self.fleet.operator.events.warning(infrastructure, "NodeRefused", format!("Node {node}: {refusal}"));
-        }
-        let next = if has_new_nodes || routes { Next::After(POLL) } else { Next::OnChange };
-        report.errors.into_iter().next().map_or(Ok(next), Err)
+    fn duties(&self, key: &Key, has_rival: bool) -> Option<(Arc<CapstanCluster>, Duties)> {
+        let family = self.fleet.family(&key.namespace, &key.name);
+        let duties = duties(&family, has_rival)?;
+        Some((family.infrastructure.filter(|it| self.fleet.operator.handles(&**it))?, duties))
     }
-}
 
-/// The CapstanCluster, if any controller is to run for it now.
-fn hosted_for(family: &Family) -> Option<&CapstanCluster> {
-    let (cluster, infrastructure) = family.cluster.as_deref().zip(family.infrastructure.as_deref())?;
-    let switches = infrastructure.spec.cloud_controllers.unwrap_or_default();
-    let is_wanted = switches.node != Some(false) || switches.route == Some(true);
-    let is_stopped = family.pauses(infrastructure) || family.pauses(cluster) || cluster.is_deleting();
-    (is_wanted && !is_stopped && family.original.is_none()).then_some(infrastructure)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::World;
-
-    #[test]
-    fn the_controllers_run_until_the_cluster_is_paused_or_deleted() {
-        for facts in ["", "no status", "externally managed", "CapstanCluster deleted"] {
-            assert!(hosted_for(&World::with(facts).family).is_some(), "{facts}");
+    /// `None` if this lane has nothing to do.
+    async fn serve(&self, key: &Key, manager: &Manager, has_rival: bool) -> Result<Option<Report>> {
+        let on_duty = || self.duties(key, has_rival).filter(|(_, duties)| duties.include(self.lane));
+        let Some((infrastructure, Duties { nodes, .. })) = on_duty() else { return Ok(None) };
+        let session = self.fleet.sessions.get(&infrastructure).await?;
+        let cloud = Cloud { backend: session.backend, inventory: session.inventory };
+        if self.lane == Lane::Nodes {
+            return manager.serve_nodes(&cloud, &nodes, Instant::now()).await.map(Some);
         }
-        for facts in ["paused", "Cluster deleted", "no CapstanCluster", "a copy", "node controller off"] {
-            assert!(hosted_for(&World::with(facts).family).is_none(), "{facts}");
+        // The cluster's deletion takes this turn too, so no load balancer is made after it has looked for them.
+        let _turn = session.services_turn.lock().await;
+        match on_duty() {
+            Some(_) => manager.serve_services(&cloud, Instant::now()).await.map(Some),
+            None => Ok(None),
         }
     }
 }
