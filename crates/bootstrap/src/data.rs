@@ -17,6 +17,8 @@ pub const FORMAT: &str = "format";
 pub const TOKEN: &str = "join-token";
 /// The token that a pool is about to change to.
 pub const NEXT_TOKEN: &str = "next-join-token";
+/// The generation of the config that a pool's `value` was made from.
+pub const GENERATION: &str = "config-generation";
 
 /// What the plan needs to know of a data Secret.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +26,7 @@ pub struct Data {
     pub origin: Origin,
     pub token: Option<BootstrapToken>,
     pub next_token: Option<BootstrapToken>,
+    pub generation: Option<i64>,
 }
 
 /// Where a Secret with the config's name came from.
@@ -50,7 +53,8 @@ impl Data {
             _ => Origin::Unrelated,
         };
         let token = |key| entry(secret, key)?.parse().ok();
-        Self { origin, token: token(TOKEN), next_token: token(NEXT_TOKEN) }
+        let generation = entry(secret, GENERATION).and_then(|text| text.parse().ok());
+        Self { origin, token: token(TOKEN), next_token: token(NEXT_TOKEN), generation }
     }
 }
 

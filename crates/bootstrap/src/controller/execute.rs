@@ -36,12 +36,14 @@ impl Pass<'_> {
         token: Option<BootstrapToken>,
     ) -> Result<()> {
         let (controller, config) = (self.controller, self.seen.config.clone());
+        let generation = config.metadata.generation.filter(|_| self.seen.owner.is_pool());
         let fill = |secret: &mut Secret| {
             owners::set(&mut secret.metadata, owners::controller(&*config));
             set_entry(secret, data::VALUE, Some(content.value));
             set_entry(secret, data::FORMAT, Some(content.format.as_str().to_owned()));
             set_entry(secret, data::TOKEN, token.as_ref().map(BootstrapToken::expose));
             set_entry(secret, data::NEXT_TOKEN, None);
+            set_entry(secret, data::GENERATION, generation.map(|generation| generation.to_string()));
         };
         if self.data_secret.is_some() {
             self.edit_data(fill).await?;

@@ -14,7 +14,7 @@ fn ends_with(world: &mut World, reason: &str) {
 }
 
 fn data_from(origin: Origin) -> Option<Data> {
-    Some(Data { origin, token: None, next_token: None })
+    Some(Data { origin, token: None, next_token: None, generation: None })
 }
 
 #[test]

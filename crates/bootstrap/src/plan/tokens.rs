@@ -17,6 +17,13 @@ pub fn for_machine(seen: &Observed, data: &Data, now: Timestamp) -> Or<Step> {
 
 /// A pool always needs a token, so one is replaced whenever no machine is on its way in.
 pub fn for_pool(seen: &Observed, data: &Data, now: Timestamp) -> Or<Step> {
+    // An edit cannot wait for that: it may be the cure for machines that never join.
+    if data.generation != seen.config.metadata.generation {
+        match rotate(seen, data, now) {
+            Err(Step::Wait(_)) => {}
+            step => return step,
+        }
+    }
     let needs_token = render::needs_token(&seen.config.spec, Role::Worker);
     let Some(token) = &data.token else {
         return if needs_token { rotate(seen, data, now) } else { Ok(Step::Ready { renew_in: None }) };

@@ -76,6 +76,18 @@ fn a_pools_token_is_replaced_at_half_its_life_unless_machines_are_joining() {
 }
 
 #[test]
+fn an_edit_reaches_a_pools_data_at_once_even_while_machines_are_joining() {
+    let mut world = settled_pool("{}").with_spec("preKubeadmCommands: [mended]");
+    (world.config.metadata.generation, world.owner.has_joined) = (Some(2), false);
+    assert!(world.pass().contains("write Worker") && world.content.contains("mended"));
+    assert_eq!(world.pass(), "read Token, ready for 300 s");
+
+    let mut world = world.with_spec("files: [{path: /a, contentFrom: {secret: {name: missing, key: k}}}]");
+    world.config.metadata.generation = Some(3);
+    assert_eq!(world.pass(), "read Secret missing, read Token, ready for 300 s");
+}
+
+#[test]
 fn a_pool_that_cannot_be_rendered_again_keeps_its_token_alive() {
     let mut world = settled_pool("files: [{path: /a, contentFrom: {secret: {name: s, key: k}}}]");
     world.secrets.clear();

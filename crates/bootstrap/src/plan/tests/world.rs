@@ -136,7 +136,8 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
             }
             Step::WriteData { role, content, token } => {
                 self.content = content.value;
-                self.data = Some(Data { origin: Origin::Own, token, next_token: None });
+                let generation = self.config.metadata.generation;
+                self.data = Some(Data { origin: Origin::Own, token, next_token: None, generation });
                 format!("write {role:?}")
             }
             Step::AdoptData => self.change_data("adopt", |data| data.origin = Origin::Own),
