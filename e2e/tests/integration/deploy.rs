@@ -144,7 +144,7 @@ fn roles_reach_other_providers_kinds_and_little_else() -> Result<()> {
         (KubeadmBootstrap, "patch capstancontrolplanes.controlplane.cluster.x-k8s.io", false),
         (Bootstrap, "patch machines.cluster.x-k8s.io", false),
         (Infrastructure, "create secrets", false),
-        (Infrastructure, "delete machines.cluster.x-k8s.io", false),
+        (Infrastructure, "create machines.cluster.x-k8s.io", false),
     ] {
         assert_eq!(may(api, provider, request)?, allowed, "{provider:?}: {request}");
     }
