@@ -1,0 +1,216 @@
+# A cluster on OUTSCALE whose pods use the Net's routes, and need no add-on.
+# It needs a credentials Secret in its namespace, and the ID of a node image.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  clusterNetwork:
+    pods:
+      cidrBlocks: ["${POD_CIDR:=10.244.0.0/16}"]
+    services:
+      cidrBlocks: ["${SERVICE_CIDR:=10.96.0.0/12}"]
+  infrastructureRef:
+    apiGroup: infrastructure.cluster.x-k8s.io
+    kind: CapstanCluster
+    name: "${CLUSTER_NAME}"
+  controlPlaneRef:
+    apiGroup: controlplane.cluster.x-k8s.io
+    kind: CapstanControlPlane
+    name: "${CLUSTER_NAME}-control-plane"
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: CapstanCluster
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  identityRef:
+    name: "${OUTSCALE_CREDENTIALS:=outscale-credentials}"
+  cloudControllers:
+    route: true
+  outscale: {}
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+kind: CapstanControlPlane
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  replicas: ${CONTROL_PLANE_MACHINE_COUNT}
+  version: "${KUBERNETES_VERSION}"
+  machineTemplate:
+    spec:
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: CapstanMachineTemplate
+        name: "${CLUSTER_NAME}-control-plane"
+  kubeadmConfigSpec:
+    initConfiguration:
+      nodeRegistration:
+        name: "{{ ds.meta_data.local_hostname }}"
+        kubeletExtraArgs:
+          - name: cloud-provider
+            value: external
+          - name: provider-id
+            value: "aws:///{{ ds.meta_data.placement.availability_zone }}/{{ ds.meta_data.instance_id }}"
+    joinConfiguration:
+      nodeRegistration:
+        name: "{{ ds.meta_data.local_hostname }}"
+        kubeletExtraArgs:
+          - name: cloud-provider
+            value: external
+          - name: provider-id
+            value: "aws:///{{ ds.meta_data.placement.availability_zone }}/{{ ds.meta_data.instance_id }}"
+    files:
+      # containerd fills in the Node's pod range. The raw block keeps cloud-init's Jinja from trying first.
+      - path: /etc/containerd/routed.conflist.template
+        content: |
+          {
+            "cniVersion": "0.4.0",
+            "name": "routed",
+            "plugins": [
+              {
+                "type": "ptp",
+                "ipam": {
+                  "type": "host-local",
+                  "dataDir": "/run/cni-addresses",
+                  "subnet": "{% raw %}{{.PodCIDR}}{% endraw %}",
+                  "routes": [{"dst": "0.0.0.0/0"}]
+                }
+              },
+              {"type": "portmap", "capabilities": {"portMappings": true}}
+            ]
+          }
+      # The plugins' own masquerading would also hide pods' addresses from pods on other nodes.
+      - path: /etc/pod-masquerade.nft
+        content: |
+          table ip pod-masquerade
+          flush table ip pod-masquerade
+          table ip pod-masquerade {
+            chain postrouting {
+              type nat hook postrouting priority srcnat + 1
+              ip saddr ${POD_CIDR:=10.244.0.0/16} ip daddr != ${POD_CIDR:=10.244.0.0/16} masquerade
+            }
+          }
+      - path: /etc/systemd/system/pod-masquerade.service
+        content: |
+          [Unit]
+          Description=Masquerade traffic that leaves the pod range
+          Before=kubelet.service
+          [Service]
+          Type=oneshot
+          RemainAfterExit=yes
+          ExecStart=nft -f /etc/pod-masquerade.nft
+          [Install]
+          WantedBy=multi-user.target
+    preKubeadmCommands:
+      - systemctl enable --now pod-masquerade.service
+      # A drop-in would replace containerd's whole CRI section.
+      - sed -i -e /conf_template/d -e '/\.cni]/a conf_template = "/etc/containerd/routed.conflist.template"' /etc/containerd/config.toml
+      - systemctl restart containerd
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: CapstanMachineTemplate
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  template:
+    spec:
+      outscale:
+        type: "${OUTSCALE_CONTROL_PLANE_TYPE:=tinav6.c4r8p2}"
+        image:
+          id: "${OUTSCALE_IMAGE_ID}"
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineDeployment
+metadata:
+  name: "${CLUSTER_NAME}-md-0"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  replicas: ${WORKER_MACHINE_COUNT}
+  selector:
+    matchLabels: {}
+  template:
+    spec:
+      clusterName: "${CLUSTER_NAME}"
+      version: "${KUBERNETES_VERSION}"
+      bootstrap:
+        configRef:
+          apiGroup: bootstrap.cluster.x-k8s.io
+          kind: CapstanConfigTemplate
+          name: "${CLUSTER_NAME}-md-0"
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: CapstanMachineTemplate
+        name: "${CLUSTER_NAME}-md-0"
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: CapstanMachineTemplate
+metadata:
+  name: "${CLUSTER_NAME}-md-0"
+spec:
+  template:
+    spec:
+      outscale:
+        type: "${OUTSCALE_WORKER_TYPE:=tinav6.c4r8p2}"
+        image:
+          id: "${OUTSCALE_IMAGE_ID}"
+---
+apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+kind: CapstanConfigTemplate
+metadata:
+  name: "${CLUSTER_NAME}-md-0"
+spec:
+  template:
+    spec:
+      joinConfiguration:
+        nodeRegistration:
+          name: "{{ ds.meta_data.local_hostname }}"
+          kubeletExtraArgs:
+            - name: cloud-provider
+              value: external
+            - name: provider-id
+              value: "aws:///{{ ds.meta_data.placement.availability_zone }}/{{ ds.meta_data.instance_id }}"
+      files:
+        - path: /etc/containerd/routed.conflist.template
+          content: |
+            {
+              "cniVersion": "0.4.0",
+              "name": "routed",
+              "plugins": [
+                {
+                  "type": "ptp",
+                  "ipam": {
+                    "type": "host-local",
+                    "dataDir": "/run/cni-addresses",
+                    "subnet": "{% raw %}{{.PodCIDR}}{% endraw %}",
+                    "routes": [{"dst": "0.0.0.0/0"}]
+                  }
+                },
+                {"type": "portmap", "capabilities": {"portMappings": true}}
+              ]
+            }
+        - path: /etc/pod-masquerade.nft
+          content: |
+            table ip pod-masquerade
+            flush table ip pod-masquerade
+            table ip pod-masquerade {
+              chain postrouting {
+                type nat hook postrouting priority srcnat + 1
+                ip saddr ${POD_CIDR:=10.244.0.0/16} ip daddr != ${POD_CIDR:=10.244.0.0/16} masquerade
+              }
+            }
+        - path: /etc/systemd/system/pod-masquerade.service
+          content: |
+            [Unit]
+            Description=Masquerade traffic that leaves the pod range
+            Before=kubelet.service
+            [Service]
+            Type=oneshot
+            RemainAfterExit=yes
+            ExecStart=nft -f /etc/pod-masquerade.nft
+            [Install]
+            WantedBy=multi-user.target
+      preKubeadmCommands:
+        - systemctl enable --now pod-masquerade.service
+        - sed -i -e /conf_template/d -e '/\.cni]/a conf_template = "/etc/containerd/routed.conflist.template"' /etc/containerd/config.toml
+        - systemctl restart containerd

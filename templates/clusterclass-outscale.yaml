@@ -1,0 +1,256 @@
+# Clusters on OUTSCALE. Each needs a credentials Secret in its namespace, and a CNI of your choice.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: ClusterClass
+metadata:
+  name: outscale
+spec:
+  infrastructure:
+    templateRef:
+      apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+      kind: CapstanClusterTemplate
+      name: outscale
+  controlPlane:
+    templateRef:
+      apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+      kind: CapstanControlPlaneTemplate
+      name: outscale-control-plane
+    machineInfrastructure:
+      templateRef:
+        apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+        kind: CapstanMachineTemplate
+        name: outscale-control-plane
+  workers:
+    machineDeployments:
+      - class: default-worker
+        bootstrap:
+          templateRef:
+            apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+            kind: CapstanConfigTemplate
+            name: outscale-worker
+        infrastructure:
+          templateRef:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanMachineTemplate
+            name: outscale-worker
+  variables:
+    - name: credentials
+      required: true
+      schema:
+        openAPIV3Schema:
+          type: string
+          description: The Secret, in the Cluster's namespace, that holds the account's keys and region.
+          minLength: 1
+          default: outscale-credentials
+    - name: image
+      required: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: The machines' image, by ID, or by name and owner. The owner is your own account by default.
+          minProperties: 1
+          properties:
+            id:
+              type: string
+            name:
+              type: string
+            owner:
+              type: string
+    - name: controlPlaneType
+      required: true
+      schema:
+        openAPIV3Schema:
+          type: string
+          description: The VM type of control-plane machines.
+          minLength: 1
+          default: tinav6.c4r8p2
+    - name: workerType
+      required: true
+      schema:
+        openAPIV3Schema:
+          type: string
+          description: The VM type of workers.
+          minLength: 1
+          default: tinav6.c4r8p2
+    - name: sshKey
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: string
+          description: The keypair that may log in.
+          minLength: 1
+    - name: subregions
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: array
+          description: The failure domains, such as eu-west-2a. By default the cluster is in the region's first.
+          minItems: 1
+          items:
+            type: string
+    - name: allowedAPIRanges
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: array
+          description: The IPv4 ranges that may reach the API, with the management cluster's. By default anyone may.
+          minItems: 1
+          items:
+            type: string
+  patches:
+    - name: credentials
+      definitions:
+        - selector: &cluster
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanClusterTemplate
+            matchResources:
+              infrastructureCluster: true
+          jsonPatches:
+            - op: replace
+              path: /spec/template/spec/identityRef/name
+              valueFrom:
+                variable: credentials
+    - name: subregions
+      enabledIf: "{{ if .subregions }}true{{ end }}"
+      definitions:
+        - selector: *cluster
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/failureDomains
+              valueFrom:
+                template: |
+                  {{- range .subregions }}
+                  - name: {{ toJson . }}
+                  {{- end }}
+    - name: allowedAPIRanges
+      enabledIf: "{{ if .allowedAPIRanges }}true{{ end }}"
+      definitions:
+        - selector: *cluster
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/outscale/allowedAPIRanges
+              valueFrom:
+                variable: allowedAPIRanges
+    - name: image
+      definitions:
+        - selector: &machines
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanMachineTemplate
+            matchResources:
+              controlPlane: true
+              machineDeploymentClass:
+                names: [default-worker]
+          jsonPatches:
+            - op: replace
+              path: /spec/template/spec/outscale/image
+              valueFrom:
+                variable: image
+    - name: sshKey
+      enabledIf: "{{ if .sshKey }}true{{ end }}"
+      definitions:
+        - selector: *machines
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/outscale/sshKey
+              valueFrom:
+                variable: sshKey
+    - name: controlPlaneType
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanMachineTemplate
+            matchResources:
+              controlPlane: true
+          jsonPatches:
+            - op: replace
+              path: /spec/template/spec/outscale/type
+              valueFrom:
+                variable: controlPlaneType
+    - name: workerType
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanMachineTemplate
+            matchResources:
+              machineDeploymentClass:
+                names: [default-worker]
+          jsonPatches:
+            - op: replace
+              path: /spec/template/spec/outscale/type
+              valueFrom:
+                variable: workerType
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: CapstanClusterTemplate
+metadata:
+  name: outscale
+spec:
+  template:
+    spec:
+      identityRef:
+        name: outscale-credentials
+      outscale: {}
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+kind: CapstanControlPlaneTemplate
+metadata:
+  name: outscale-control-plane
+spec:
+  template:
+    spec:
+      kubeadmConfigSpec:
+        initConfiguration:
+          nodeRegistration:
+            name: "{{ ds.meta_data.local_hostname }}"
+            kubeletExtraArgs:
+              - name: cloud-provider
+                value: external
+              - name: provider-id
+                value: "aws:///{{ ds.meta_data.placement.availability_zone }}/{{ ds.meta_data.instance_id }}"
+        joinConfiguration:
+          nodeRegistration:
+            name: "{{ ds.meta_data.local_hostname }}"
+            kubeletExtraArgs:
+              - name: cloud-provider
+                value: external
+              - name: provider-id
+                value: "aws:///{{ ds.meta_data.placement.availability_zone }}/{{ ds.meta_data.instance_id }}"
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: CapstanMachineTemplate
+metadata:
+  name: outscale-control-plane
+spec:
+  template:
+    spec:
+      outscale:
+        type: tinav6.c4r8p2
+        image:
+          name: set-by-the-image-variable
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: CapstanMachineTemplate
+metadata:
+  name: outscale-worker
+spec:
+  template:
+    spec:
+      outscale:
+        type: tinav6.c4r8p2
+        image:
+          name: set-by-the-image-variable
+---
+apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+kind: CapstanConfigTemplate
+metadata:
+  name: outscale-worker
+spec:
+  template:
+    spec:
+      joinConfiguration:
+        nodeRegistration:
+          name: "{{ ds.meta_data.local_hostname }}"
+          kubeletExtraArgs:
+            - name: cloud-provider
+              value: external
+            - name: provider-id
+              value: "aws:///{{ ds.meta_data.placement.availability_zone }}/{{ ds.meta_data.instance_id }}"
