@@ -1,0 +1,208 @@
+//! Finding and deleting VMs.
+
+use std::net::IpAddr;
+
+use super::CloudStack;
+use super::call::Call;
+use super::model::{Capabilities, Vm, Volume};
+use crate::names::label;
+use crate::{Instance, Reach, Result, State, resource, wait};
+
+const PROVIDER: &str = "cloudstack:///";
+
+impl Vm {
+    pub fn machine(&self) -> &str {
+        self.tags.get(label::MACHINE).unwrap_or(&self.name)
+    }
+
+    pub fn instance(&self) -> Instance {
+        Instance {
+            machine: self.machine().to_owned(),
+            provider_id: format!("{PROVIDER}{}", self.id),
+            hostname: self.name.clone(),
+            internal_ip: self.default_nic().and_then(|nic| nic.ipaddress).map(IpAddr::V4),
+            external_ips: self.publicip.map(IpAddr::V4).into_iter().collect(),
+            failure_domain: label_value(&self.zonename),
+            region: label_value(&self.zonename),
+            instance_type: label_value(&self.serviceofferingname),
+            labels: Default::default(),
+            detail: (self.state != "Running").then(|| format!("CloudStack reports the state {}", self.state)),
+            state: match self.state.as_str() {
+                "Starting" => State::Starting,
+                "Stopping" | "Stopped" | "Shutdown" | "Error" => State::Stopped,
+                // Its host may be out of touch, which says nothing of the VM.
+                _ => State::Running,
+            },
+            resources: [resource("virtualMachine", &self.id)]
+                .into_iter()
+                .chain(self.recorded_disk().map(|id| resource("volume", id)))
+                .collect(),
+        }
+    }
+
+    fn is_busy(&self) -> bool {
+        self.jobid.is_some() || matches!(self.state.as_str(), "Starting" | "Stopping" | "Migrating")
+    }
+}
+
+/// Without what a label cannot hold, as the vendor's cloud-controller-manager has it.
+fn label_value(name: &str) -> Option<String> {
+    let kept: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || "-_.".contains(*c)).take(63).collect();
+    Some(kept.trim_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()).filter(|value| !value.is_empty())
+}
+
+/// The VM's ID, from either spelling that is in use.
+pub fn vm_id(provider_id: &str) -> Option<String> {
+    let id = provider_id
+        .strip_prefix("external-")
+        .unwrap_or(provider_id)
+        .strip_prefix("cloudstack://")?
+        .trim_start_matches('/');
+    let is_uuid =
+        id.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && id.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
+    is_uuid.then(|| id.to_ascii_lowercase())
+}
+
+pub fn normal_provider_id(provider_id: &str) -> Option<String> {
+    vm_id(provider_id).map(|id| format!("{PROVIDER}{id}"))
+}
+
+/// Leaves out the statistics, which make the call slow.
+pub fn listing() -> Call {
+    Call::in_project("listVirtualMachines").with("details", "nics,servoff")
+}
+
+impl CloudStack {
+    pub(super) async fn tagged_vms(&self) -> Result<Vec<Vm>> {
+        let mut vms: Vec<Vm> = self.client.list(listing().with_tags([self.marks.tag()])).await?;
+        vms.retain(|vm| self.marks.owns_vm(vm));
+        Ok(vms)
+    }
+
+    pub(super) async fn reachable_vms(&self) -> Result<Vec<Vm>> {
+        let mut vms = match self.reach {
+            Reach::Cluster => self.tagged_vms().await?,
+            Reach::Account => self.client.list(listing()).await?,
+        };
+        vms.retain(|vm| !vm.is_destroyed());
+        Ok(vms)
+    }
+
+    /// By its name, which it has from the start, or else by its tags, which survive a rename.
+    pub(super) async fn vm_of(&self, machine: &str) -> Result<Option<Vm>> {
+        let name = self.marks.host_name(machine);
+        let mut found: Vec<Vm> = self.client.list(listing().with("name", &name)).await?;
+        found.retain(|vm| vm.name == name && self.marks.owns_vm(vm));
+        if found.is_empty() {
+            found = self.client.list(listing().with_tags([(label::MACHINE, machine)])).await?;
+            found.retain(|vm| vm.machine() == machine && self.marks.owns_vm(vm));
+        }
+        Ok(found.into_iter().min_by_key(Vm::is_destroyed))
+    }
+
+    pub(super) async fn vm_by_id(&self, id: &str) -> Result<Option<Vm>> {
+        Ok(self.client.list_by_id(listing(), id).await?.pop())
+    }
+
+    /// A list shows either the account's own VMs or those of projects, so both are asked.
+    pub(super) async fn is_absent(&self, id: &str) -> Result<bool> {
+        let mut projects = [None, Some(-1)];
+        projects.rotate_left(self.settings.project.is_some().into());
+        for project in projects {
+            let call = Call::new("listVirtualMachines").with("details", "min").with("listall", true);
+            let found: Vec<Vm> = self.client.list_by_id(call.maybe("projectid", project), id).await?;
+            if found.iter().any(|vm| !vm.is_destroyed()) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub(super) async fn delete_machine(&self, machine: &str) -> Result<()> {
+        if let Some(vm) = self.vm_of(machine).await? {
+            self.destroy(vm).await?;
+        }
+        self.deployments.lock().remove(machine);
+        self.delete_loose_disks((label::MACHINE, machine)).await
+    }
+
+    pub(super) async fn delete_strays(&self) -> Result<()> {
+        for vm in self.tagged_vms().await? {
+            self.destroy(vm).await?;
+        }
+        let untagged: Vec<Vm> = self.client.list(listing().with("keyword", self.marks.name())).await?;
+        for vm in untagged.into_iter().filter(|vm| self.marks.owns_vm(vm)) {
+            self.destroy(vm).await?;
+        }
+        self.delete_loose_disks(self.marks.tag()).await
+    }
+
+    /// Where users may not expunge, the VM stays destroyed until CloudStack does that itself.
+    pub(super) async fn destroy(&self, mut vm: Vm) -> Result<()> {
+        if vm.is_busy() {
+            let look =
+                || async { Ok(Some(self.vm_by_id(&vm.id).await?).filter(|vm| !vm.as_ref().is_some_and(Vm::is_busy))) };
+            let what = format!("the VM {}, which is {}, to be free for deletion", vm.name, vm.state);
+            let Some(settled) = wait::until(&what, look).await? else { return Ok(()) };
+            vm = settled;
+        }
+        let read = || self.client.get::<Capabilities>(Call::new("listCapabilities"));
+        let expunge = self.capabilities.get_or_try_init(read).await?.allowuserexpungerecovervm;
+        if !vm.is_destroyed() {
+            let call = Call::new("destroyVirtualMachine").with("id", &vm.id).maybe("expunge", expunge.then_some(true));
+            self.client.run(call.with_list("volumeids", self.own_disk(&vm).await?.map(|disk| disk.id))).await?;
+        } else if expunge && vm.state == "Destroyed" {
+            self.client.run(Call::new("expungeVirtualMachine").with("id", &vm.id)).await?;
+        }
+        if expunge { Ok(()) } else { self.delete_forwards(&vm).await }
+    }
+
+    /// The data disk that came with the VM, as against those that a CSI driver has attached. Until it is tagged, it
+    /// is known by the number that CloudStack gives both it and the root disk.
+    pub(super) async fn own_disk(&self, vm: &Vm) -> Result<Option<Volume>> {
+        let volumes: Vec<Volume> =
+            self.client.list(Call::in_project("listVolumes").with("virtualmachineid", &vm.id)).await?;
+        let twin = volumes.iter().find_map(|volume| Some(format!("DATA-{}", volume.name.strip_prefix("ROOT-")?)));
+        let is_tagged = |volume: &Volume| {
+            self.marks.is_tagged(&volume.tags) && volume.tags.get(label::MACHINE) == Some(vm.machine())
+        };
+        Ok(volumes.into_iter().find(|volume| is_tagged(volume) || Some(&volume.name) == twin.as_ref()))
+    }
+
+    /// A data disk outlives a VM that somebody else deleted.
+    async fn delete_loose_disks(&self, tag: (&str, &str)) -> Result<()> {
+        let volumes: Vec<Volume> = self.client.list(Call::in_project("listVolumes").with_tags([tag])).await?;
+        for volume in
+            volumes.iter().filter(|volume| self.marks.is_tagged(&volume.tags) && volume.tags.get(tag.0) == Some(tag.1))
+        {
+            if volume.virtualmachineid.is_none()
+                && !matches!(volume.state.as_str(), "Destroy" | "Expunging" | "Expunged")
+            {
+                self.client.tell(Call::new("deleteVolume").with("id", &volume.id)).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_spellings_of_a_provider_id_are_read_and_nothing_else() {
+        let id = "0b1f6a52-7c0e-4a39-9d5e-3f2a1c4b5d6e";
+        for prefix in ["cloudstack:///", "external-cloudstack://", "external-cloudstack:///"] {
+            assert_eq!(normal_provider_id(&format!("{prefix}{id}")), Some(format!("cloudstack:///{id}")));
+        }
+        for other in [id, "cloudstack:///", "cloudstack:///17", "hcloud://17"] {
+            assert_eq!(normal_provider_id(other), None);
+        }
+    }
+
+    #[test]
+    fn an_offerings_name_becomes_a_label_value() {
+        assert_eq!(label_value("Large Instance (4 GB).").as_deref(), Some("LargeInstance4GB"));
+        assert_eq!(label_value("大"), None);
+    }
+}

@@ -1,0 +1,31 @@
+# A cluster of the class "cloudstack". It needs CLUSTER_TOPOLOGY=true at `clusterctl init`, and a credentials Secret.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  clusterNetwork:
+    pods:
+      cidrBlocks: ["${POD_CIDR:=10.244.0.0/16}"]
+    services:
+      cidrBlocks: ["${SERVICE_CIDR:=10.96.0.0/12}"]
+  topology:
+    classRef:
+      name: cloudstack
+    version: "${KUBERNETES_VERSION}"
+    controlPlane:
+      replicas: ${CONTROL_PLANE_MACHINE_COUNT}
+    workers:
+      machineDeployments:
+        - class: default-worker
+          name: md-0
+          replicas: ${WORKER_MACHINE_COUNT}
+    variables:
+      - name: credentials
+        value: "${CLOUDSTACK_CREDENTIALS:=cloudstack-credentials}"
+      - name: zone
+        value: "${CLOUDSTACK_ZONE}"
+      - name: offering
+        value: "${CLOUDSTACK_OFFERING}"
+      - name: image
+        value: "${CLOUDSTACK_IMAGE}"
