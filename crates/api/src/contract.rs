@@ -17,6 +17,8 @@ pub mod label {
     pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
     pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
     pub const CONTROL_PLANE_NAME: &str = "cluster.x-k8s.io/control-plane-name";
+    pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+    pub const POOL_NAME: &str = "cluster.x-k8s.io/pool-name";
     pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
     pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
     /// On a CRD: the versions that keep each contract, joined by `_`.

@@ -1,14 +1,20 @@
-//! CapstanControlPlane and its template.
+//! CapstanControlPlane, its template, and CapstanRestore.
 
 pub mod coredns;
+mod etcd;
 mod naming;
+mod restore;
+mod schedule;
 mod spec;
 mod status;
 mod template;
 mod validation;
 mod window;
 
+pub use etcd::*;
 pub use naming::*;
+pub use restore::*;
+pub use schedule::ScheduleError;
 pub use spec::*;
 pub use status::*;
 pub use template::*;

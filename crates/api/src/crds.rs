@@ -7,8 +7,11 @@ use kube::CustomResourceExt;
 
 use crate::bootstrap::{CapstanConfig, CapstanConfigTemplate};
 use crate::contract::label;
-use crate::control_plane::{CapstanControlPlane, CapstanControlPlaneTemplate};
-use crate::infrastructure::{CapstanCluster, CapstanClusterTemplate, CapstanMachine, CapstanMachineTemplate};
+use crate::control_plane::{CapstanControlPlane, CapstanControlPlaneTemplate, CapstanRestore};
+use crate::infrastructure::{
+    CapstanCluster, CapstanClusterTemplate, CapstanMachine, CapstanMachinePool, CapstanMachinePoolTemplate,
+    CapstanMachineTemplate,
+};
 use crate::v1beta1;
 
 /// Every kind, with all its versions and their contract labels. Where webhooks are served is left to `deploy/`.
@@ -18,10 +21,13 @@ pub fn all() -> Result<Vec<CustomResourceDefinition>, v1beta1::Error> {
         CapstanConfigTemplate::crd(),
         CapstanControlPlane::crd(),
         CapstanControlPlaneTemplate::crd(),
+        CapstanRestore::crd(),
         CapstanCluster::crd(),
         CapstanClusterTemplate::crd(),
         CapstanMachine::crd(),
         CapstanMachineTemplate::crd(),
+        CapstanMachinePool::crd(),
+        CapstanMachinePoolTemplate::crd(),
     ];
     for crd in &mut crds {
         let schemas = crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut());

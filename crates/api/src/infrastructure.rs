@@ -1,16 +1,30 @@
 //! The infrastructure kinds. Each spec holds one backend's settings under that backend's name.
 
+mod cloudstack;
 mod cluster;
+mod controllers;
+mod hetzner;
 mod machine;
+mod outscale;
 mod podman;
+mod pods;
+mod pool;
 mod quantity;
+mod settings;
 mod template;
 #[cfg(test)]
 mod tests;
 
+pub use cloudstack::*;
 pub use cluster::*;
+pub use controllers::*;
+pub use hetzner::*;
 pub use machine::*;
+pub use outscale::*;
 pub use podman::*;
+pub use pods::*;
+pub use pool::*;
+pub use settings::*;
 pub use template::*;
 
 use schemars::JsonSchema;
@@ -22,8 +36,6 @@ pub const HAS_RESOURCES: &str = "capstan.cluster.x-k8s.io/has-resources";
 pub const ABANDON_RESOURCES: &str = "capstan.cluster.x-k8s.io/abandon-resources";
 /// On a CapstanMachine, once bootstrap has succeeded. The machine's own record of that is lost at a reboot.
 pub const BOOTSTRAPPED: &str = "capstan.cluster.x-k8s.io/bootstrapped";
-
-const NO_BACKEND: &str = "is required; `podman: {}` takes every default";
 
 /// How far the first set-up has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -2,33 +2,46 @@
 
 mod plan;
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use capstan_api::capi::{Cluster, FailureDomain};
-use capstan_api::infrastructure::{ABANDON_RESOURCES, CapstanCluster, CloudResource, HAS_RESOURCES, Initialization};
+use capstan_api::conditions::{READY, is_true};
+use capstan_api::contract::label;
+use capstan_api::infrastructure::{
+    ABANDON_RESOURCES, CapstanCluster, CloudResource, HAS_RESOURCES, Initialization, parse_ranges,
+};
 use capstan_api::meta::Meta;
+use capstan_cloud::{ClusterRequest, ClusterResources, urgently};
 use capstan_runtime::{Key, Next, Queue, Reconcile};
+use parking_lot::Mutex;
 use serde_json::json;
 
-use self::plan::{FINALIZER, RESOURCES_DELETED, Step, cluster_id, plan};
+use self::plan::{FINALIZER, RESOURCES_DELETED, Step, cluster_id, plan, published_endpoint};
+use crate::backoff::{Backoff, Revision};
 use crate::credentials;
 use crate::fleet::{Fleet, infrastructure_key};
 use crate::problem::{Problem, leftovers, set_conditions};
+use crate::sessions::api_server_port;
 
-// A backend cannot be watched.
-const POLL: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(5);
 
-struct Controller(Arc<Fleet>);
+struct Controller {
+    fleet: Arc<Fleet>,
+    backoff: Backoff,
+    /// When each cluster's resources were last found in order. Checking them takes many calls.
+    ensured: Mutex<HashMap<Key, (Revision, Instant)>>,
+}
 
 pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
     let queue = Queue::default();
     let wake = {
         let (fleet, queue) = (fleet.clone(), queue.clone());
-        move |namespace: &str, cluster: Option<&str>| {
-            if let Some(infrastructure) = cluster.and_then(|name| fleet.family(namespace, name).infrastructure) {
+        move |namespace: &str, cluster: Option<&str>, control_plane: bool| {
+            let infrastructure = cluster.and_then(|name| fleet.family(namespace, name).infrastructure);
+            if let Some(infrastructure) = infrastructure.filter(|it| control_plane || it.is_deleting()) {
                 queue.add(Key::of(&*infrastructure));
             }
         }
@@ -44,51 +57,69 @@ pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
     fleet.machines.on_change(move |old, new| {
         let is_newly_deleted = new.is_some_and(Meta::is_deleting) && !old.is_some_and(Meta::is_deleting);
         if let Some(machine) = new.filter(|machine| is_newly_deleted && machine.is_control_plane()) {
-            on_machine(machine.ns(), machine.cluster_name());
+            on_machine(machine.ns(), machine.cluster_name(), true);
         }
     });
     fleet.capstan_machines.on_change(move |old, new| {
         let differs = old.is_some_and(|old| new.is_none_or(|new| old.spec.provider_id != new.spec.provider_id));
         if let Some(machine) = new.or(old).filter(|_| differs) {
-            wake(machine.ns(), machine.cluster_name());
+            // A worker matters only to a deletion, which waits for the last one.
+            wake(machine.ns(), machine.cluster_name(), machine.label(label::CONTROL_PLANE).is_some());
         }
     });
-    fleet.operator.control(&fleet.capstan_clusters, &queue, Arc::new(Controller(fleet.clone()))).await
+    let controller = Controller { fleet: fleet.clone(), backoff: Backoff::default(), ensured: Mutex::default() };
+    fleet.operator.control(&fleet.capstan_clusters, &queue, Arc::new(controller)).await
 }
 
 impl Reconcile for Controller {
     type Object = CapstanCluster;
 
     async fn reconcile(&self, mut object: Arc<CapstanCluster>) -> Result<Next> {
-        let family = self.0.family_of(&object);
+        let family = self.fleet.family_of(&object);
         let machines =
-            object.cluster_name().map_or(0, |name| self.0.capstan_machines.in_cluster(object.ns(), name).len());
-        let outcome = match plan(&object, &family, machines) {
+            object.cluster_name().map_or(0, |name| self.fleet.capstan_machines.in_cluster(object.ns(), name).len());
+        let step = plan(&object, &family, machines);
+        let calls_backend = matches!(step, Step::Provision(_) | Step::DeleteResources);
+        // Once the cluster runs, a new control-plane machine must not wait for an unrelated repair's turn.
+        let may_rest = calls_backend && (object.is_deleting() || !object.may_have_resources() || machines == 0);
+        if let Some(rest) = self.backoff.rest(&*object).filter(|_| may_rest) {
+            return Ok(Next::After(rest));
+        }
+        let outcome = match step {
             Step::Ignore => return Ok(Next::OnChange),
             Step::Pause => return self.report(&object, None).await.map(|()| Next::OnChange),
             Step::Wait(problem) => Err(problem.into()),
             Step::Provision(cluster) => self.provision(&mut object, &cluster).await,
-            Step::DeleteResources => match self.delete_resources(&object).await {
+            Step::DeleteResources => match urgently(self.delete_resources(&object)).await {
                 Ok(()) => return Ok(Next::OnChange),
                 Err(error) => Err(error),
             },
             Step::Finish { release_credentials } => {
                 if release_credentials {
-                    credentials::release(&self.0.operator.client, &object).await?;
+                    credentials::release(&self.fleet.operator.client, &object).await?;
                 }
-                return self.0.capstan_clusters.remove_finalizer(&object, FINALIZER).await.map(|()| Next::OnChange);
+                return self.fleet.capstan_clusters.remove_finalizer(&object, FINALIZER).await.map(|()| Next::OnChange);
             }
         };
         let (outcome, delay) = match outcome {
-            Ok((resources, delay)) => (Ok(resources), delay),
-            Err(error) => (Err(Problem::from_error(error)?), RETRY),
+            Ok((resources, delay)) => {
+                self.backoff.forget(&Key::of(&*object));
+                (Ok(resources), delay)
+            }
+            Err(error) => {
+                let problem = Problem::from_error(error)?;
+                let delay = if calls_backend { self.backoff.failed(&*object, &problem) } else { RETRY };
+                (Err(problem), delay)
+            }
         };
         self.report(&object, Some(outcome)).await?;
         Ok(Next::After(delay))
     }
 
     fn forget(&self, key: &Key) {
-        self.0.sessions.forget(key);
+        self.fleet.sessions.forget(key);
+        self.backoff.forget(key);
+        self.ensured.lock().remove(key);
     }
 }
 
@@ -99,7 +130,7 @@ impl Controller {
         object: &mut Arc<CapstanCluster>,
         cluster: &Cluster,
     ) -> Result<(Vec<CloudResource>, Duration)> {
-        let Fleet { capstan_clusters: cache, sessions, operator, .. } = &*self.0;
+        let Fleet { capstan_clusters: cache, sessions, operator, .. } = &*self.fleet;
         let identify = |object: &mut CapstanCluster| {
             object.spec.cluster_id.get_or_insert_with(|| cluster_id(cluster.name(), rand::random()));
             if !object.has_finalizer(FINALIZER) {
@@ -109,8 +140,16 @@ impl Controller {
         *object = cache.edit(object, identify).await?;
 
         let session = sessions.get(object).await?;
+        let (key, pace, has_balancer) = (Key::of(&**object), session.backend.pace(), object.spec.has_load_balancer());
+        let published = published_endpoint(object, cluster)?;
+        let pod_ranges = parse_ranges(&cluster.spec.cluster_network.pods.cidr_blocks);
+        let request = ClusterRequest {
+            published: published.as_ref(),
+            api_server_port: api_server_port(cluster),
+            pod_ranges: &pod_ranges,
+        };
         if !object.may_have_resources() {
-            session.backend.check_cluster().await?;
+            session.backend.check_cluster(&request).await?;
         }
         credentials::hold(&operator.client, object).await?;
         let mark = |object: &mut CapstanCluster| {
@@ -118,15 +157,40 @@ impl Controller {
         };
         *object = cache.edit(object, mark).await?;
 
-        let made = session.backend.ensure_cluster(object.spec.control_plane_endpoint.as_ref()).await?;
-        let lingering = session.sync_endpoint(&self.0, cluster).await?;
-        *object = cache.edit(object, |object| object.spec.control_plane_endpoint = Some(made.endpoint)).await?;
-        let awaits_successor = !lingering.is_empty() && self.0.has_lasting_control_plane(cluster.ns(), cluster.name());
-        Ok((made.resources, if awaits_successor { RETRY } else { POLL }))
+        let sync = async || match has_balancer {
+            true => session.sync_endpoint(&self.fleet, cluster).await,
+            false => Ok(Default::default()),
+        };
+        let last = self.ensured.lock().remove(&key);
+        let last = last.filter(|(revision, at)| *revision == Revision::of(&**object) && at.elapsed() < pace.repair);
+        let recorded = object.status.as_ref().filter(|status| is_true(&status.conditions, READY));
+        let (resources, at) = match last.zip(recorded) {
+            Some(((_, at), status)) => (status.resources.clone(), at),
+            None => {
+                let made = session.backend.ensure_cluster(&request).await;
+                if made.is_err() && published.is_some() {
+                    // A rule that cannot be repaired must not keep a new API server from its traffic.
+                    sync().await.inspect_err(|error| tracing::debug!("{error:#}")).ok();
+                }
+                let ClusterResources { endpoint, resources } = made?;
+                let endpoint = endpoint.or(published);
+                *object = cache.edit(object, |object| object.spec.control_plane_endpoint = endpoint).await?;
+                (resources, Instant::now())
+            }
+        };
+        let lingering = sync().await?;
+        self.ensured.lock().insert(key, (Revision::of(&**object), at));
+        let awaits_successor =
+            !lingering.is_empty() && self.fleet.has_lasting_control_plane(cluster.ns(), cluster.name());
+        Ok((resources, if awaits_successor { RETRY } else { pace.repair.saturating_sub(at.elapsed()) }))
     }
 
     async fn delete_resources(&self, object: &CapstanCluster) -> Result<()> {
-        let deletion = async { anyhow::Ok(self.0.sessions.get(object).await?.backend.delete_cluster().await?) };
+        let deletion = async {
+            let session = self.fleet.sessions.get(object).await?;
+            let _turn = session.services_turn.lock().await;
+            anyhow::Ok(session.backend.delete_cluster().await?)
+        };
         if let Err(error) = deletion.await {
             let problem = Problem::from_error(error)?;
             let id = object.spec.cluster_id.as_deref().unwrap_or_default();
@@ -135,10 +199,10 @@ impl Controller {
             if object.annotation(ABANDON_RESOURCES).is_none() {
                 return Err(problem.blocking_deletion(&leftovers).into());
             }
-            self.0.operator.events.warning(object, "ResourcesAbandoned", format!("Leaving {leftovers}: {problem}"));
+            self.fleet.operator.events.warning(object, "ResourcesAbandoned", format!("Leaving {leftovers}: {problem}"));
         }
         let record = json!({"metadata": {"annotations": {RESOURCES_DELETED: "true"}}});
-        self.0.capstan_clusters.merge(object, record).await.map(drop)
+        self.fleet.capstan_clusters.merge(object, record).await.map(drop)
     }
 
     /// `outcome` is `None` while paused.
@@ -158,7 +222,7 @@ impl Controller {
             status.failure_domains = object.spec.failure_domains.iter().flatten().map(offer).collect();
             Ok(())
         });
-        set_conditions(&self.0.operator.events, &**object, &mut status.conditions, ready.is_none(), ready.as_ref());
-        self.0.capstan_clusters.edit_status(object, |object| object.status = Some(status)).await.map(drop)
+        set_conditions(&self.fleet.operator.events, &**object, &mut status.conditions, ready.is_none(), ready.as_ref());
+        self.fleet.capstan_clusters.edit_status(object, |object| object.status = Some(status)).await.map(drop)
     }
 }

@@ -83,7 +83,7 @@ impl Reconcile for Controller {
 impl Controller {
     async fn drain(&self, cluster: &Cluster, infrastructure: &CapstanCluster, capstan_machine: &str) -> Result<()> {
         let attempt = async { self.0.sessions.get(infrastructure).await?.sync_endpoint(&self.0, cluster).await };
-        let lingering = tokio::time::timeout(ATTEMPT_DEADLINE, attempt).await??;
+        let lingering = tokio::time::timeout(ATTEMPT_DEADLINE, capstan_cloud::urgently(attempt)).await??;
         anyhow::ensure!(!lingering.contains(capstan_machine), "no other API server is ready");
         Ok(())
     }

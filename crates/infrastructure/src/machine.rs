@@ -3,31 +3,40 @@
 mod boot;
 mod plan;
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use capstan_api::capi::{AddressType, Cluster, Machine, MachineAddress};
 use capstan_api::conditions::{self, READY};
+use capstan_api::contract::label;
 use capstan_api::infrastructure::{
     ABANDON_RESOURCES, CapstanCluster, CapstanMachine, CapstanMachineStatus, Initialization,
 };
 use capstan_api::meta::Meta;
-use capstan_cloud::{Instance, InstanceRequest};
+use capstan_cloud::{Backend, Instance, InstanceRequest, State, urgently};
 use capstan_runtime::{Key, Next, Queue, Reconcile};
+use parking_lot::Mutex;
 use serde_json::json;
 
+use self::boot::UserData;
 pub use self::boot::is_dead;
-use self::plan::{FINALIZER, Step, plan};
+use self::plan::{FINALIZER, Place, Step, plan};
+use crate::backoff::{Backoff, Revision};
 use crate::fleet::{Fleet, capstan_machine_key, owner_key};
 use crate::problem::{Problem, leftovers, set_conditions};
+use crate::sessions::{Session, api_server_port};
 
-// A backend cannot be watched.
-const POLL: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(10);
 const BOOT_POLL: Duration = Duration::from_secs(3);
 
-struct Controller(Arc<Fleet>);
+struct Controller {
+    fleet: Arc<Fleet>,
+    backoff: Arc<Backoff>,
+    /// When each instance was last repaired, and what its object was like then.
+    repaired: Mutex<HashMap<Key, (Revision, Instant)>>,
+}
 
 pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
     let queue = Queue::default();
@@ -36,7 +45,7 @@ pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
     fleet.machines.on_change(move |old, new| {
         let view = |machine: &Machine| {
             let node_is_ready = conditions::is_true(machine.conditions(), "NodeReady");
-            (machine.spec.bootstrap.clone(), machine.spec.version.clone(), node_is_ready)
+            (machine.spec.bootstrap.clone(), machine.spec.version.clone(), boot::has_node(machine), node_is_ready)
         };
         if old.map(view) != new.map(view) {
             new.or(old).and_then(capstan_machine_key).into_iter().for_each(|key| on_machine.add(key));
@@ -49,34 +58,41 @@ pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
             machines.in_cluster(cluster.ns(), cluster.name()).iter().for_each(|one| on_cluster.add(Key::of(&**one)));
         }
     });
-    let machines = fleet.capstan_machines.clone();
-    queue.follow(&fleet.capstan_clusters, move |cluster| {
-        let members = cluster.cluster_name().map(|name| machines.in_cluster(cluster.ns(), name));
-        members.into_iter().flatten().map(|machine| Key::of(&*machine))
+    let backoff = Arc::new(Backoff::default());
+    let (on_infrastructure, machines, rests) = (queue.clone(), fleet.capstan_machines.clone(), backoff.clone());
+    fleet.capstan_clusters.on_change(move |old, new| {
+        let Some(cluster) = new.or(old).filter(|_| old.map(Revision::of) != new.map(Revision::of)) else { return };
+        for machine in cluster.cluster_name().into_iter().flat_map(|name| machines.in_cluster(cluster.ns(), name)) {
+            rests.forget(&Key::of(&*machine));
+            on_infrastructure.add(Key::of(&*machine));
+        }
     });
-    fleet.operator.control(&fleet.capstan_machines, &queue, Arc::new(Controller(fleet.clone()))).await
+    let controller = Controller { fleet: fleet.clone(), backoff, repaired: Mutex::default() };
+    fleet.operator.control(&fleet.capstan_machines, &queue, Arc::new(controller)).await
 }
 
 impl Reconcile for Controller {
     type Object = CapstanMachine;
 
     async fn reconcile(&self, mut object: Arc<CapstanMachine>) -> Result<Next> {
-        let machine = owner_key(&*object, "Machine").and_then(|key| self.0.machines.get(&key.namespace, &key.name));
+        let machine = owner_key(&*object, "Machine").and_then(|key| self.fleet.machines.get(&key.namespace, &key.name));
+        let machine = machine.map(|machine| crate::pool::as_launched(&object, machine));
         let cluster_name = machine.as_ref().map(|machine| machine.spec.cluster_name.as_str()).or(object.cluster_name());
-        let family = cluster_name.map(|name| self.0.family(object.ns(), name)).unwrap_or_default();
+        let family = cluster_name.map(|name| self.fleet.family(object.ns(), name)).unwrap_or_default();
         let mut status = object.status.clone().unwrap_or_default();
         let step = plan(&object, machine.as_deref(), &family);
+        if let Some(rest) = self.backoff.rest(&*object).filter(|_| matches!(step, Step::Create(..) | Step::Delete(_))) {
+            return Ok(Next::After(rest));
+        }
+        // Stays `None` unless an instance exists to be looked at again.
+        let mut poll = None;
         let outcome = match &step {
             Step::Ignore => return Ok(Next::OnChange),
             Step::Pause => None,
             Step::Wait(problem) => Some(Err(problem.clone().into())),
-            Step::Create(infrastructure, machine) => {
-                Some(self.create(&mut object, infrastructure, machine, &mut status).await)
-            }
-            Step::Watch(infrastructure, machine) => {
-                Some(self.watch(&mut object, infrastructure, machine, &mut status).await)
-            }
-            Step::Delete(infrastructure) => match self.delete(&object, *infrastructure).await {
+            Step::Create(place) => Some(self.create(&mut object, place, &mut status).await),
+            Step::Watch(place) => Some(self.watch(&mut object, place, &mut status, &mut poll).await),
+            Step::Delete(infrastructure) => match urgently(self.delete(&object, *infrastructure)).await {
                 Ok(()) => return self.finish(&object).await,
                 Err(error) => Some(Err(error)),
             },
@@ -86,13 +102,22 @@ impl Reconcile for Controller {
             Some(Err(error)) => Some(Err(Problem::from_error(error)?)),
             outcome => outcome.map(|_| Ok(())),
         };
-        set_conditions(&self.0.operator.events, &*object, &mut status.conditions, ready.is_none(), ready.as_ref());
-        self.0.capstan_machines.edit_status(&object, |object| object.status = Some(status)).await?;
-        Ok(match (step, ready) {
+        let next = match (step, &ready) {
             (Step::Wait(_), _) | (_, None) => Next::OnChange,
-            (_, Some(Ok(()))) => Next::After(POLL),
-            (_, Some(Err(problem))) => Next::After(if problem.reason == boot::BOOTING { BOOT_POLL } else { RETRY }),
-        })
+            (_, Some(Err(problem))) if problem.reason == boot::BOOTING => Next::After(BOOT_POLL),
+            (Step::Create(_) | Step::Delete(_), Some(Err(problem))) => {
+                Next::After(self.backoff.failed(&*object, problem))
+            }
+            _ => Next::After(poll.unwrap_or(RETRY)),
+        };
+        set_conditions(&self.fleet.operator.events, &*object, &mut status.conditions, ready.is_none(), ready.as_ref());
+        self.fleet.capstan_machines.edit_status(&object, |object| object.status = Some(status)).await?;
+        Ok(next)
+    }
+
+    fn forget(&self, key: &Key) {
+        self.backoff.forget(key);
+        self.repaired.lock().remove(key);
     }
 }
 
@@ -100,40 +125,38 @@ impl Controller {
     async fn create(
         &self,
         object: &mut Arc<CapstanMachine>,
-        infrastructure: &CapstanCluster,
-        machine: &Machine,
+        place: &Place<'_>,
         status: &mut CapstanMachineStatus,
     ) -> Result<()> {
-        let user_data = boot::user_data(&self.0, machine).await?;
-        let (backend, wanted) = (self.0.sessions.get(infrastructure).await?.backend, object.clone());
-        let request = InstanceRequest {
-            machine: wanted.name(),
-            spec: &wanted.spec,
-            kubernetes_version: machine.spec.version.as_ref().and_then(|version| version.parse().ok()),
-            control_plane: machine.is_control_plane(),
-            failure_domain: machine.spec.failure_domain.as_deref(),
-        };
+        let UserData { value, ignition } = boot::user_data(&self.fleet, place.machine).await?;
+        let (backend, wanted) = (self.fleet.sessions.get(place.infrastructure).await?.backend, object.clone());
+        let request = InstanceRequest { user_data: &value, ignition, ..request(&wanted, place) };
         // Until this has passed there is no finalizer, so a machine that never reached its backend deletes freely.
         backend.check_instance(&request).await?;
-        *object = self.0.capstan_machines.add_finalizer(object, FINALIZER).await?;
-        let instance = backend.create_instance(&request, &user_data).await?;
-        *object = self.0.capstan_machines.merge(object, json!({"spec": {"providerID": instance.provider_id}})).await?;
-        self.0.operator.events.normal(&**object, "Created", format!("Started {}", instance.provider_id));
+        *object = self.fleet.capstan_machines.add_finalizer(object, FINALIZER).await?;
+        let instance = backend.create_instance(&request).await?;
+        *object =
+            self.fleet.capstan_machines.merge(object, json!({"spec": {"providerID": instance.provider_id}})).await?;
+        self.fleet.operator.events.normal(&**object, "Created", format!("Started {}", instance.provider_id));
+        self.repaired.lock().insert(Key::of(&**object), (Revision::of(&**object), Instant::now()));
         record(&instance, status);
-        Err(boot::booting().into())
+        Err(boot::booting(&instance).into())
     }
 
     async fn watch(
         &self,
         object: &mut Arc<CapstanMachine>,
-        infrastructure: &CapstanCluster,
-        machine: &Machine,
+        place: &Place<'_>,
         status: &mut CapstanMachineStatus,
+        poll: &mut Option<Duration>,
     ) -> Result<()> {
-        *object = self.0.capstan_machines.add_finalizer(object, FINALIZER).await?;
+        *object = self.fleet.capstan_machines.add_finalizer(object, FINALIZER).await?;
+        let last = self.repaired.lock().get(&Key::of(&**object)).cloned();
+        let is_edited = last.as_ref().is_some_and(|(revision, _)| *revision != Revision::of(&**object));
         let reading = async {
-            let backend = self.0.sessions.get(infrastructure).await?.backend;
-            anyhow::Ok((backend.instance(object.name()).await?, backend))
+            let session = self.fleet.sessions.get(place.infrastructure).await?;
+            *poll = Some(session.backend.pace().instances);
+            anyhow::Ok((find_instance(&session, object, place.machine, is_edited).await?, session.backend))
         };
         let (instance, backend) = match reading.await {
             // The CapstanCluster reports this. Making Machines unavailable over it would hasten their removal.
@@ -143,17 +166,27 @@ impl Controller {
             }
             reading => reading?,
         };
-        let instance = instance.filter(|instance| object.spec.provider_id.as_ref() == Some(&instance.provider_id));
         let instance = instance.ok_or_else(|| boot::gone(object))?;
         record(&instance, status);
-        boot::follow(&self.0, &*backend, object, machine, &instance).await
+        if is_edited || last.is_none_or(|(_, at)| at.elapsed() >= backend.pace().repair) {
+            self.repair(&*backend, object, place, &instance).await;
+        }
+        boot::follow(&self.fleet, &*backend, object, place.machine, &instance).await
+    }
+
+    /// A failure is only an event: the machine works, or its Node will show that it does not.
+    async fn repair(&self, backend: &dyn Backend, object: &CapstanMachine, place: &Place<'_>, instance: &Instance) {
+        self.repaired.lock().insert(Key::of(object), (Revision::of(object), Instant::now()));
+        if let Err(error) = backend.repair_instance(&request(object, place), instance).await {
+            self.fleet.operator.events.warning(object, "RepairFailed", error.message);
+        }
     }
 
     async fn delete(&self, object: &CapstanMachine, infrastructure: Option<&CapstanCluster>) -> Result<()> {
         let deletion = async {
             let missing =
                 || Problem::new("WaitingForCluster", "its CapstanCluster, which names the credentials, is gone");
-            let session = self.0.sessions.get(infrastructure.ok_or_else(missing)?).await?;
+            let session = self.fleet.sessions.get(infrastructure.ok_or_else(missing)?).await?;
             anyhow::Ok(session.backend.delete_instance(object.name()).await?)
         };
         let Err(error) = deletion.await else { return Ok(()) };
@@ -164,21 +197,61 @@ impl Controller {
         if abandons.is_none() {
             return Err(problem.blocking_deletion(&leftovers).into());
         }
-        self.0.operator.events.warning(object, "ResourcesAbandoned", format!("Leaving {leftovers}: {problem}"));
+        self.fleet.operator.events.warning(object, "ResourcesAbandoned", format!("Leaving {leftovers}: {problem}"));
         Ok(())
     }
 
     async fn finish(&self, object: &Arc<CapstanMachine>) -> Result<Next> {
-        self.0.capstan_machines.remove_finalizer(object, FINALIZER).await.map(|()| Next::OnChange)
+        self.fleet.capstan_machines.remove_finalizer(object, FINALIZER).await.map(|()| Next::OnChange)
     }
+}
+
+/// A request without user data.
+fn request<'a>(object: &'a CapstanMachine, Place { cluster, machine, .. }: &Place<'a>) -> InstanceRequest<'a> {
+    let group = [label::DEPLOYMENT_NAME, label::POOL_NAME].iter().find_map(|key| machine.label(key));
+    InstanceRequest {
+        machine: object.name(),
+        spec: &object.spec,
+        kubernetes_version: machine.spec.version.as_ref().and_then(|version| version.parse().ok()),
+        control_plane: machine.is_control_plane(),
+        api_server_port: api_server_port(cluster),
+        group: if machine.is_control_plane() { Some("control-plane") } else { group },
+        failure_domain: machine.spec.failure_domain.as_deref(),
+        user_data: &[],
+        ignition: false,
+    }
+}
+
+/// One list serves all of a cluster's machines. What it says is checked by a direct read only when that is news.
+/// Editing a machine is how a user asks for a look now.
+async fn find_instance(
+    session: &Session,
+    object: &CapstanMachine,
+    machine: &Machine,
+    is_edited: bool,
+) -> Result<Option<Instance>> {
+    let is_own = |instance: &Instance| object.spec.provider_id.as_ref() == Some(&instance.provider_id);
+    let read = async || Ok(session.backend.instance(object.name()).await?.filter(is_own));
+    if is_edited && !boot::is_dead(object) {
+        return read().await;
+    }
+    let pace = session.backend.pace().instances;
+    let is_suspect = !boot::is_dead(object) && !conditions::is_true(machine.conditions(), "NodeReady");
+    let age = if is_suspect { (pace / 10).max(BOOT_POLL) } else { pace };
+    let listed = session.inventory.list(age).await?.iter().find(|instance| is_own(instance)).cloned();
+    let looks_dead = listed.as_ref().is_none_or(|instance| instance.state == State::Stopped);
+    if looks_dead && !boot::is_told(object, listed.is_some()) || !looks_dead && boot::is_dead(object) {
+        return read().await;
+    }
+    Ok(listed)
 }
 
 fn record(instance: &Instance, status: &mut CapstanMachineStatus) {
     status.initialization = Some(Initialization { provisioned: true });
-    status.addresses = vec![
-        MachineAddress { type_: AddressType::InternalIP, address: instance.internal_ip.to_string() },
-        MachineAddress { type_: AddressType::Hostname, address: instance.hostname.clone() },
-    ];
+    let internal = instance.internal_ip.iter().map(|address| (AddressType::InternalIP, address.to_string()));
+    let external = instance.external_ips.iter().map(|address| (AddressType::ExternalIP, address.to_string()));
+    let addresses = internal.chain(external).chain([(AddressType::Hostname, instance.hostname.clone())]);
+    status.addresses = addresses.map(|(type_, address)| MachineAddress { type_, address }).collect();
     status.failure_domain.clone_from(&instance.failure_domain);
     status.resources.clone_from(&instance.resources);
 }

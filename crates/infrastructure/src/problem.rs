@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use capstan_api::conditions::{self, Condition, READY};
 use capstan_api::infrastructure::{ABANDON_RESOURCES, CloudResource};
+use capstan_cloud::ErrorKind;
 use capstan_runtime::{Events, Key};
 use jiff::Timestamp;
 use kube::Resource;
@@ -37,11 +38,14 @@ impl Problem {
 
     /// This problem as the reason why a deletion waits.
     pub fn blocking_deletion(&self, leftovers: &str) -> Self {
+        if self.reason == ErrorKind::Pending.reason() {
+            return Self::new("Deleting", &self.message);
+        }
         let way_out = format!("To delete it anyway and leave {leftovers} behind, annotate it with {ABANDON_RESOURCES}");
         Self::new("DeletionBlocked", format!("{self}. {way_out}"))
     }
 
-    fn is_ordinary_wait(&self) -> bool {
+    pub fn is_ordinary_wait(&self) -> bool {
         self.reason.starts_with("WaitingFor") || matches!(self.reason, "Booting" | "Deleting")
     }
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use capstan_api::capi::Cluster;
 use capstan_api::infrastructure::{CapstanCluster, CapstanClusterSpec};
 use capstan_api::meta::Meta;
-use capstan_cloud::{Backend, Credentials, ErrorKind, Policy};
+use capstan_cloud::{Backend, Credentials, ErrorKind, Inventory, Policy};
 use capstan_runtime::Key;
 use kube::Client;
 use parking_lot::Mutex;
@@ -29,6 +29,9 @@ pub struct Sessions {
 #[derive(Clone)]
 pub struct Session {
     pub backend: Arc<dyn Backend>,
+    pub inventory: Arc<Inventory>,
+    /// Held while Services' load balancers change, so that none is made behind the cluster's deletion.
+    pub services_turn: Arc<tokio::sync::Mutex<()>>,
     endpoint_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -55,15 +58,19 @@ impl Sessions {
         let mut open = self.open.lock();
         let session = match open.get(&key) {
             Some(entry) if entry.spec == *spec && entry.credentials == credentials => entry.session.clone(),
-            old => Session {
-                backend: capstan_cloud::open(spec, &credentials, &self.policy).map_err(|error| match error.kind {
-                    ErrorKind::InvalidCredentials => {
-                        error.kind.with(format!("in the Secret {}, {error}", secret.name()))
-                    }
-                    _ => error,
-                })?,
-                endpoint_turn: old.map(|entry| entry.session.endpoint_turn.clone()).unwrap_or_default(),
-            },
+            old => {
+                let backend =
+                    capstan_cloud::open(spec, &credentials, &self.policy).map_err(|error| match error.kind {
+                        ErrorKind::InvalidCredentials => {
+                            error.kind.with(format!("in the Secret {}, {error}", secret.name()))
+                        }
+                        _ => error,
+                    })?;
+                let turns =
+                    old.map(|Entry { session, .. }| (session.services_turn.clone(), session.endpoint_turn.clone()));
+                let (services_turn, endpoint_turn) = turns.unwrap_or_default();
+                Session { inventory: Arc::new(Inventory::new(backend.clone())), backend, services_turn, endpoint_turn }
+            }
         };
         open.insert(key, Entry { session: session.clone(), spec: spec.clone(), credentials, read_at: Instant::now() });
         Ok(session)
@@ -82,7 +89,11 @@ impl Session {
         let machines = fleet.machines.in_cluster(cluster.ns(), cluster.name());
         let leaving = machines.iter().filter(|machine| machine.is_deleting());
         let leaving = leaving.filter_map(|machine| Some(capstan_machine_key(machine)?.name)).collect();
-        let port = cluster.spec.cluster_network.api_server_port.and_then(|port| port.try_into().ok());
-        Ok(self.backend.sync_endpoint(port.unwrap_or(DEFAULT_API_SERVER_PORT), &leaving).await?)
+        Ok(self.backend.sync_endpoint(api_server_port(cluster), &leaving).await?)
     }
+}
+
+pub fn api_server_port(cluster: &Cluster) -> u16 {
+    let port = cluster.spec.cluster_network.api_server_port.and_then(|port| port.try_into().ok());
+    port.unwrap_or(DEFAULT_API_SERVER_PORT)
 }

@@ -61,6 +61,9 @@ impl World {
                 "no bootstrap data" => machine["spec"]["bootstrap"] = json!({}),
                 "unlisted failure domain" => machine["spec"]["failureDomain"] = json!("west"),
                 "no instance" => capstan_machine["spec"] = json!({}),
+                "another backend" => {
+                    (infrastructure["spec"]["pods"], capstan_machine["spec"]["podman"]) = (json!({}), json!({}));
+                }
                 "instance gone" => {
                     capstan_machine["status"] = json!({"conditions": [
                         {"type": "Ready", "status": "False", "reason": "InstanceGone", "message": "", "lastTransitionTime": then},

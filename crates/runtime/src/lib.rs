@@ -23,7 +23,7 @@ pub use cache::{Cache, CacheOptions, Object};
 pub use controller::{Next, Queue, Reconcile};
 pub use errors::{explain, is_conflict, is_not_found, status_of};
 pub use events::Events;
-pub use flags::Flags;
+pub use flags::{Flags, LogFormat};
 pub use key::Key;
 pub use metrics::Metrics;
 pub use operator::{Operator, main};

@@ -11,9 +11,10 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
 use crate::cache::{Source, WORKLOAD_WATCH_SECONDS};
-use crate::{Cache, CacheOptions, Key, Object, Operator, client};
+use crate::{Cache, CacheOptions, Events, Key, Object, Operator, client};
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 const SECRET_SUFFIX: &str = "-kubeconfig";
@@ -33,6 +34,11 @@ impl Connection {
     /// Check [`Cache::health`] before trusting what it holds.
     pub fn cache<K: Object<DynamicType = ()>>(&self, options: CacheOptions<K>) -> Cache<K> {
         Cache::start(self.client.clone(), (), options, Source::Workload, self.closed.clone())
+    }
+
+    /// Records events in this cluster.
+    pub fn events(&self, controller: &str) -> Events {
+        Events::new(self.client.clone(), controller, TaskTracker::new())
     }
 }
 

@@ -50,6 +50,17 @@ spec:
               cloudControllers:
                 description: Which cloud controllers the operator runs for this cluster, from the management cluster.
                 properties:
+                  allowedLoadBalancers:
+                    description: Load balancers that exist already and that the cluster's Services may use, by name. They are never deleted.
+                    items:
+                      type: string
+                    maxItems: 100
+                    type: array
+                  lifecycle:
+                    description: |-
+                      Deletes the Node of a deleted instance, and taints that of a stopped one. Left unset, it runs unless `node`
+                      is false or a cloud-controller-manager inside the cluster holds its Lease.
+                    type: boolean
                   node:
                     description: |-
                       Gives each Node its provider ID, addresses and zone. Left unset, it runs unless a
@@ -58,6 +69,195 @@ spec:
                   route:
                     description: Routes each Node's pod range to that Node, so that pods need no overlay network. Off by default.
                     type: boolean
+                  service:
+                    description: |-
+                      Gives each Service of type LoadBalancer a load balancer, at the account's expense. Left unset, it runs
+                      unless `node` is false or a cloud-controller-manager inside the cluster holds its Lease.
+                    type: boolean
+                  servingCertificates:
+                    description: |-
+                      Approves a kubelet's request for a serving certificate if all its names and addresses are those of the
+                      Node's instance. Off by default.
+                    type: boolean
+                type: object
+              cloudstack:
+                description: Runs the cluster on Apache CloudStack. Its failure domains are zones.
+                properties:
+                  allowedAPIRanges:
+                    description: |-
+                      The IPv4 ranges that may reach the API port, besides the cluster's own machines. By default anyone may.
+                      Include the management cluster.
+                    items:
+                      type: string
+                    maxItems: 100
+                    type: array
+                  egressRules:
+                    description: |-
+                      What may leave the network. By default everything may leave one that was made for the cluster, and a
+                      network that you brought is left as it is.
+                    items:
+                      properties:
+                        destinationRanges:
+                          description: The IPv4 ranges that it may go to. By default anywhere.
+                          items:
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                        endPort:
+                          description: The last port of the range.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        port:
+                          description: The destination port, or the first of a range. By default every port.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        protocol:
+                          description: TCP, the default, UDP or ICMP.
+                          enum:
+                          - TCP
+                          - UDP
+                          - ICMP
+                          type: string
+                      type: object
+                    maxItems: 100
+                    minItems: 1
+                    type: array
+                  firewallRules:
+                    description: 'What else may come in: at the cluster''s public address on an isolated network, or into a VPC tier.'
+                    items:
+                      description: Traffic to let in to the machines, beyond what the cluster itself needs.
+                      properties:
+                        description:
+                          description: A note for whoever reads the rule.
+                          maxLength: 200
+                          type: string
+                        endPort:
+                          description: The last port of the range.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        port:
+                          description: The port, or the first of a range. TCP and UDP need it.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        protocol:
+                          description: TCP, the default, UDP or ICMP.
+                          enum:
+                          - TCP
+                          - UDP
+                          - ICMP
+                          type: string
+                        sourceRanges:
+                          description: Who may connect, such as 192.0.2.0/24. To let in everyone, give 0.0.0.0/0.
+                          items:
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                      required:
+                      - sourceRanges
+                      type: object
+                    maxItems: 100
+                    type: array
+                  loadBalancer:
+                    description: The public address and load balancer rule in front of the API servers.
+                    properties:
+                      enabled:
+                        description: |-
+                          False makes no public address or rule: you supply `spec.controlPlaneEndpoint`, as a shared network needs.
+                          True by default.
+                        type: boolean
+                      port:
+                        description: The endpoint's port. The default is 6443.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
+                      publicIP:
+                        description: |-
+                          The public address to use. A free one is acquired and later released; one that the network has already is
+                          kept. By default any free one is acquired.
+                        type: string
+                    type: object
+                  network:
+                    description: The machines' network. By default an isolated one is made in each zone.
+                    properties:
+                      cidr:
+                        description: |-
+                          The IPv4 range of one that is made. By default an isolated network gets the zone's guest range, a VPC
+                          10.0.0.0/16, and a tier the first free /24 of its VPC.
+                        type: string
+                      id:
+                        description: The UUID of one that you brought. It is never deleted.
+                        type: string
+                      name:
+                        description: The name of one that you brought, looked up in each zone. It is never deleted.
+                        type: string
+                      offering:
+                        description: The offering of one that is made. By default it is the one that CloudStack ships for that kind.
+                        properties:
+                          id:
+                            description: Its UUID.
+                            type: string
+                          name:
+                            description: Its exact name, which nothing else may have.
+                            type: string
+                        type: object
+                    type: object
+                  project:
+                    description: The project that owns everything. By default the account itself does.
+                    properties:
+                      id:
+                        description: Its UUID.
+                        type: string
+                      name:
+                        description: Its exact name, which nothing else may have.
+                        type: string
+                    type: object
+                  userDataLimit:
+                    description: The cloud's `vm.userdata.max.length` setting, which users cannot read. The default is 32768.
+                    format: uint32
+                    maximum: 1048576.0
+                    minimum: 2048.0
+                    type: integer
+                  vpc:
+                    description: 'Makes the network a tier of a VPC. `vpc: {}` makes the VPC too.'
+                    properties:
+                      cidr:
+                        description: |-
+                          The IPv4 range of one that is made. By default an isolated network gets the zone's guest range, a VPC
+                          10.0.0.0/16, and a tier the first free /24 of its VPC.
+                        type: string
+                      id:
+                        description: The UUID of one that you brought. It is never deleted.
+                        type: string
+                      name:
+                        description: The name of one that you brought, looked up in each zone. It is never deleted.
+                        type: string
+                      offering:
+                        description: The offering of one that is made. By default it is the one that CloudStack ships for that kind.
+                        properties:
+                          id:
+                            description: Its UUID.
+                            type: string
+                          name:
+                            description: Its exact name, which nothing else may have.
+                            type: string
+                        type: object
+                    type: object
+                  zone:
+                    description: |-
+                      The name of the zone for load balancers, and for machines that have no failure domain. By default it is the
+                      first of `spec.failureDomains` that takes control-plane machines, or else the only zone that there is.
+                    type: string
                 type: object
               clusterID:
                 description: |-
@@ -65,7 +265,9 @@ spec:
                   to take over what an earlier copy of this object created, or when the cluster is externally managed.
                 type: string
               controlPlaneEndpoint:
-                description: Where the API server is reached. The operator sets it to the load balancer's address.
+                description: |-
+                  Where the API server is reached. The operator sets it to the load balancer's address. With the backend's
+                  `loadBalancer.enabled: false`, you give it, here or on the Cluster.
                 properties:
                   host:
                     description: A DNS name or an IP address.
@@ -107,6 +309,106 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              hetzner:
+                description: Runs the cluster on Hetzner Cloud. Its failure domains are locations.
+                properties:
+                  allowedAPIRanges:
+                    description: |-
+                      With no load balancer, who may reach the API port at the machines' public addresses. By default anyone may.
+                      Hetzner's load balancers cannot filter by source, so this is refused unless `loadBalancer.enabled` is false.
+                    items:
+                      type: string
+                    maxItems: 100
+                    type: array
+                  firewallRules:
+                    description: What else may reach the machines' public addresses, such as SSH. The private network is never filtered.
+                    items:
+                      description: Traffic to let in to the machines, beyond what the cluster itself needs.
+                      properties:
+                        description:
+                          description: A note for whoever reads the rule.
+                          maxLength: 200
+                          type: string
+                        endPort:
+                          description: The last port of the range.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        port:
+                          description: The port, or the first of a range. TCP and UDP need it.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        protocol:
+                          description: TCP, the default, UDP or ICMP.
+                          enum:
+                          - TCP
+                          - UDP
+                          - ICMP
+                          type: string
+                        sourceRanges:
+                          description: Who may connect, such as 192.0.2.0/24. To let in everyone, give 0.0.0.0/0.
+                          items:
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                      required:
+                      - sourceRanges
+                      type: object
+                    maxItems: 49
+                    type: array
+                  loadBalancer:
+                    description: The load balancer in front of the API servers.
+                    properties:
+                      algorithm:
+                        description: How it picks an API server for a connection. The default is `RoundRobin`.
+                        enum:
+                        - RoundRobin
+                        - LeastConnections
+                        type: string
+                      enabled:
+                        description: True by default. If false, none is made, and you supply `spec.controlPlaneEndpoint`. Fixed once created.
+                        type: boolean
+                      internal:
+                        description: Gives it a private address only, which the management cluster must be able to reach. Fixed once created.
+                        type: boolean
+                      port:
+                        description: The port that it listens on. The default is 6443. Fixed once created.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
+                      type:
+                        description: Its type. The default is lb11.
+                        type: string
+                    type: object
+                  location:
+                    description: |-
+                      Where load balancers go, and machines that have no failure domain. By default it is the first of
+                      `spec.failureDomains`, which name locations too, or else fsn1. All must be in one network zone.
+                    type: string
+                  network:
+                    description: The private network that every machine joins. Fixed once anything has been created.
+                    properties:
+                      cidr:
+                        description: |-
+                          The private IPv4 range of the network to create, /24 or larger. For routed pods it must hold the pod range
+                          too. The default is 10.0.0.0/8.
+                        type: string
+                      id:
+                        description: The ID of a network that you made. It is never deleted, and only its routes for pods are changed.
+                        format: int64
+                        type: integer
+                      subnet:
+                        description: |-
+                          The range that machines and load balancers get their addresses from. The default is the first /24 of `cidr`.
+                          With `id` it picks one of that network's subnets, and by default Hetzner picks.
+                        type: string
+                    type: object
+                type: object
               identityRef:
                 description: |-
                   The Secret that holds the backend's address and credentials. It stays yours, and clusters may share it.
@@ -118,14 +420,173 @@ spec:
                 required:
                 - name
                 type: object
+              outscale:
+                description: Runs the cluster on OUTSCALE. Its failure domains are subregions.
+                properties:
+                  allowedAPIRanges:
+                    description: |-
+                      The IPv4 ranges that may reach the API. The cluster's own machines always may; remember the management
+                      cluster. By default anyone may.
+                    items:
+                      type: string
+                    maxItems: 50
+                    type: array
+                  bastion:
+                    description: A VM with a public IP, from which SSH reaches every machine. A change to more than its ranges replaces it.
+                    properties:
+                      allowedRanges:
+                        description: The IPv4 ranges that may reach its SSH port.
+                        items:
+                          type: string
+                        maxItems: 50
+                        minItems: 1
+                        type: array
+                      image:
+                        description: The image to boot.
+                        properties:
+                          id:
+                            description: The image's ID, such as ami-12345678.
+                            type: string
+                          name:
+                            description: The image's exact name.
+                            type: string
+                          owner:
+                            description: |-
+                              The ID or alias of the account whose image has that name. The default is your own, because anyone can
+                              publish an image under any name.
+                            type: string
+                        type: object
+                      sshKey:
+                        description: The name of the keypair that may log in.
+                        type: string
+                      type:
+                        description: The VM type. The default is tinav6.c1r1p2.
+                        type: string
+                    required:
+                    - allowedRanges
+                    - image
+                    - sshKey
+                    type: object
+                  firewallRules:
+                    description: What else may reach every machine, beyond what Kubernetes and the common CNI plugins need.
+                    items:
+                      description: Traffic to let in to the machines, beyond what the cluster itself needs.
+                      properties:
+                        description:
+                          description: A note for whoever reads the rule.
+                          maxLength: 200
+                          type: string
+                        endPort:
+                          description: The last port of the range.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        port:
+                          description: The port, or the first of a range. TCP and UDP need it.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        protocol:
+                          description: TCP, the default, UDP or ICMP.
+                          enum:
+                          - TCP
+                          - UDP
+                          - ICMP
+                          type: string
+                        sourceRanges:
+                          description: Who may connect, such as 192.0.2.0/24. To let in everyone, give 0.0.0.0/0.
+                          items:
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                      required:
+                      - sourceRanges
+                      type: object
+                    maxItems: 50
+                    type: array
+                  loadBalancer:
+                    description: The load balancer in front of the API servers. Fixed once anything has been created.
+                    properties:
+                      enabled:
+                        description: True by default. If false, none is made, and you supply `spec.controlPlaneEndpoint`.
+                        type: boolean
+                      internal:
+                        description: Gives it a private address only, which the management cluster must be able to reach.
+                        type: boolean
+                      publicIP:
+                        description: A public IP of yours for it. It is never released. By default OUTSCALE lends one.
+                        type: string
+                    type: object
+                  network:
+                    description: |-
+                      The Net. By default one is made, with a public, a control-plane and a worker subnet and a NAT service in each
+                      subregion that `spec.failureDomains` names, or else in the region's first. Fixed once anything has been created.
+                    properties:
+                      cidr:
+                        description: The IPv4 range of the Net to create, from /16 to /24. The default is 10.0.0.0/16.
+                        type: string
+                      id:
+                        description: The ID of a Net that you made, with its subnets, routes and way out. None of those is ever deleted.
+                        type: string
+                      natPublicIPs:
+                        description: |-
+                          Public IPs of yours for the NAT services, one for each subregion, so that others can know the cluster's
+                          address. They are never released. By default new ones are allocated.
+                        items:
+                          type: string
+                        maxItems: 10
+                        type: array
+                      subnets:
+                        description: |-
+                          The subnets to use. They are required with `id`. Otherwise they replace the default layout, in which each
+                          subnet is a sixteenth of the Net.
+                        items:
+                          properties:
+                            cidr:
+                              description: The range of a subnet to create, /29 or larger.
+                              type: string
+                            id:
+                              description: The ID of a subnet in the Net that you brought.
+                              type: string
+                            roles:
+                              description: |-
+                                What goes in it. `Public` is for NAT services, public load balancers and whatever else has a public IP. It
+                                cannot be combined with another role.
+                              items:
+                                enum:
+                                - Public
+                                - ControlPlane
+                                - Worker
+                                type: string
+                              maxItems: 3
+                              minItems: 1
+                              type: array
+                            subregion:
+                              description: Where to create it, such as eu-west-2a.
+                              type: string
+                          required:
+                          - roles
+                          type: object
+                        maxItems: 50
+                        type: array
+                    type: object
+                type: object
               podman:
                 description: Runs the cluster in containers on a Podman host. Fixed once anything has been created.
                 properties:
                   loadBalancer:
                     description: The HAProxy container in front of the API servers.
                     properties:
+                      enabled:
+                        description: True by default. If false, the API servers get no load balancer, and you supply `spec.controlPlaneEndpoint`.
+                        type: boolean
                       image:
-                        description: An image with `haproxy` and `socat` on its path. The default is localhost/capstan-haproxy:latest.
+                        description: |-
+                          An image with `haproxy` and `socat` on its path, which Services' load balancers use too. The default is
+                          localhost/capstan-haproxy:latest.
                         type: string
                       imagePullPolicy:
                         description: '`Never`, the default, needs the image on the host already. `IfNotPresent` lets Podman pull it.'
@@ -135,15 +596,72 @@ spec:
                         type: string
                     type: object
                   network:
-                    description: The cluster's own bridge network.
+                    description: The bridge network that the machines are on.
                     properties:
                       isolated:
                         description: |-
                           Blocks traffic to and from other isolated networks on the host. True by default. Turn it off for a
                           cluster that will manage other clusters on the same host.
                         type: boolean
+                      name:
+                        description: |-
+                          A bridge network of yours to use. It is never changed or deleted, and clusters may share it. By default
+                          the cluster gets one of its own.
+                        type: string
                       subnet:
                         description: An IPv4 range between /16 and /28, such as 10.89.7.0/24. By default Podman picks a free one.
+                        type: string
+                    type: object
+                type: object
+              pods:
+                description: Runs the cluster in pods of another Kubernetes cluster.
+                properties:
+                  loadBalancer:
+                    description: The host's Service in front of the API servers.
+                    properties:
+                      allowedRanges:
+                        description: |-
+                          The only sources that a `LoadBalancer` admits. Include the management cluster and the machines. By default
+                          it admits all. They can be changed.
+                        items:
+                          type: string
+                        maxItems: 100
+                        type: array
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations for the Service, such as those that the host's load balancers need. They can be changed.
+                        type: object
+                      enabled:
+                        description: True by default. If false, no Service is made, and you supply `spec.controlPlaneEndpoint`.
+                        type: boolean
+                      type:
+                        description: |-
+                          `ClusterIP`, the default, is reached only from within the host cluster. `LoadBalancer` takes an address from
+                          the host's own load balancers.
+                        enum:
+                        - ClusterIP
+                        - LoadBalancer
+                        type: string
+                    type: object
+                  namespace:
+                    description: |-
+                      The host cluster's namespace for everything that is made. It must exist and allow privileged pods, and it
+                      is never deleted. The default is the one that the credentials name.
+                    type: string
+                  serviceLoadBalancers:
+                    description: The host's Services that stand for this cluster's own Services of type LoadBalancer.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations for each of them. Those of the cluster's own Services are never passed to the host.
+                        type: object
+                      type:
+                        description: '`ClusterIP` or `LoadBalancer`. The default is `loadBalancer.type`.'
+                        enum:
+                        - ClusterIP
+                        - LoadBalancer
                         type: string
                     type: object
                 type: object
@@ -302,6 +820,17 @@ spec:
                       cloudControllers:
                         description: Which cloud controllers the operator runs for this cluster, from the management cluster.
                         properties:
+                          allowedLoadBalancers:
+                            description: Load balancers that exist already and that the cluster's Services may use, by name. They are never deleted.
+                            items:
+                              type: string
+                            maxItems: 100
+                            type: array
+                          lifecycle:
+                            description: |-
+                              Deletes the Node of a deleted instance, and taints that of a stopped one. Left unset, it runs unless `node`
+                              is false or a cloud-controller-manager inside the cluster holds its Lease.
+                            type: boolean
                           node:
                             description: |-
                               Gives each Node its provider ID, addresses and zone. Left unset, it runs unless a
@@ -310,6 +839,195 @@ spec:
                           route:
                             description: Routes each Node's pod range to that Node, so that pods need no overlay network. Off by default.
                             type: boolean
+                          service:
+                            description: |-
+                              Gives each Service of type LoadBalancer a load balancer, at the account's expense. Left unset, it runs
+                              unless `node` is false or a cloud-controller-manager inside the cluster holds its Lease.
+                            type: boolean
+                          servingCertificates:
+                            description: |-
+                              Approves a kubelet's request for a serving certificate if all its names and addresses are those of the
+                              Node's instance. Off by default.
+                            type: boolean
+                        type: object
+                      cloudstack:
+                        description: Runs the cluster on Apache CloudStack. Its failure domains are zones.
+                        properties:
+                          allowedAPIRanges:
+                            description: |-
+                              The IPv4 ranges that may reach the API port, besides the cluster's own machines. By default anyone may.
+                              Include the management cluster.
+                            items:
+                              type: string
+                            maxItems: 100
+                            type: array
+                          egressRules:
+                            description: |-
+                              What may leave the network. By default everything may leave one that was made for the cluster, and a
+                              network that you brought is left as it is.
+                            items:
+                              properties:
+                                destinationRanges:
+                                  description: The IPv4 ranges that it may go to. By default anywhere.
+                                  items:
+                                    type: string
+                                  maxItems: 100
+                                  minItems: 1
+                                  type: array
+                                endPort:
+                                  description: The last port of the range.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                port:
+                                  description: The destination port, or the first of a range. By default every port.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                protocol:
+                                  description: TCP, the default, UDP or ICMP.
+                                  enum:
+                                  - TCP
+                                  - UDP
+                                  - ICMP
+                                  type: string
+                              type: object
+                            maxItems: 100
+                            minItems: 1
+                            type: array
+                          firewallRules:
+                            description: 'What else may come in: at the cluster''s public address on an isolated network, or into a VPC tier.'
+                            items:
+                              description: Traffic to let in to the machines, beyond what the cluster itself needs.
+                              properties:
+                                description:
+                                  description: A note for whoever reads the rule.
+                                  maxLength: 200
+                                  type: string
+                                endPort:
+                                  description: The last port of the range.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                port:
+                                  description: The port, or the first of a range. TCP and UDP need it.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                protocol:
+                                  description: TCP, the default, UDP or ICMP.
+                                  enum:
+                                  - TCP
+                                  - UDP
+                                  - ICMP
+                                  type: string
+                                sourceRanges:
+                                  description: Who may connect, such as 192.0.2.0/24. To let in everyone, give 0.0.0.0/0.
+                                  items:
+                                    type: string
+                                  maxItems: 100
+                                  minItems: 1
+                                  type: array
+                              required:
+                              - sourceRanges
+                              type: object
+                            maxItems: 100
+                            type: array
+                          loadBalancer:
+                            description: The public address and load balancer rule in front of the API servers.
+                            properties:
+                              enabled:
+                                description: |-
+                                  False makes no public address or rule: you supply `spec.controlPlaneEndpoint`, as a shared network needs.
+                                  True by default.
+                                type: boolean
+                              port:
+                                description: The endpoint's port. The default is 6443.
+                                format: uint16
+                                maximum: 65535.0
+                                minimum: 0.0
+                                type: integer
+                              publicIP:
+                                description: |-
+                                  The public address to use. A free one is acquired and later released; one that the network has already is
+                                  kept. By default any free one is acquired.
+                                type: string
+                            type: object
+                          network:
+                            description: The machines' network. By default an isolated one is made in each zone.
+                            properties:
+                              cidr:
+                                description: |-
+                                  The IPv4 range of one that is made. By default an isolated network gets the zone's guest range, a VPC
+                                  10.0.0.0/16, and a tier the first free /24 of its VPC.
+                                type: string
+                              id:
+                                description: The UUID of one that you brought. It is never deleted.
+                                type: string
+                              name:
+                                description: The name of one that you brought, looked up in each zone. It is never deleted.
+                                type: string
+                              offering:
+                                description: The offering of one that is made. By default it is the one that CloudStack ships for that kind.
+                                properties:
+                                  id:
+                                    description: Its UUID.
+                                    type: string
+                                  name:
+                                    description: Its exact name, which nothing else may have.
+                                    type: string
+                                type: object
+                            type: object
+                          project:
+                            description: The project that owns everything. By default the account itself does.
+                            properties:
+                              id:
+                                description: Its UUID.
+                                type: string
+                              name:
+                                description: Its exact name, which nothing else may have.
+                                type: string
+                            type: object
+                          userDataLimit:
+                            description: The cloud's `vm.userdata.max.length` setting, which users cannot read. The default is 32768.
+                            format: uint32
+                            maximum: 1048576.0
+                            minimum: 2048.0
+                            type: integer
+                          vpc:
+                            description: 'Makes the network a tier of a VPC. `vpc: {}` makes the VPC too.'
+                            properties:
+                              cidr:
+                                description: |-
+                                  The IPv4 range of one that is made. By default an isolated network gets the zone's guest range, a VPC
+                                  10.0.0.0/16, and a tier the first free /24 of its VPC.
+                                type: string
+                              id:
+                                description: The UUID of one that you brought. It is never deleted.
+                                type: string
+                              name:
+                                description: The name of one that you brought, looked up in each zone. It is never deleted.
+                                type: string
+                              offering:
+                                description: The offering of one that is made. By default it is the one that CloudStack ships for that kind.
+                                properties:
+                                  id:
+                                    description: Its UUID.
+                                    type: string
+                                  name:
+                                    description: Its exact name, which nothing else may have.
+                                    type: string
+                                type: object
+                            type: object
+                          zone:
+                            description: |-
+                              The name of the zone for load balancers, and for machines that have no failure domain. By default it is the
+                              first of `spec.failureDomains` that takes control-plane machines, or else the only zone that there is.
+                            type: string
                         type: object
                       clusterID:
                         description: |-
@@ -317,7 +1035,9 @@ spec:
                           to take over what an earlier copy of this object created, or when the cluster is externally managed.
                         type: string
                       controlPlaneEndpoint:
-                        description: Where the API server is reached. The operator sets it to the load balancer's address.
+                        description: |-
+                          Where the API server is reached. The operator sets it to the load balancer's address. With the backend's
+                          `loadBalancer.enabled: false`, you give it, here or on the Cluster.
                         properties:
                           host:
                             description: A DNS name or an IP address.
@@ -359,6 +1079,106 @@ spec:
                         x-kubernetes-list-map-keys:
                         - name
                         x-kubernetes-list-type: map
+                      hetzner:
+                        description: Runs the cluster on Hetzner Cloud. Its failure domains are locations.
+                        properties:
+                          allowedAPIRanges:
+                            description: |-
+                              With no load balancer, who may reach the API port at the machines' public addresses. By default anyone may.
+                              Hetzner's load balancers cannot filter by source, so this is refused unless `loadBalancer.enabled` is false.
+                            items:
+                              type: string
+                            maxItems: 100
+                            type: array
+                          firewallRules:
+                            description: What else may reach the machines' public addresses, such as SSH. The private network is never filtered.
+                            items:
+                              description: Traffic to let in to the machines, beyond what the cluster itself needs.
+                              properties:
+                                description:
+                                  description: A note for whoever reads the rule.
+                                  maxLength: 200
+                                  type: string
+                                endPort:
+                                  description: The last port of the range.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                port:
+                                  description: The port, or the first of a range. TCP and UDP need it.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                protocol:
+                                  description: TCP, the default, UDP or ICMP.
+                                  enum:
+                                  - TCP
+                                  - UDP
+                                  - ICMP
+                                  type: string
+                                sourceRanges:
+                                  description: Who may connect, such as 192.0.2.0/24. To let in everyone, give 0.0.0.0/0.
+                                  items:
+                                    type: string
+                                  maxItems: 100
+                                  minItems: 1
+                                  type: array
+                              required:
+                              - sourceRanges
+                              type: object
+                            maxItems: 49
+                            type: array
+                          loadBalancer:
+                            description: The load balancer in front of the API servers.
+                            properties:
+                              algorithm:
+                                description: How it picks an API server for a connection. The default is `RoundRobin`.
+                                enum:
+                                - RoundRobin
+                                - LeastConnections
+                                type: string
+                              enabled:
+                                description: True by default. If false, none is made, and you supply `spec.controlPlaneEndpoint`. Fixed once created.
+                                type: boolean
+                              internal:
+                                description: Gives it a private address only, which the management cluster must be able to reach. Fixed once created.
+                                type: boolean
+                              port:
+                                description: The port that it listens on. The default is 6443. Fixed once created.
+                                format: uint16
+                                maximum: 65535.0
+                                minimum: 0.0
+                                type: integer
+                              type:
+                                description: Its type. The default is lb11.
+                                type: string
+                            type: object
+                          location:
+                            description: |-
+                              Where load balancers go, and machines that have no failure domain. By default it is the first of
+                              `spec.failureDomains`, which name locations too, or else fsn1. All must be in one network zone.
+                            type: string
+                          network:
+                            description: The private network that every machine joins. Fixed once anything has been created.
+                            properties:
+                              cidr:
+                                description: |-
+                                  The private IPv4 range of the network to create, /24 or larger. For routed pods it must hold the pod range
+                                  too. The default is 10.0.0.0/8.
+                                type: string
+                              id:
+                                description: The ID of a network that you made. It is never deleted, and only its routes for pods are changed.
+                                format: int64
+                                type: integer
+                              subnet:
+                                description: |-
+                                  The range that machines and load balancers get their addresses from. The default is the first /24 of `cidr`.
+                                  With `id` it picks one of that network's subnets, and by default Hetzner picks.
+                                type: string
+                            type: object
+                        type: object
                       identityRef:
                         description: |-
                           The Secret that holds the backend's address and credentials. It stays yours, and clusters may share it.
@@ -370,14 +1190,173 @@ spec:
                         required:
                         - name
                         type: object
+                      outscale:
+                        description: Runs the cluster on OUTSCALE. Its failure domains are subregions.
+                        properties:
+                          allowedAPIRanges:
+                            description: |-
+                              The IPv4 ranges that may reach the API. The cluster's own machines always may; remember the management
+                              cluster. By default anyone may.
+                            items:
+                              type: string
+                            maxItems: 50
+                            type: array
+                          bastion:
+                            description: A VM with a public IP, from which SSH reaches every machine. A change to more than its ranges replaces it.
+                            properties:
+                              allowedRanges:
+                                description: The IPv4 ranges that may reach its SSH port.
+                                items:
+                                  type: string
+                                maxItems: 50
+                                minItems: 1
+                                type: array
+                              image:
+                                description: The image to boot.
+                                properties:
+                                  id:
+                                    description: The image's ID, such as ami-12345678.
+                                    type: string
+                                  name:
+                                    description: The image's exact name.
+                                    type: string
+                                  owner:
+                                    description: |-
+                                      The ID or alias of the account whose image has that name. The default is your own, because anyone can
+                                      publish an image under any name.
+                                    type: string
+                                type: object
+                              sshKey:
+                                description: The name of the keypair that may log in.
+                                type: string
+                              type:
+                                description: The VM type. The default is tinav6.c1r1p2.
+                                type: string
+                            required:
+                            - allowedRanges
+                            - image
+                            - sshKey
+                            type: object
+                          firewallRules:
+                            description: What else may reach every machine, beyond what Kubernetes and the common CNI plugins need.
+                            items:
+                              description: Traffic to let in to the machines, beyond what the cluster itself needs.
+                              properties:
+                                description:
+                                  description: A note for whoever reads the rule.
+                                  maxLength: 200
+                                  type: string
+                                endPort:
+                                  description: The last port of the range.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                port:
+                                  description: The port, or the first of a range. TCP and UDP need it.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                protocol:
+                                  description: TCP, the default, UDP or ICMP.
+                                  enum:
+                                  - TCP
+                                  - UDP
+                                  - ICMP
+                                  type: string
+                                sourceRanges:
+                                  description: Who may connect, such as 192.0.2.0/24. To let in everyone, give 0.0.0.0/0.
+                                  items:
+                                    type: string
+                                  maxItems: 100
+                                  minItems: 1
+                                  type: array
+                              required:
+                              - sourceRanges
+                              type: object
+                            maxItems: 50
+                            type: array
+                          loadBalancer:
+                            description: The load balancer in front of the API servers. Fixed once anything has been created.
+                            properties:
+                              enabled:
+                                description: True by default. If false, none is made, and you supply `spec.controlPlaneEndpoint`.
+                                type: boolean
+                              internal:
+                                description: Gives it a private address only, which the management cluster must be able to reach.
+                                type: boolean
+                              publicIP:
+                                description: A public IP of yours for it. It is never released. By default OUTSCALE lends one.
+                                type: string
+                            type: object
+                          network:
+                            description: |-
+                              The Net. By default one is made, with a public, a control-plane and a worker subnet and a NAT service in each
+                              subregion that `spec.failureDomains` names, or else in the region's first. Fixed once anything has been created.
+                            properties:
+                              cidr:
+                                description: The IPv4 range of the Net to create, from /16 to /24. The default is 10.0.0.0/16.
+                                type: string
+                              id:
+                                description: The ID of a Net that you made, with its subnets, routes and way out. None of those is ever deleted.
+                                type: string
+                              natPublicIPs:
+                                description: |-
+                                  Public IPs of yours for the NAT services, one for each subregion, so that others can know the cluster's
+                                  address. They are never released. By default new ones are allocated.
+                                items:
+                                  type: string
+                                maxItems: 10
+                                type: array
+                              subnets:
+                                description: |-
+                                  The subnets to use. They are required with `id`. Otherwise they replace the default layout, in which each
+                                  subnet is a sixteenth of the Net.
+                                items:
+                                  properties:
+                                    cidr:
+                                      description: The range of a subnet to create, /29 or larger.
+                                      type: string
+                                    id:
+                                      description: The ID of a subnet in the Net that you brought.
+                                      type: string
+                                    roles:
+                                      description: |-
+                                        What goes in it. `Public` is for NAT services, public load balancers and whatever else has a public IP. It
+                                        cannot be combined with another role.
+                                      items:
+                                        enum:
+                                        - Public
+                                        - ControlPlane
+                                        - Worker
+                                        type: string
+                                      maxItems: 3
+                                      minItems: 1
+                                      type: array
+                                    subregion:
+                                      description: Where to create it, such as eu-west-2a.
+                                      type: string
+                                  required:
+                                  - roles
+                                  type: object
+                                maxItems: 50
+                                type: array
+                            type: object
+                        type: object
                       podman:
                         description: Runs the cluster in containers on a Podman host. Fixed once anything has been created.
                         properties:
                           loadBalancer:
                             description: The HAProxy container in front of the API servers.
                             properties:
+                              enabled:
+                                description: True by default. If false, the API servers get no load balancer, and you supply `spec.controlPlaneEndpoint`.
+                                type: boolean
                               image:
-                                description: An image with `haproxy` and `socat` on its path. The default is localhost/capstan-haproxy:latest.
+                                description: |-
+                                  An image with `haproxy` and `socat` on its path, which Services' load balancers use too. The default is
+                                  localhost/capstan-haproxy:latest.
                                 type: string
                               imagePullPolicy:
                                 description: '`Never`, the default, needs the image on the host already. `IfNotPresent` lets Podman pull it.'
@@ -387,15 +1366,72 @@ spec:
                                 type: string
                             type: object
                           network:
-                            description: The cluster's own bridge network.
+                            description: The bridge network that the machines are on.
                             properties:
                               isolated:
                                 description: |-
                                   Blocks traffic to and from other isolated networks on the host. True by default. Turn it off for a
                                   cluster that will manage other clusters on the same host.
                                 type: boolean
+                              name:
+                                description: |-
+                                  A bridge network of yours to use. It is never changed or deleted, and clusters may share it. By default
+                                  the cluster gets one of its own.
+                                type: string
                               subnet:
                                 description: An IPv4 range between /16 and /28, such as 10.89.7.0/24. By default Podman picks a free one.
+                                type: string
+                            type: object
+                        type: object
+                      pods:
+                        description: Runs the cluster in pods of another Kubernetes cluster.
+                        properties:
+                          loadBalancer:
+                            description: The host's Service in front of the API servers.
+                            properties:
+                              allowedRanges:
+                                description: |-
+                                  The only sources that a `LoadBalancer` admits. Include the management cluster and the machines. By default
+                                  it admits all. They can be changed.
+                                items:
+                                  type: string
+                                maxItems: 100
+                                type: array
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations for the Service, such as those that the host's load balancers need. They can be changed.
+                                type: object
+                              enabled:
+                                description: True by default. If false, no Service is made, and you supply `spec.controlPlaneEndpoint`.
+                                type: boolean
+                              type:
+                                description: |-
+                                  `ClusterIP`, the default, is reached only from within the host cluster. `LoadBalancer` takes an address from
+                                  the host's own load balancers.
+                                enum:
+                                - ClusterIP
+                                - LoadBalancer
+                                type: string
+                            type: object
+                          namespace:
+                            description: |-
+                              The host cluster's namespace for everything that is made. It must exist and allow privileged pods, and it
+                              is never deleted. The default is the one that the credentials name.
+                            type: string
+                          serviceLoadBalancers:
+                            description: The host's Services that stand for this cluster's own Services of type LoadBalancer.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations for each of them. Those of the cluster's own Services are never passed to the host.
+                                type: object
+                              type:
+                                description: '`ClusterIP` or `LoadBalancer`. The default is `loadBalancer.type`.'
+                                enum:
+                                - ClusterIP
+                                - LoadBalancer
                                 type: string
                             type: object
                         type: object
@@ -466,6 +1502,297 @@ spec:
           spec:
             description: One instance, in the backend that its cluster uses.
             properties:
+              cloudstack:
+                description: 'Runs the machine as a CloudStack VM. It cannot be changed: replace the machine.'
+                properties:
+                  affinity:
+                    description: |-
+                      Places the machines of one control plane, MachineDeployment or pool on different hosts or on one, through an
+                      affinity group that is made for them.
+                    enum:
+                    - Apart
+                    - Together
+                    - PreferApart
+                    - PreferTogether
+                    type: string
+                  affinityGroups:
+                    description: Affinity groups of your own for the machine to join.
+                    items:
+                      description: Something that exists already. Give one of the two fields.
+                      properties:
+                        id:
+                          description: Its UUID.
+                          type: string
+                        name:
+                          description: Its exact name, which nothing else may have.
+                          type: string
+                      type: object
+                    maxItems: 20
+                    type: array
+                  compressUserData:
+                    description: True always sends the user data gzipped, and false never does. By default it is gzipped when too large.
+                    type: boolean
+                  dataDisk:
+                    description: 'A second disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.'
+                    properties:
+                      offering:
+                        description: The disk offering.
+                        properties:
+                          id:
+                            description: Its UUID.
+                            type: string
+                          name:
+                            description: Its exact name, which nothing else may have.
+                            type: string
+                        type: object
+                      sizeGiB:
+                        description: The size. An offering of custom size needs it, and any other fixes its own.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - offering
+                    type: object
+                  details:
+                    additionalProperties:
+                      type: string
+                    description: CloudStack's own settings for a VM, such as `cpuNumber`, `cpuSpeed`, `memory` or `rootDiskController`.
+                    type: object
+                  image:
+                    description: The template to boot, looked up in the machine's zone.
+                    properties:
+                      id:
+                        description: Its UUID.
+                        type: string
+                      name:
+                        description: Its exact name, which nothing else may have.
+                        type: string
+                    type: object
+                  offering:
+                    description: The compute offering, with at least 2 cores and 2048 MB. A custom one takes its size from `details`.
+                    properties:
+                      id:
+                        description: Its UUID.
+                        type: string
+                      name:
+                        description: Its exact name, which nothing else may have.
+                        type: string
+                    type: object
+                  portForwarding:
+                    description: Ports of the cluster's public address that lead to this machine. The cluster's `firewallRules` open them.
+                    items:
+                      properties:
+                        port:
+                          description: The port on the machine.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        protocol:
+                          description: TCP, the default, or UDP.
+                          enum:
+                          - TCP
+                          - UDP
+                          - ICMP
+                          type: string
+                        publicEndPort:
+                          description: The last port of a range, of which each machine takes the first free one. A template needs a range.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        publicPort:
+                          description: The public port, or the first of a range.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - port
+                      - publicPort
+                      type: object
+                    maxItems: 20
+                    type: array
+                  privateIP:
+                    description: A fixed address in the network. A template cannot hold one.
+                    type: string
+                  rootDiskGiB:
+                    description: The size of the root disk. By default the template or the offering decides.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  sshKey:
+                    description: The name of a registered SSH key pair.
+                    type: string
+                required:
+                - image
+                - offering
+                type: object
+              hetzner:
+                description: 'Runs the machine as a Hetzner Cloud server. It cannot be changed: replace the machine.'
+                properties:
+                  image:
+                    description: |-
+                      The image to boot. By default it is the newest snapshot whose label
+                      capstan.cluster.x-k8s.io/kubernetes-version is the Machine's version, so an upgrade needs no new template.
+                    properties:
+                      id:
+                        description: The image's ID.
+                        format: int64
+                        type: integer
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: The newest snapshot that has all of these labels.
+                        type: object
+                      name:
+                        description: One of Hetzner's images, such as debian-13, or else the newest snapshot with this `caph-image-name` label.
+                        type: string
+                    type: object
+                  placementGroup:
+                    description: |-
+                      Machines of one cluster that give the same name here run on different hosts. Hetzner allows ten servers in
+                      a group, so each further ten get a group of their own. Groups are made and deleted as needed.
+                    type: string
+                  privateIP:
+                    description: A fixed address in the private network. It is refused in a template, whose machines would all claim it.
+                    type: string
+                  publicIPv4:
+                    description: |-
+                      Gives the server a public IPv4 address. True by default. Hetzner has no NAT service, so a server without one
+                      reaches IPv4 hosts outside its network only through a gateway that you run.
+                    type: boolean
+                  publicIPv6:
+                    description: Gives the server a public IPv6 range. True by default.
+                    type: boolean
+                  sshKeys:
+                    description: The names of the project's SSH keys that may log in as root. With none, Hetzner sets a root password.
+                    items:
+                      type: string
+                    maxItems: 100
+                    type: array
+                  type:
+                    description: The server type. The default is cpx22.
+                    type: string
+                  volumes:
+                    description: Extra disks, attached before the first boot and deleted with the machine.
+                    items:
+                      properties:
+                        format:
+                          description: The file system that Hetzner puts on it. By default it is left blank. It is never mounted for you.
+                          enum:
+                          - ext4
+                          - xfs
+                          type: string
+                        sizeGiB:
+                          description: The size, from 10 to 10240.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - sizeGiB
+                      type: object
+                    maxItems: 16
+                    type: array
+                type: object
+              outscale:
+                description: 'Runs the machine as an OUTSCALE VM. It cannot be changed: replace the machine.'
+                properties:
+                  antiAffinity:
+                    description: |-
+                      Keeps the machines of one control plane, MachineDeployment or pool on different servers. `Preferred`, the
+                      default, shares a server when there is no other. `Required` then fails to start the VM.
+                    enum:
+                    - None
+                    - Preferred
+                    - Required
+                    type: string
+                  image:
+                    description: The image to boot. It needs cloud-init, kubeadm, the kubelet and a container runtime.
+                    properties:
+                      id:
+                        description: The image's ID, such as ami-12345678.
+                        type: string
+                      name:
+                        description: The image's exact name.
+                        type: string
+                      owner:
+                        description: |-
+                          The ID or alias of the account whose image has that name. The default is your own, because anyone can
+                          publish an image under any name.
+                        type: string
+                    type: object
+                  privateIP:
+                    description: |-
+                      A fixed address in one of the subnets for this machine's role. It is refused in a template, whose machines
+                      would all claim it.
+                    type: string
+                  publicIPv4:
+                    description: Gives the VM a public IP, and so puts it in a public subnet. False by default.
+                    type: boolean
+                  rootVolume:
+                    description: The boot disk. The default is 60 GiB of gp2.
+                    properties:
+                      iops:
+                        description: 'Operations a second, which `io1` needs and no other type takes: 100 to 13000, and at most 300 for each GiB.'
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      sizeGiB:
+                        description: The size, from 1 to 14901 GiB.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      type:
+                        description: The kind of storage. The default is `gp2`.
+                        enum:
+                        - standard
+                        - gp2
+                        - io1
+                        type: string
+                    required:
+                    - sizeGiB
+                    type: object
+                  sshKey:
+                    description: The name of a keypair that may log in. By default there is none.
+                    type: string
+                  tags:
+                    additionalProperties:
+                      type: string
+                    description: More tags for the VM.
+                    type: object
+                  type:
+                    description: 'The VM type. The default is tinav6.c4r8p2: four cores and 8 GiB.'
+                    type: string
+                  volumes:
+                    description: Extra disks, attached in order as /dev/xvdb, /dev/xvdc and so on, and deleted with the machine.
+                    items:
+                      properties:
+                        iops:
+                          description: 'Operations a second, which `io1` needs and no other type takes: 100 to 13000, and at most 300 for each GiB.'
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        sizeGiB:
+                          description: The size, from 1 to 14901 GiB.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        type:
+                          description: The kind of storage. The default is `gp2`.
+                          enum:
+                          - standard
+                          - gp2
+                          - io1
+                          type: string
+                      required:
+                      - sizeGiB
+                      type: object
+                    maxItems: 25
+                    type: array
+                required:
+                - image
+                type: object
               podman:
                 description: 'Runs the machine as a privileged container. It cannot be changed: replace the machine.'
                 properties:
@@ -509,6 +1836,72 @@ spec:
                         description: Memory, such as 4Gi. At least 128Mi.
                         x-kubernetes-int-or-string: true
                     type: object
+                type: object
+              pods:
+                description: 'Runs the machine as a privileged pod. It cannot be changed: replace the machine.'
+                properties:
+                  image:
+                    description: |-
+                      The node image. With no tag or digest, its tag is the Machine's version, so an upgrade needs no new
+                      template. The default is localhost/capstan-node.
+                    type: string
+                  podTemplate:
+                    description: What the machine's pod starts from.
+                    properties:
+                      metadata:
+                        description: The pod's labels and annotations.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations to put on each object.
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Labels to put on each object.
+                            type: object
+                        type: object
+                      spec:
+                        description: |-
+                          A Pod's spec. The container named `node` is the machine: give it resources, mounts or a pull policy, and the
+                          operator adds the rest. Other containers run beside it.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  volumeClaims:
+                    description: PersistentVolumeClaims that are made for the machine and deleted with it. Each is a volume of the pod.
+                    items:
+                      properties:
+                        metadata:
+                          description: The claim's labels and annotations.
+                          properties:
+                            annotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations to put on each object.
+                              type: object
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: Labels to put on each object.
+                              type: object
+                          type: object
+                        name:
+                          description: |-
+                            The volume's name in the pod. `containerd`, `kubelet`, `etcd` and `logs` take the place of the node's own
+                            temporary volumes; any other needs a mount in `podTemplate`.
+                          type: string
+                        spec:
+                          description: A PersistentVolumeClaim's spec. `accessModes` defaults to ReadWriteOnce.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      - spec
+                      type: object
+                    maxItems: 20
+                    type: array
                 type: object
               providerID:
                 description: Identifies the instance, as its Node does. The operator sets it once, and never makes the instance again.
@@ -670,6 +2063,297 @@ spec:
                       The spec of each CapstanMachine. It cannot be changed: make a new template and refer to that, which
                       starts a rollout.
                     properties:
+                      cloudstack:
+                        description: 'Runs the machine as a CloudStack VM. It cannot be changed: replace the machine.'
+                        properties:
+                          affinity:
+                            description: |-
+                              Places the machines of one control plane, MachineDeployment or pool on different hosts or on one, through an
+                              affinity group that is made for them.
+                            enum:
+                            - Apart
+                            - Together
+                            - PreferApart
+                            - PreferTogether
+                            type: string
+                          affinityGroups:
+                            description: Affinity groups of your own for the machine to join.
+                            items:
+                              description: Something that exists already. Give one of the two fields.
+                              properties:
+                                id:
+                                  description: Its UUID.
+                                  type: string
+                                name:
+                                  description: Its exact name, which nothing else may have.
+                                  type: string
+                              type: object
+                            maxItems: 20
+                            type: array
+                          compressUserData:
+                            description: True always sends the user data gzipped, and false never does. By default it is gzipped when too large.
+                            type: boolean
+                          dataDisk:
+                            description: 'A second disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.'
+                            properties:
+                              offering:
+                                description: The disk offering.
+                                properties:
+                                  id:
+                                    description: Its UUID.
+                                    type: string
+                                  name:
+                                    description: Its exact name, which nothing else may have.
+                                    type: string
+                                type: object
+                              sizeGiB:
+                                description: The size. An offering of custom size needs it, and any other fixes its own.
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                            required:
+                            - offering
+                            type: object
+                          details:
+                            additionalProperties:
+                              type: string
+                            description: CloudStack's own settings for a VM, such as `cpuNumber`, `cpuSpeed`, `memory` or `rootDiskController`.
+                            type: object
+                          image:
+                            description: The template to boot, looked up in the machine's zone.
+                            properties:
+                              id:
+                                description: Its UUID.
+                                type: string
+                              name:
+                                description: Its exact name, which nothing else may have.
+                                type: string
+                            type: object
+                          offering:
+                            description: The compute offering, with at least 2 cores and 2048 MB. A custom one takes its size from `details`.
+                            properties:
+                              id:
+                                description: Its UUID.
+                                type: string
+                              name:
+                                description: Its exact name, which nothing else may have.
+                                type: string
+                            type: object
+                          portForwarding:
+                            description: Ports of the cluster's public address that lead to this machine. The cluster's `firewallRules` open them.
+                            items:
+                              properties:
+                                port:
+                                  description: The port on the machine.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                protocol:
+                                  description: TCP, the default, or UDP.
+                                  enum:
+                                  - TCP
+                                  - UDP
+                                  - ICMP
+                                  type: string
+                                publicEndPort:
+                                  description: The last port of a range, of which each machine takes the first free one. A template needs a range.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                publicPort:
+                                  description: The public port, or the first of a range.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                              required:
+                              - port
+                              - publicPort
+                              type: object
+                            maxItems: 20
+                            type: array
+                          privateIP:
+                            description: A fixed address in the network. A template cannot hold one.
+                            type: string
+                          rootDiskGiB:
+                            description: The size of the root disk. By default the template or the offering decides.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          sshKey:
+                            description: The name of a registered SSH key pair.
+                            type: string
+                        required:
+                        - image
+                        - offering
+                        type: object
+                      hetzner:
+                        description: 'Runs the machine as a Hetzner Cloud server. It cannot be changed: replace the machine.'
+                        properties:
+                          image:
+                            description: |-
+                              The image to boot. By default it is the newest snapshot whose label
+                              capstan.cluster.x-k8s.io/kubernetes-version is the Machine's version, so an upgrade needs no new template.
+                            properties:
+                              id:
+                                description: The image's ID.
+                                format: int64
+                                type: integer
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: The newest snapshot that has all of these labels.
+                                type: object
+                              name:
+                                description: One of Hetzner's images, such as debian-13, or else the newest snapshot with this `caph-image-name` label.
+                                type: string
+                            type: object
+                          placementGroup:
+                            description: |-
+                              Machines of one cluster that give the same name here run on different hosts. Hetzner allows ten servers in
+                              a group, so each further ten get a group of their own. Groups are made and deleted as needed.
+                            type: string
+                          privateIP:
+                            description: A fixed address in the private network. It is refused in a template, whose machines would all claim it.
+                            type: string
+                          publicIPv4:
+                            description: |-
+                              Gives the server a public IPv4 address. True by default. Hetzner has no NAT service, so a server without one
+                              reaches IPv4 hosts outside its network only through a gateway that you run.
+                            type: boolean
+                          publicIPv6:
+                            description: Gives the server a public IPv6 range. True by default.
+                            type: boolean
+                          sshKeys:
+                            description: The names of the project's SSH keys that may log in as root. With none, Hetzner sets a root password.
+                            items:
+                              type: string
+                            maxItems: 100
+                            type: array
+                          type:
+                            description: The server type. The default is cpx22.
+                            type: string
+                          volumes:
+                            description: Extra disks, attached before the first boot and deleted with the machine.
+                            items:
+                              properties:
+                                format:
+                                  description: The file system that Hetzner puts on it. By default it is left blank. It is never mounted for you.
+                                  enum:
+                                  - ext4
+                                  - xfs
+                                  type: string
+                                sizeGiB:
+                                  description: The size, from 10 to 10240.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                              required:
+                              - sizeGiB
+                              type: object
+                            maxItems: 16
+                            type: array
+                        type: object
+                      outscale:
+                        description: 'Runs the machine as an OUTSCALE VM. It cannot be changed: replace the machine.'
+                        properties:
+                          antiAffinity:
+                            description: |-
+                              Keeps the machines of one control plane, MachineDeployment or pool on different servers. `Preferred`, the
+                              default, shares a server when there is no other. `Required` then fails to start the VM.
+                            enum:
+                            - None
+                            - Preferred
+                            - Required
+                            type: string
+                          image:
+                            description: The image to boot. It needs cloud-init, kubeadm, the kubelet and a container runtime.
+                            properties:
+                              id:
+                                description: The image's ID, such as ami-12345678.
+                                type: string
+                              name:
+                                description: The image's exact name.
+                                type: string
+                              owner:
+                                description: |-
+                                  The ID or alias of the account whose image has that name. The default is your own, because anyone can
+                                  publish an image under any name.
+                                type: string
+                            type: object
+                          privateIP:
+                            description: |-
+                              A fixed address in one of the subnets for this machine's role. It is refused in a template, whose machines
+                              would all claim it.
+                            type: string
+                          publicIPv4:
+                            description: Gives the VM a public IP, and so puts it in a public subnet. False by default.
+                            type: boolean
+                          rootVolume:
+                            description: The boot disk. The default is 60 GiB of gp2.
+                            properties:
+                              iops:
+                                description: 'Operations a second, which `io1` needs and no other type takes: 100 to 13000, and at most 300 for each GiB.'
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                              sizeGiB:
+                                description: The size, from 1 to 14901 GiB.
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                              type:
+                                description: The kind of storage. The default is `gp2`.
+                                enum:
+                                - standard
+                                - gp2
+                                - io1
+                                type: string
+                            required:
+                            - sizeGiB
+                            type: object
+                          sshKey:
+                            description: The name of a keypair that may log in. By default there is none.
+                            type: string
+                          tags:
+                            additionalProperties:
+                              type: string
+                            description: More tags for the VM.
+                            type: object
+                          type:
+                            description: 'The VM type. The default is tinav6.c4r8p2: four cores and 8 GiB.'
+                            type: string
+                          volumes:
+                            description: Extra disks, attached in order as /dev/xvdb, /dev/xvdc and so on, and deleted with the machine.
+                            items:
+                              properties:
+                                iops:
+                                  description: 'Operations a second, which `io1` needs and no other type takes: 100 to 13000, and at most 300 for each GiB.'
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                                sizeGiB:
+                                  description: The size, from 1 to 14901 GiB.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                                type:
+                                  description: The kind of storage. The default is `gp2`.
+                                  enum:
+                                  - standard
+                                  - gp2
+                                  - io1
+                                  type: string
+                              required:
+                              - sizeGiB
+                              type: object
+                            maxItems: 25
+                            type: array
+                        required:
+                        - image
+                        type: object
                       podman:
                         description: 'Runs the machine as a privileged container. It cannot be changed: replace the machine.'
                         properties:
@@ -714,6 +2398,72 @@ spec:
                                 x-kubernetes-int-or-string: true
                             type: object
                         type: object
+                      pods:
+                        description: 'Runs the machine as a privileged pod. It cannot be changed: replace the machine.'
+                        properties:
+                          image:
+                            description: |-
+                              The node image. With no tag or digest, its tag is the Machine's version, so an upgrade needs no new
+                              template. The default is localhost/capstan-node.
+                            type: string
+                          podTemplate:
+                            description: What the machine's pod starts from.
+                            properties:
+                              metadata:
+                                description: The pod's labels and annotations.
+                                properties:
+                                  annotations:
+                                    additionalProperties:
+                                      type: string
+                                    description: Annotations to put on each object.
+                                    type: object
+                                  labels:
+                                    additionalProperties:
+                                      type: string
+                                    description: Labels to put on each object.
+                                    type: object
+                                type: object
+                              spec:
+                                description: |-
+                                  A Pod's spec. The container named `node` is the machine: give it resources, mounts or a pull policy, and the
+                                  operator adds the rest. Other containers run beside it.
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                          volumeClaims:
+                            description: PersistentVolumeClaims that are made for the machine and deleted with it. Each is a volume of the pod.
+                            items:
+                              properties:
+                                metadata:
+                                  description: The claim's labels and annotations.
+                                  properties:
+                                    annotations:
+                                      additionalProperties:
+                                        type: string
+                                      description: Annotations to put on each object.
+                                      type: object
+                                    labels:
+                                      additionalProperties:
+                                        type: string
+                                      description: Labels to put on each object.
+                                      type: object
+                                  type: object
+                                name:
+                                  description: |-
+                                    The volume's name in the pod. `containerd`, `kubelet`, `etcd` and `logs` take the place of the node's own
+                                    temporary volumes; any other needs a mount in `podTemplate`.
+                                  type: string
+                                spec:
+                                  description: A PersistentVolumeClaim's spec. `accessModes` defaults to ReadWriteOnce.
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - name
+                              - spec
+                              type: object
+                            maxItems: 20
+                            type: array
+                        type: object
                       providerID:
                         description: Identifies the instance, as its Node does. The operator sets it once, and never makes the instance again.
                         maxLength: 512
@@ -726,9 +2476,1074 @@ spec:
             required:
             - template
             type: object
+          status:
+            description: What the cluster autoscaler needs to know in order to scale up from zero.
+            properties:
+              capacity:
+                additionalProperties:
+                  description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                  x-kubernetes-int-or-string: true
+                description: |-
+                  What a Node made from this template has, such as `cpu` and `memory`. It is read from the backend, once a
+                  Cluster uses the template.
+                type: object
+              nodeInfo:
+                description: What kind of Node it is.
+                properties:
+                  architecture:
+                    description: As Kubernetes names it, such as amd64 or arm64.
+                    type: string
+                  operatingSystem:
+                    description: Always linux.
+                    type: string
+                required:
+                - architecture
+                - operatingSystem
+                type: object
+            type: object
         required:
         - spec
         title: CapstanMachineTemplate
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    cluster.x-k8s.io/v1beta2: v1beta2
+  name: capstanmachinepools.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: CapstanMachinePool
+    plural: capstanmachinepools
+    singular: capstanmachinepool
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels['cluster\.x-k8s\.io/cluster-name']
+      name: Cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.replicas
+      name: Instances
+      type: integer
+    - jsonPath: .status.upToDateReplicas
+      name: Up-to-date
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Paused")].status
+      name: Paused
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: The instances behind one MachinePool.
+        properties:
+          spec:
+            description: Keeps as many CapstanMachines as its MachinePool asks for, and replaces those that are out of date.
+            properties:
+              providerIDList:
+                description: The provider IDs of the pool's instances. The operator writes it, for Cluster API to read.
+                items:
+                  type: string
+                type: array
+              rollout:
+                description: How fast machines are replaced.
+                properties:
+                  maxSurge:
+                    description: 'How many machines there may be beyond the replicas: a number, or a percentage that is rounded up. The default is 1.'
+                    x-kubernetes-int-or-string: true
+                  maxUnavailable:
+                    description: 'How many of the replicas may be unavailable: a number, or a percentage that is rounded down. The default is 0.'
+                    x-kubernetes-int-or-string: true
+                type: object
+              template:
+                description: The spec of each CapstanMachine. A change replaces them all, at the pace that `rollout` sets.
+                properties:
+                  cloudstack:
+                    description: 'Runs the machine as a CloudStack VM. It cannot be changed: replace the machine.'
+                    properties:
+                      affinity:
+                        description: |-
+                          Places the machines of one control plane, MachineDeployment or pool on different hosts or on one, through an
+                          affinity group that is made for them.
+                        enum:
+                        - Apart
+                        - Together
+                        - PreferApart
+                        - PreferTogether
+                        type: string
+                      affinityGroups:
+                        description: Affinity groups of your own for the machine to join.
+                        items:
+                          description: Something that exists already. Give one of the two fields.
+                          properties:
+                            id:
+                              description: Its UUID.
+                              type: string
+                            name:
+                              description: Its exact name, which nothing else may have.
+                              type: string
+                          type: object
+                        maxItems: 20
+                        type: array
+                      compressUserData:
+                        description: True always sends the user data gzipped, and false never does. By default it is gzipped when too large.
+                        type: boolean
+                      dataDisk:
+                        description: 'A second disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.'
+                        properties:
+                          offering:
+                            description: The disk offering.
+                            properties:
+                              id:
+                                description: Its UUID.
+                                type: string
+                              name:
+                                description: Its exact name, which nothing else may have.
+                                type: string
+                            type: object
+                          sizeGiB:
+                            description: The size. An offering of custom size needs it, and any other fixes its own.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - offering
+                        type: object
+                      details:
+                        additionalProperties:
+                          type: string
+                        description: CloudStack's own settings for a VM, such as `cpuNumber`, `cpuSpeed`, `memory` or `rootDiskController`.
+                        type: object
+                      image:
+                        description: The template to boot, looked up in the machine's zone.
+                        properties:
+                          id:
+                            description: Its UUID.
+                            type: string
+                          name:
+                            description: Its exact name, which nothing else may have.
+                            type: string
+                        type: object
+                      offering:
+                        description: The compute offering, with at least 2 cores and 2048 MB. A custom one takes its size from `details`.
+                        properties:
+                          id:
+                            description: Its UUID.
+                            type: string
+                          name:
+                            description: Its exact name, which nothing else may have.
+                            type: string
+                        type: object
+                      portForwarding:
+                        description: Ports of the cluster's public address that lead to this machine. The cluster's `firewallRules` open them.
+                        items:
+                          properties:
+                            port:
+                              description: The port on the machine.
+                              format: uint16
+                              maximum: 65535.0
+                              minimum: 0.0
+                              type: integer
+                            protocol:
+                              description: TCP, the default, or UDP.
+                              enum:
+                              - TCP
+                              - UDP
+                              - ICMP
+                              type: string
+                            publicEndPort:
+                              description: The last port of a range, of which each machine takes the first free one. A template needs a range.
+                              format: uint16
+                              maximum: 65535.0
+                              minimum: 0.0
+                              type: integer
+                            publicPort:
+                              description: The public port, or the first of a range.
+                              format: uint16
+                              maximum: 65535.0
+                              minimum: 0.0
+                              type: integer
+                          required:
+                          - port
+                          - publicPort
+                          type: object
+                        maxItems: 20
+                        type: array
+                      privateIP:
+                        description: A fixed address in the network. A template cannot hold one.
+                        type: string
+                      rootDiskGiB:
+                        description: The size of the root disk. By default the template or the offering decides.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      sshKey:
+                        description: The name of a registered SSH key pair.
+                        type: string
+                    required:
+                    - image
+                    - offering
+                    type: object
+                  hetzner:
+                    description: 'Runs the machine as a Hetzner Cloud server. It cannot be changed: replace the machine.'
+                    properties:
+                      image:
+                        description: |-
+                          The image to boot. By default it is the newest snapshot whose label
+                          capstan.cluster.x-k8s.io/kubernetes-version is the Machine's version, so an upgrade needs no new template.
+                        properties:
+                          id:
+                            description: The image's ID.
+                            format: int64
+                            type: integer
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: The newest snapshot that has all of these labels.
+                            type: object
+                          name:
+                            description: One of Hetzner's images, such as debian-13, or else the newest snapshot with this `caph-image-name` label.
+                            type: string
+                        type: object
+                      placementGroup:
+                        description: |-
+                          Machines of one cluster that give the same name here run on different hosts. Hetzner allows ten servers in
+                          a group, so each further ten get a group of their own. Groups are made and deleted as needed.
+                        type: string
+                      privateIP:
+                        description: A fixed address in the private network. It is refused in a template, whose machines would all claim it.
+                        type: string
+                      publicIPv4:
+                        description: |-
+                          Gives the server a public IPv4 address. True by default. Hetzner has no NAT service, so a server without one
+                          reaches IPv4 hosts outside its network only through a gateway that you run.
+                        type: boolean
+                      publicIPv6:
+                        description: Gives the server a public IPv6 range. True by default.
+                        type: boolean
+                      sshKeys:
+                        description: The names of the project's SSH keys that may log in as root. With none, Hetzner sets a root password.
+                        items:
+                          type: string
+                        maxItems: 100
+                        type: array
+                      type:
+                        description: The server type. The default is cpx22.
+                        type: string
+                      volumes:
+                        description: Extra disks, attached before the first boot and deleted with the machine.
+                        items:
+                          properties:
+                            format:
+                              description: The file system that Hetzner puts on it. By default it is left blank. It is never mounted for you.
+                              enum:
+                              - ext4
+                              - xfs
+                              type: string
+                            sizeGiB:
+                              description: The size, from 10 to 10240.
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                          required:
+                          - sizeGiB
+                          type: object
+                        maxItems: 16
+                        type: array
+                    type: object
+                  outscale:
+                    description: 'Runs the machine as an OUTSCALE VM. It cannot be changed: replace the machine.'
+                    properties:
+                      antiAffinity:
+                        description: |-
+                          Keeps the machines of one control plane, MachineDeployment or pool on different servers. `Preferred`, the
+                          default, shares a server when there is no other. `Required` then fails to start the VM.
+                        enum:
+                        - None
+                        - Preferred
+                        - Required
+                        type: string
+                      image:
+                        description: The image to boot. It needs cloud-init, kubeadm, the kubelet and a container runtime.
+                        properties:
+                          id:
+                            description: The image's ID, such as ami-12345678.
+                            type: string
+                          name:
+                            description: The image's exact name.
+                            type: string
+                          owner:
+                            description: |-
+                              The ID or alias of the account whose image has that name. The default is your own, because anyone can
+                              publish an image under any name.
+                            type: string
+                        type: object
+                      privateIP:
+                        description: |-
+                          A fixed address in one of the subnets for this machine's role. It is refused in a template, whose machines
+                          would all claim it.
+                        type: string
+                      publicIPv4:
+                        description: Gives the VM a public IP, and so puts it in a public subnet. False by default.
+                        type: boolean
+                      rootVolume:
+                        description: The boot disk. The default is 60 GiB of gp2.
+                        properties:
+                          iops:
+                            description: 'Operations a second, which `io1` needs and no other type takes: 100 to 13000, and at most 300 for each GiB.'
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          sizeGiB:
+                            description: The size, from 1 to 14901 GiB.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          type:
+                            description: The kind of storage. The default is `gp2`.
+                            enum:
+                            - standard
+                            - gp2
+                            - io1
+                            type: string
+                        required:
+                        - sizeGiB
+                        type: object
+                      sshKey:
+                        description: The name of a keypair that may log in. By default there is none.
+                        type: string
+                      tags:
+                        additionalProperties:
+                          type: string
+                        description: More tags for the VM.
+                        type: object
+                      type:
+                        description: 'The VM type. The default is tinav6.c4r8p2: four cores and 8 GiB.'
+                        type: string
+                      volumes:
+                        description: Extra disks, attached in order as /dev/xvdb, /dev/xvdc and so on, and deleted with the machine.
+                        items:
+                          properties:
+                            iops:
+                              description: 'Operations a second, which `io1` needs and no other type takes: 100 to 13000, and at most 300 for each GiB.'
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            sizeGiB:
+                              description: The size, from 1 to 14901 GiB.
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            type:
+                              description: The kind of storage. The default is `gp2`.
+                              enum:
+                              - standard
+                              - gp2
+                              - io1
+                              type: string
+                          required:
+                          - sizeGiB
+                          type: object
+                        maxItems: 25
+                        type: array
+                    required:
+                    - image
+                    type: object
+                  podman:
+                    description: 'Runs the machine as a privileged container. It cannot be changed: replace the machine.'
+                    properties:
+                      extraMounts:
+                        description: Files and directories of the Podman host to mount into the machine.
+                        items:
+                          properties:
+                            containerPath:
+                              description: The absolute path at which the machine sees it.
+                              type: string
+                            hostPath:
+                              description: An absolute path that exists on the Podman host.
+                              type: string
+                            readOnly:
+                              description: Forbids writes from the machine. False by default.
+                              type: boolean
+                          required:
+                          - containerPath
+                          - hostPath
+                          type: object
+                        maxItems: 100
+                        type: array
+                      image:
+                        description: |-
+                          The node image. With no tag or digest, its tag is the Machine's version, so an upgrade needs no new
+                          template. The default is localhost/capstan-node.
+                        type: string
+                      imagePullPolicy:
+                        description: '`Never`, the default, needs the image on the host already. `IfNotPresent` lets Podman pull it.'
+                        enum:
+                        - Never
+                        - IfNotPresent
+                        type: string
+                      limits:
+                        description: Caps on what the machine may use. By default there are none.
+                        properties:
+                          cpu:
+                            description: Processor time in cores, such as 2 or 1500m. At least 100m.
+                            x-kubernetes-int-or-string: true
+                          memory:
+                            description: Memory, such as 4Gi. At least 128Mi.
+                            x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  pods:
+                    description: 'Runs the machine as a privileged pod. It cannot be changed: replace the machine.'
+                    properties:
+                      image:
+                        description: |-
+                          The node image. With no tag or digest, its tag is the Machine's version, so an upgrade needs no new
+                          template. The default is localhost/capstan-node.
+                        type: string
+                      podTemplate:
+                        description: What the machine's pod starts from.
+                        properties:
+                          metadata:
+                            description: The pod's labels and annotations.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations to put on each object.
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels to put on each object.
+                                type: object
+                            type: object
+                          spec:
+                            description: |-
+                              A Pod's spec. The container named `node` is the machine: give it resources, mounts or a pull policy, and the
+                              operator adds the rest. Other containers run beside it.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      volumeClaims:
+                        description: PersistentVolumeClaims that are made for the machine and deleted with it. Each is a volume of the pod.
+                        items:
+                          properties:
+                            metadata:
+                              description: The claim's labels and annotations.
+                              properties:
+                                annotations:
+                                  additionalProperties:
+                                    type: string
+                                  description: Annotations to put on each object.
+                                  type: object
+                                labels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels to put on each object.
+                                  type: object
+                              type: object
+                            name:
+                              description: |-
+                                The volume's name in the pod. `containerd`, `kubelet`, `etcd` and `logs` take the place of the node's own
+                                temporary volumes; any other needs a mount in `podTemplate`.
+                              type: string
+                            spec:
+                              description: A PersistentVolumeClaim's spec. `accessModes` defaults to ReadWriteOnce.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          required:
+                          - name
+                          - spec
+                          type: object
+                        maxItems: 20
+                        type: array
+                    type: object
+                  providerID:
+                    description: Identifies the instance, as its Node does. The operator sets it once, and never makes the instance again.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                type: object
+            required:
+            - template
+            type: object
+          status:
+            properties:
+              conditions:
+                description: Ready says whether every replica is available and up to date, or why not. Paused says whether work has stopped.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people. May be empty.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was computed from.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, as a CamelCase word that programs can rely on.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect described, in CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              infrastructureMachineKind:
+                description: The kind of the pool's members, for each of which Cluster API makes a Machine.
+                type: string
+              initialization:
+                description: How far the first set-up has come.
+                properties:
+                  provisioned:
+                    default: false
+                    description: True once the infrastructure exists. It never goes back to false; see the Ready condition for health.
+                    type: boolean
+                type: object
+              ready:
+                description: The same as `initialization.provisioned`. This is the one that Cluster API reads.
+                type: boolean
+              replicas:
+                description: How many instances the pool has, counting those that are being deleted.
+                format: int32
+                type: integer
+              upToDateReplicas:
+                description: How many of them need no replacing.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: CapstanMachinePool
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    cluster.x-k8s.io/v1beta2: v1beta2
+  name: capstanmachinepooltemplates.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: CapstanMachinePoolTemplate
+    plural: capstanmachinepooltemplates
+    singular: capstanmachinepooltemplate
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: A template for CapstanMachinePools.
+        properties:
+          spec:
+            description: The CapstanMachinePool that a ClusterClass gives each MachinePool of a class.
+            properties:
+              template:
+                description: What each CapstanMachinePool starts as.
+                properties:
+                  metadata:
+                    description: Labels and annotations for each CapstanMachinePool.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations to put on each object.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels to put on each object.
+                        type: object
+                    type: object
+                  spec:
+                    description: 'The spec of each CapstanMachinePool. It cannot be changed: make a new template.'
+                    properties:
+                      providerIDList:
+                        description: The provider IDs of the pool's instances. The operator writes it, for Cluster API to read.
+                        items:
+                          type: string
+                        type: array
+                      rollout:
+                        description: How fast machines are replaced.
+                        properties:
+                          maxSurge:
+                            description: 'How many machines there may be beyond the replicas: a number, or a percentage that is rounded up. The default is 1.'
+                            x-kubernetes-int-or-string: true
+                          maxUnavailable:
+                            description: 'How many of the replicas may be unavailable: a number, or a percentage that is rounded down. The default is 0.'
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      template:
+                        description: The spec of each CapstanMachine. A change replaces them all, at the pace that `rollout` sets.
+                        properties:
+                          cloudstack:
+                            description: 'Runs the machine as a CloudStack VM. It cannot be changed: replace the machine.'
+                            properties:
+                              affinity:
+                                description: |-
+                                  Places the machines of one control plane, MachineDeployment or pool on different hosts or on one, through an
+                                  affinity group that is made for them.
+                                enum:
+                                - Apart
+                                - Together
+                                - PreferApart
+                                - PreferTogether
+                                type: string
+                              affinityGroups:
+                                description: Affinity groups of your own for the machine to join.
+                                items:
+                                  description: Something that exists already. Give one of the two fields.
+                                  properties:
+                                    id:
+                                      description: Its UUID.
+                                      type: string
+                                    name:
+                                      description: Its exact name, which nothing else may have.
+                                      type: string
+                                  type: object
+                                maxItems: 20
+                                type: array
+                              compressUserData:
+                                description: True always sends the user data gzipped, and false never does. By default it is gzipped when too large.
+                                type: boolean
+                              dataDisk:
+                                description: 'A second disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.'
+                                properties:
+                                  offering:
+                                    description: The disk offering.
+                                    properties:
+                                      id:
+                                        description: Its UUID.
+                                        type: string
+                                      name:
+                                        description: Its exact name, which nothing else may have.
+                                        type: string
+                                    type: object
+                                  sizeGiB:
+                                    description: The size. An offering of custom size needs it, and any other fixes its own.
+                                    format: uint32
+                                    minimum: 0.0
+                                    type: integer
+                                required:
+                                - offering
+                                type: object
+                              details:
+                                additionalProperties:
+                                  type: string
+                                description: CloudStack's own settings for a VM, such as `cpuNumber`, `cpuSpeed`, `memory` or `rootDiskController`.
+                                type: object
+                              image:
+                                description: The template to boot, looked up in the machine's zone.
+                                properties:
+                                  id:
+                                    description: Its UUID.
+                                    type: string
+                                  name:
+                                    description: Its exact name, which nothing else may have.
+                                    type: string
+                                type: object
+                              offering:
+                                description: The compute offering, with at least 2 cores and 2048 MB. A custom one takes its size from `details`.
+                                properties:
+                                  id:
+                                    description: Its UUID.
+                                    type: string
+                                  name:
+                                    description: Its exact name, which nothing else may have.
+                                    type: string
+                                type: object
+                              portForwarding:
+                                description: Ports of the cluster's public address that lead to this machine. The cluster's `firewallRules` open them.
+                                items:
+                                  properties:
+                                    port:
+                                      description: The port on the machine.
+                                      format: uint16
+                                      maximum: 65535.0
+                                      minimum: 0.0
+                                      type: integer
+                                    protocol:
+                                      description: TCP, the default, or UDP.
+                                      enum:
+                                      - TCP
+                                      - UDP
+                                      - ICMP
+                                      type: string
+                                    publicEndPort:
+                                      description: The last port of a range, of which each machine takes the first free one. A template needs a range.
+                                      format: uint16
+                                      maximum: 65535.0
+                                      minimum: 0.0
+                                      type: integer
+                                    publicPort:
+                                      description: The public port, or the first of a range.
+                                      format: uint16
+                                      maximum: 65535.0
+                                      minimum: 0.0
+                                      type: integer
+                                  required:
+                                  - port
+                                  - publicPort
+                                  type: object
+                                maxItems: 20
+                                type: array
+                              privateIP:
+                                description: A fixed address in the network. A template cannot hold one.
+                                type: string
+                              rootDiskGiB:
+                                description: The size of the root disk. By default the template or the offering decides.
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                              sshKey:
+                                description: The name of a registered SSH key pair.
+                                type: string
+                            required:
+                            - image
+                            - offering
+                            type: object
+                          hetzner:
+                            description: 'Runs the machine as a Hetzner Cloud server. It cannot be changed: replace the machine.'
+                            properties:
+                              image:
+                                description: |-
+                                  The image to boot. By default it is the newest snapshot whose label
+                                  capstan.cluster.x-k8s.io/kubernetes-version is the Machine's version, so an upgrade needs no new template.
+                                properties:
+                                  id:
+                                    description: The image's ID.
+                                    format: int64
+                                    type: integer
+                                  labels:
+                                    additionalProperties:
+                                      type: string
+                                    description: The newest snapshot that has all of these labels.
+                                    type: object
+                                  name:
+                                    description: One of Hetzner's images, such as debian-13, or else the newest snapshot with this `caph-image-name` label.
+                                    type: string
+                                type: object
+                              placementGroup:
+                                description: |-
+                                  Machines of one cluster that give the same name here run on different hosts. Hetzner allows ten servers in
+                                  a group, so each further ten get a group of their own. Groups are made and deleted as needed.
+                                type: string
+                              privateIP:
+                                description: A fixed address in the private network. It is refused in a template, whose machines would all claim it.
+                                type: string
+                              publicIPv4:
+                                description: |-
+                                  Gives the server a public IPv4 address. True by default. Hetzner has no NAT service, so a server without one
+                                  reaches IPv4 hosts outside its network only through a gateway that you run.
+                                type: boolean
+                              publicIPv6:
+                                description: Gives the server a public IPv6 range. True by default.
+                                type: boolean
+                              sshKeys:
+                                description: The names of the project's SSH keys that may log in as root. With none, Hetzner sets a root password.
+                                items:
+                                  type: string
+                                maxItems: 100
+                                type: array
+                              type:
+                                description: The server type. The default is cpx22.
+                                type: string
+                              volumes:
+                                description: Extra disks, attached before the first boot and deleted with the machine.
+                                items:
+                                  properties:
+                                    format:
+                                      description: The file system that Hetzner puts on it. By default it is left blank. It is never mounted for you.
+                                      enum:
+                                      - ext4
+                                      - xfs
+                                      type: string
+                                    sizeGiB:
+                                      description: The size, from 10 to 10240.
+                                      format: uint32
+                                      minimum: 0.0
+                                      type: integer
+                                  required:
+                                  - sizeGiB
+                                  type: object
+                                maxItems: 16
+                                type: array
+                            type: object
+                          outscale:
+                            description: 'Runs the machine as an OUTSCALE VM. It cannot be changed: replace the machine.'
+                            properties:
+                              antiAffinity:
+                                description: |-
+                                  Keeps the machines of one control plane, MachineDeployment or pool on different servers. `Preferred`, the
+                                  default, shares a server when there is no other. `Required` then fails to start the VM.
+                                enum:
+                                - None
+                                - Preferred
+                                - Required
+                                type: string
+                              image:
+                                description: The image to boot. It needs cloud-init, kubeadm, the kubelet and a container runtime.
+                                properties:
+                                  id:
+                                    description: The image's ID, such as ami-12345678.
+                                    type: string
+                                  name:
+                                    description: The image's exact name.
+                                    type: string
+                                  owner:
+                                    description: |-
+                                      The ID or alias of the account whose image has that name. The default is your own, because anyone can
+                                      publish an image under any name.
+                                    type: string
+                                type: object
+                              privateIP:
+                                description: |-
+                                  A fixed address in one of the subnets for this machine's role. It is refused in a template, whose machines
+                                  would all claim it.
+                                type: string
+                              publicIPv4:
+                                description: Gives the VM a public IP, and so puts it in a public subnet. False by default.
+                                type: boolean
+                              rootVolume:
+                                description: The boot disk. The default is 60 GiB of gp2.
+                                properties:
+                                  iops:
+                                    description: 'Operations a second, which `io1` needs and no other type takes: 100 to 13000, and at most 300 for each GiB.'
+                                    format: uint32
+                                    minimum: 0.0
+                                    type: integer
+                                  sizeGiB:
+                                    description: The size, from 1 to 14901 GiB.
+                                    format: uint32
+                                    minimum: 0.0
+                                    type: integer
+                                  type:
+                                    description: The kind of storage. The default is `gp2`.
+                                    enum:
+                                    - standard
+                                    - gp2
+                                    - io1
+                                    type: string
+                                required:
+                                - sizeGiB
+                                type: object
+                              sshKey:
+                                description: The name of a keypair that may log in. By default there is none.
+                                type: string
+                              tags:
+                                additionalProperties:
+                                  type: string
+                                description: More tags for the VM.
+                                type: object
+                              type:
+                                description: 'The VM type. The default is tinav6.c4r8p2: four cores and 8 GiB.'
+                                type: string
+                              volumes:
+                                description: Extra disks, attached in order as /dev/xvdb, /dev/xvdc and so on, and deleted with the machine.
+                                items:
+                                  properties:
+                                    iops:
+                                      description: 'Operations a second, which `io1` needs and no other type takes: 100 to 13000, and at most 300 for each GiB.'
+                                      format: uint32
+                                      minimum: 0.0
+                                      type: integer
+                                    sizeGiB:
+                                      description: The size, from 1 to 14901 GiB.
+                                      format: uint32
+                                      minimum: 0.0
+                                      type: integer
+                                    type:
+                                      description: The kind of storage. The default is `gp2`.
+                                      enum:
+                                      - standard
+                                      - gp2
+                                      - io1
+                                      type: string
+                                  required:
+                                  - sizeGiB
+                                  type: object
+                                maxItems: 25
+                                type: array
+                            required:
+                            - image
+                            type: object
+                          podman:
+                            description: 'Runs the machine as a privileged container. It cannot be changed: replace the machine.'
+                            properties:
+                              extraMounts:
+                                description: Files and directories of the Podman host to mount into the machine.
+                                items:
+                                  properties:
+                                    containerPath:
+                                      description: The absolute path at which the machine sees it.
+                                      type: string
+                                    hostPath:
+                                      description: An absolute path that exists on the Podman host.
+                                      type: string
+                                    readOnly:
+                                      description: Forbids writes from the machine. False by default.
+                                      type: boolean
+                                  required:
+                                  - containerPath
+                                  - hostPath
+                                  type: object
+                                maxItems: 100
+                                type: array
+                              image:
+                                description: |-
+                                  The node image. With no tag or digest, its tag is the Machine's version, so an upgrade needs no new
+                                  template. The default is localhost/capstan-node.
+                                type: string
+                              imagePullPolicy:
+                                description: '`Never`, the default, needs the image on the host already. `IfNotPresent` lets Podman pull it.'
+                                enum:
+                                - Never
+                                - IfNotPresent
+                                type: string
+                              limits:
+                                description: Caps on what the machine may use. By default there are none.
+                                properties:
+                                  cpu:
+                                    description: Processor time in cores, such as 2 or 1500m. At least 100m.
+                                    x-kubernetes-int-or-string: true
+                                  memory:
+                                    description: Memory, such as 4Gi. At least 128Mi.
+                                    x-kubernetes-int-or-string: true
+                                type: object
+                            type: object
+                          pods:
+                            description: 'Runs the machine as a privileged pod. It cannot be changed: replace the machine.'
+                            properties:
+                              image:
+                                description: |-
+                                  The node image. With no tag or digest, its tag is the Machine's version, so an upgrade needs no new
+                                  template. The default is localhost/capstan-node.
+                                type: string
+                              podTemplate:
+                                description: What the machine's pod starts from.
+                                properties:
+                                  metadata:
+                                    description: The pod's labels and annotations.
+                                    properties:
+                                      annotations:
+                                        additionalProperties:
+                                          type: string
+                                        description: Annotations to put on each object.
+                                        type: object
+                                      labels:
+                                        additionalProperties:
+                                          type: string
+                                        description: Labels to put on each object.
+                                        type: object
+                                    type: object
+                                  spec:
+                                    description: |-
+                                      A Pod's spec. The container named `node` is the machine: give it resources, mounts or a pull policy, and the
+                                      operator adds the rest. Other containers run beside it.
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                              volumeClaims:
+                                description: PersistentVolumeClaims that are made for the machine and deleted with it. Each is a volume of the pod.
+                                items:
+                                  properties:
+                                    metadata:
+                                      description: The claim's labels and annotations.
+                                      properties:
+                                        annotations:
+                                          additionalProperties:
+                                            type: string
+                                          description: Annotations to put on each object.
+                                          type: object
+                                        labels:
+                                          additionalProperties:
+                                            type: string
+                                          description: Labels to put on each object.
+                                          type: object
+                                      type: object
+                                    name:
+                                      description: |-
+                                        The volume's name in the pod. `containerd`, `kubelet`, `etcd` and `logs` take the place of the node's own
+                                        temporary volumes; any other needs a mount in `podTemplate`.
+                                      type: string
+                                    spec:
+                                      description: A PersistentVolumeClaim's spec. `accessModes` defaults to ReadWriteOnce.
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  required:
+                                  - name
+                                  - spec
+                                  type: object
+                                maxItems: 20
+                                type: array
+                            type: object
+                          providerID:
+                            description: Identifies the instance, as its Node does. The operator sets it once, and never makes the instance again.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                        type: object
+                    required:
+                    - template
+                    type: object
+                required:
+                - spec
+                type: object
+            required:
+            - template
+            type: object
+        required:
+        - spec
+        title: CapstanMachinePoolTemplate
         type: object
     served: true
     storage: true

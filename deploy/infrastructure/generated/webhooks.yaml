@@ -90,6 +90,48 @@ webhooks:
     - UPDATE
     resources:
     - capstanmachinetemplates
+- name: mutate.capstanmachinepools.infrastructure.cluster.x-k8s.io
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capstan
+      namespace: system
+      path: /mutate/capstanmachinepools
+  failurePolicy: Fail
+  matchPolicy: Equivalent
+  sideEffects: None
+  rules:
+  - apiGroups:
+    - infrastructure.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - capstanmachinepools
+- name: mutate.capstanmachinepooltemplates.infrastructure.cluster.x-k8s.io
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capstan
+      namespace: system
+      path: /mutate/capstanmachinepooltemplates
+  failurePolicy: Fail
+  matchPolicy: Equivalent
+  sideEffects: None
+  rules:
+  - apiGroups:
+    - infrastructure.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - capstanmachinepooltemplates
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -182,3 +224,45 @@ webhooks:
     - UPDATE
     resources:
     - capstanmachinetemplates
+- name: validate.capstanmachinepools.infrastructure.cluster.x-k8s.io
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capstan
+      namespace: system
+      path: /validate/capstanmachinepools
+  failurePolicy: Fail
+  matchPolicy: Equivalent
+  sideEffects: None
+  rules:
+  - apiGroups:
+    - infrastructure.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - capstanmachinepools
+- name: validate.capstanmachinepooltemplates.infrastructure.cluster.x-k8s.io
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capstan
+      namespace: system
+      path: /validate/capstanmachinepooltemplates
+  failurePolicy: Fail
+  matchPolicy: Equivalent
+  sideEffects: None
+  rules:
+  - apiGroups:
+    - infrastructure.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - capstanmachinepooltemplates

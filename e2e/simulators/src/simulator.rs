@@ -56,6 +56,11 @@ pub trait Simulator: Any + Send + Sync {
 
     fn delete_instance(&self, provider_id: &str) -> Result<()>;
 
+    /// Each call after which a crash leaves a resource that nothing can find again, with that item's kind.
+    fn leaks(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
     /// The limit that the API enforces, if any.
     fn rate_limit(&self) -> Option<RateLimit>;
 

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    CapstanConfigStatus, ClusterConfiguration, DiskSetup, File, InitConfiguration, JoinConfiguration, Ntp, SecretKey,
-    User, is_unset,
+    CapstanConfigStatus, ClusterConfiguration, DiskSetup, File, InitConfiguration, JoinConfiguration, Ntp, Restore,
+    SecretKey, User, is_unset,
 };
 use crate::schema::free_form;
 
@@ -97,7 +97,8 @@ impl CapstanConfigSpec {
         let users = self.users.iter().enumerate().filter_map(|(index, user)| {
             Some((format!("users[{index}].passwdFrom"), &user.passwd_from.as_ref()?.secret))
         });
-        files.chain(users)
+        let link = self.capstan.restore.iter().map(|it| ("capstan.restore.urlFrom".to_owned(), &it.url_from.secret));
+        files.chain(users).chain(link)
     }
 }
 
@@ -157,6 +158,9 @@ pub struct Extensions {
     pub kube_proxy_configuration: Option<Map<String, Value>>,
     /// The Ignition specification to write: `v2.3`, the default, or `v3`, which Fedora CoreOS needs.
     pub ignition_version: Option<IgnitionVersion>,
+    /// Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
+    /// certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+    pub restore: Option<Restore>,
 }
 
 /// A version of the Ignition specification.

@@ -24,6 +24,9 @@ fn pattern(source: &'static str) -> Regex {
 impl Admit for CapstanConfig {
     fn validate(&self, _: Change<'_, Self>, findings: &mut Findings) {
         self.spec.validate(&Path::new("spec"), findings);
+        if let Some(obstacle) = self.spec.restore_obstacle().filter(|_| self.spec.capstan.restore.is_some()) {
+            findings.error("spec.capstan.restore", format!("cannot be used: {obstacle}"));
+        }
     }
 }
 
@@ -32,6 +35,7 @@ impl Admit for CapstanConfigTemplate {
         let path = Path::new("spec.template");
         self.spec.template.metadata.validate(&path.field("metadata"), findings);
         self.spec.template.spec.validate(&path.field("spec"), findings);
+        self.spec.template.spec.forbid_restore(&path.field("spec"), findings);
     }
 }
 

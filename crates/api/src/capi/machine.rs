@@ -96,6 +96,7 @@ pub struct MachinePoolSpec {
     pub cluster_name: String,
     pub replicas: Option<i32>,
     pub template: MachineTemplate,
+    pub failure_domains: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{CapstanControlPlaneStatus, MachineNaming, MaintenanceWindow, is_default};
+use super::{CapstanControlPlaneStatus, EtcdCare, MachineNaming, MaintenanceWindow, is_default};
 use crate::bootstrap::CapstanConfigSpec;
 use crate::capi::{MachineDeletion, MachineTaint, ObjectRef, ReadinessGate};
 use crate::meta::TemplateMeta;
@@ -162,6 +162,9 @@ pub struct Extensions {
     /// Rollouts start only inside this window. One that has started goes on to its end, and repair and scaling
     /// never wait. By default a rollout starts at once.
     pub maintenance_window: Option<MaintenanceWindow>,
+    /// Snapshots and defragmentation. Not for external etcd.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub etcd: EtcdCare,
 }
 
 impl Rollout {

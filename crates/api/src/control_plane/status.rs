@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{CapstanControlPlane, is_default};
+use super::{CapstanControlPlane, SnapshotStatus, is_default};
 use crate::conditions::Condition;
 
 /// What was last seen of the control plane.
@@ -12,7 +12,8 @@ use crate::conditions::Condition;
 #[serde(rename_all = "camelCase")]
 pub struct CapstanControlPlaneStatus {
     /// Available, Initialized, CertificatesAvailable, EtcdClusterHealthy, ControlPlaneComponentsHealthy,
-    /// MachinesReady, MachinesUpToDate, RollingOut, ScalingUp, ScalingDown, Remediating, Deleting and Paused.
+    /// MachinesReady, MachinesUpToDate, RollingOut, ScalingUp, ScalingDown, Remediating, Deleting and Paused. With
+    /// snapshots, also SnapshotsHealthy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -77,9 +78,12 @@ pub struct LastRemediation {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct StatusExtensions {
     /// What the provider is doing or waiting for, in a line for people. Absent when there is nothing to do.
     pub activity: Option<String>,
+    /// The newest snapshot of etcd.
+    pub last_snapshot: Option<SnapshotStatus>,
 }
 
 impl CapstanControlPlane {

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{
     CapstanControlPlane, CapstanControlPlaneSpec, CapstanControlPlaneTemplate, PartialMachineTemplate,
-    PartialMachineTemplateSpec, RolloutStrategyType, TemplateResourceSpec, WindowError, coredns, is_default,
+    PartialMachineTemplateSpec, RolloutStrategyType, TemplateResourceSpec, coredns, is_default,
 };
 use crate::admission::{Admit, Change, Findings, Path};
 use crate::bootstrap::{CapstanConfigSpec, ClusterConfiguration};
@@ -153,8 +153,13 @@ fn validate_shared(spec: &TemplateResourceSpec, path: &Path, findings: &mut Find
         findings.error(path.field("machineNaming.template"), problem);
     }
     if let Some(Err(error)) = spec.capstan.maintenance_window.as_ref().map(|window| window.state(Timestamp::now())) {
-        let field = if matches!(error, WindowError::TimeZone(_)) { "timeZone" } else { "schedule" };
-        findings.error(path.field("capstan.maintenanceWindow").field(field), error.to_string());
+        findings.error(path.field("capstan.maintenanceWindow").field(error.field()), error.to_string());
+    }
+    if let Some(snapshots) = &spec.capstan.etcd.snapshots {
+        snapshots.validate(&path.field("capstan.etcd.snapshots"), findings);
+    }
+    if !is_default(&spec.capstan.etcd) && spec.kubeadm_config_spec.cluster_configuration.etcd.external.is_some() {
+        findings.error(path.field("capstan.etcd"), "cannot be set when etcd is external");
     }
 }
 
@@ -171,6 +176,7 @@ fn taint_problem(taint: &MachineTaint) -> Option<&'static str> {
 
 fn validate_config(config: &CapstanConfigSpec, path: &Path, findings: &mut Findings) {
     config.validate(path, findings);
+    config.forbid_restore(path, findings);
     // v1beta1 has one field for both, so different values would not survive a client of that version.
     if config.init_configuration.timeouts.control_plane_component_health_check_seconds
         != config.join_configuration.timeouts.control_plane_component_health_check_seconds

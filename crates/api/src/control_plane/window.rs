@@ -1,9 +1,9 @@
-use croner::parser::{CronParser, Seconds, Year};
-use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+
+use super::{ScheduleError, schedule};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,31 +26,11 @@ pub enum WindowState {
     Closed { opens: Timestamp },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum WindowError {
-    #[error("{0:?} is not a cron schedule of five fields: {1}")]
-    Schedule(String, String),
-    #[error("the schedule {0:?} matches no date")]
-    Never(String),
-    #[error("{0:?} is not a time zone such as Europe/Paris")]
-    TimeZone(String),
-}
-
 impl MaintenanceWindow {
-    pub fn state(&self, now: Timestamp) -> Result<WindowState, WindowError> {
-        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
-        let schedule = parser
-            .parse(&self.schedule)
-            .map_err(|error| WindowError::Schedule(self.schedule.clone(), error.to_string()))?;
-        // The bundled zones give the same answer in the webhook, the operator and the command-line tool.
-        let zone = match &self.time_zone {
-            Some(name) => TimeZoneDatabase::bundled().get(name).map_err(|_| WindowError::TimeZone(name.clone()))?,
-            None => TimeZone::UTC,
-        };
-        let never = || WindowError::Never(self.schedule.clone());
+    pub fn state(&self, now: Timestamp) -> Result<WindowState, ScheduleError> {
+        let never = || ScheduleError::Never(self.schedule.clone());
         let duration = SignedDuration::from_secs(self.duration_seconds.into());
-        let since = Timestamp::from_second(now.as_second() - duration.as_secs()).map_err(|_| never())?;
-        let opens = schedule.find_next_occurrence(&since.to_zoned(zone), false).map_err(|_| never())?.timestamp();
+        let opens = schedule::next(&self.schedule, self.time_zone.as_deref(), now.as_second() - duration.as_secs())?;
         if opens > now {
             return Ok(WindowState::Closed { opens });
         }

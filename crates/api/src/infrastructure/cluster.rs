@@ -5,7 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{CloudResource, HAS_RESOURCES, Initialization, NO_BACKEND, PodmanCluster};
+use super::settings::{ClusterSettings, validate_choice};
+use super::{
+    BackendKind, CloudControllers, CloudResource, CloudStackCluster, HAS_RESOURCES, HetznerCluster, Initialization,
+    OutscaleCluster, PodmanCluster, PodsCluster,
+};
 use crate::admission::{Admit, Change, Findings, Path};
 use crate::capi::{ApiEndpoint, FailureDomain};
 use crate::conditions::Condition;
@@ -38,7 +42,8 @@ pub struct CapstanClusterSpec {
     /// to take over what an earlier copy of this object created, or when the cluster is externally managed.
     #[serde(rename = "clusterID")]
     pub cluster_id: Option<String>,
-    /// Where the API server is reached. The operator sets it to the load balancer's address.
+    /// Where the API server is reached. The operator sets it to the load balancer's address. With the backend's
+    /// `loadBalancer.enabled: false`, you give it, here or on the Cluster.
     pub control_plane_endpoint: Option<ApiEndpoint>,
     /// The failure domains offered to Machines. A Node gets its domain's name as its zone label.
     /// Control-plane machines may use a domain unless its `controlPlane` is false.
@@ -49,6 +54,14 @@ pub struct CapstanClusterSpec {
     pub cloud_controllers: Option<CloudControllers>,
     /// Runs the cluster in containers on a Podman host. Fixed once anything has been created.
     pub podman: Option<PodmanCluster>,
+    /// Runs the cluster in pods of another Kubernetes cluster.
+    pub pods: Option<PodsCluster>,
+    /// Runs the cluster on OUTSCALE. Its failure domains are subregions.
+    pub outscale: Option<OutscaleCluster>,
+    /// Runs the cluster on Apache CloudStack. Its failure domains are zones.
+    pub cloudstack: Option<CloudStackCluster>,
+    /// Runs the cluster on Hetzner Cloud. Its failure domains are locations.
+    pub hetzner: Option<HetznerCluster>,
 }
 
 /// A Secret in the same namespace.
@@ -56,16 +69,6 @@ pub struct CapstanClusterSpec {
 pub struct IdentityRef {
     /// The Secret's name.
     pub name: String,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct CloudControllers {
-    /// Gives each Node its provider ID, addresses and zone. Left unset, it runs unless a
-    /// cloud-controller-manager inside the cluster holds its Lease.
-    pub node: Option<bool>,
-    /// Routes each Node's pod range to that Node, so that pods need no overlay network. Off by default.
-    pub route: Option<bool>,
 }
 
 #[skip_serializing_none]
@@ -93,11 +96,59 @@ impl CapstanCluster {
 
     /// False only if it is certain that nothing was created for this cluster.
     pub fn may_have_resources(&self) -> bool {
-        self.annotation(HAS_RESOURCES).is_some() || self.spec.control_plane_endpoint.is_some()
+        self.annotation(HAS_RESOURCES).is_some() || self.spec.has_published_endpoint()
     }
 }
 
 impl CapstanClusterSpec {
+    pub fn backend(&self) -> Option<BackendKind> {
+        self.settings().next().map(|(kind, _)| kind)
+    }
+
+    /// False if the user supplies the endpoint.
+    pub fn has_load_balancer(&self) -> bool {
+        self.settings().all(|(_, settings)| settings.has_load_balancer())
+    }
+
+    pub fn is_routed(&self) -> bool {
+        self.cloud_controllers.as_ref().is_some_and(|controllers| controllers.route == Some(true))
+    }
+
+    fn has_published_endpoint(&self) -> bool {
+        self.control_plane_endpoint.is_some() && self.has_load_balancer()
+    }
+
+    fn settings(&self) -> impl Iterator<Item = (BackendKind, &dyn ClusterSettings)> {
+        let all: [(_, Option<&dyn ClusterSettings>); 5] = [
+            (BackendKind::Podman, self.podman.as_ref().map(|it| it as _)),
+            (BackendKind::Pods, self.pods.as_ref().map(|it| it as _)),
+            (BackendKind::Outscale, self.outscale.as_ref().map(|it| it as _)),
+            (BackendKind::CloudStack, self.cloudstack.as_ref().map(|it| it as _)),
+            (BackendKind::Hetzner, self.hetzner.as_ref().map(|it| it as _)),
+        ];
+        all.into_iter().filter_map(|(kind, settings)| Some((kind, settings?)))
+    }
+
+    /// Refuses the changes that cannot be made once something has been created.
+    fn validate_change(&self, old: &Self, path: &Path, findings: &mut Findings) {
+        fn compare<S: ClusterSettings>(new: &Option<S>, old: &Option<S>, path: Path, findings: &mut Findings) {
+            if let Some((new, old)) = new.as_ref().zip(old.as_ref()) {
+                new.validate_change(old, &path, findings);
+            }
+        }
+        findings.immutable(path.field("identityRef"), &old.identity_ref, &self.identity_ref);
+        compare(&self.podman, &old.podman, path.field("podman"), findings);
+        compare(&self.pods, &old.pods, path.field("pods"), findings);
+        compare(&self.outscale, &old.outscale, path.field("outscale"), findings);
+        compare(&self.cloudstack, &old.cloudstack, path.field("cloudstack"), findings);
+        compare(&self.hetzner, &old.hetzner, path.field("hetzner"), findings);
+        if self.has_load_balancer() != old.has_load_balancer()
+            && let Some(backend) = self.backend().filter(|_| findings.errors.is_empty())
+        {
+            findings.error(path.field(backend.field()).field("loadBalancer.enabled"), "cannot be changed");
+        }
+    }
+
     pub(super) fn validate(&self, path: &Path, findings: &mut Findings) {
         if !is_dns_subdomain(&self.identity_ref.name) {
             findings.error(path.field("identityRef.name"), "must be the name of a Secret");
@@ -119,9 +170,14 @@ impl CapstanClusterSpec {
                 findings.error(path, "is listed twice");
             }
         }
-        match &self.podman {
-            Some(podman) => podman.validate(&path.field("podman"), findings),
-            None => findings.error(path.field("podman"), NO_BACKEND),
+        let domains: Vec<_> = self.failure_domains.iter().flatten().map(|domain| domain.name.as_str()).collect();
+        validate_choice(&self.settings().map(|(kind, _)| kind).collect::<Vec<_>>(), path, findings);
+        for (kind, settings) in self.settings() {
+            settings.validate(&path.field(kind.field()), findings);
+            settings.validate_domains(&domains, &path.field("failureDomains"), findings);
+            if self.is_routed() && !kind.has_routes() {
+                findings.error(path.field("cloudControllers.route"), format!("{kind} has no routes; use an overlay"));
+            }
         }
     }
 }
@@ -144,8 +200,9 @@ impl Admit for CapstanCluster {
     fn validate(&self, change: Change<'_, Self>, findings: &mut Findings) {
         let (path, spec) = (Path::new("spec"), &self.spec);
         spec.validate(&path, findings);
-        if spec.control_plane_endpoint.is_some() && spec.cluster_id.is_none() && !self.is_externally_managed() {
-            let rule = "is set by the operator, unless the cluster is externally managed";
+        if spec.has_published_endpoint() && spec.cluster_id.is_none() && !self.is_externally_managed() {
+            let rule =
+                "is set by the operator, unless loadBalancer.enabled is false or the cluster is externally managed";
             findings.error(path.field("controlPlaneEndpoint"), rule);
         }
         let Some(old) = change.old else { return };
@@ -156,9 +213,11 @@ impl Admit for CapstanCluster {
             let path = path.field("controlPlaneEndpoint");
             findings.immutable(path, &old.spec.control_plane_endpoint, &spec.control_plane_endpoint);
         }
+        if let Some(backend) = old.spec.backend().filter(|old| spec.backend() != Some(*old)) {
+            findings.error(path.field(backend.field()), "cannot be removed: a cluster stays on its backend");
+        }
         if old.may_have_resources() {
-            findings.immutable(path.field("identityRef"), &old.spec.identity_ref, &spec.identity_ref);
-            findings.immutable(path.field("podman"), &old.spec.podman, &spec.podman);
+            spec.validate_change(&old.spec, &path, findings);
         }
     }
 }

@@ -3,7 +3,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{CloudResource, Initialization, NO_BACKEND, PodmanMachine};
+use super::settings::{MachineSettings, NOT_IN_TEMPLATES, validate_choice};
+use super::{
+    BackendKind, CloudResource, CloudStackMachine, HetznerMachine, Initialization, OutscaleMachine, PodmanMachine,
+    PodsMachine,
+};
 use crate::admission::{Admit, Change, Findings, Path};
 use crate::capi::MachineAddress;
 use crate::conditions::Condition;
@@ -31,6 +35,14 @@ pub struct CapstanMachineSpec {
     pub provider_id: Option<String>,
     /// Runs the machine as a privileged container. It cannot be changed: replace the machine.
     pub podman: Option<PodmanMachine>,
+    /// Runs the machine as a privileged pod. It cannot be changed: replace the machine.
+    pub pods: Option<PodsMachine>,
+    /// Runs the machine as an OUTSCALE VM. It cannot be changed: replace the machine.
+    pub outscale: Option<OutscaleMachine>,
+    /// Runs the machine as a CloudStack VM. It cannot be changed: replace the machine.
+    pub cloudstack: Option<CloudStackMachine>,
+    /// Runs the machine as a Hetzner Cloud server. It cannot be changed: replace the machine.
+    pub hetzner: Option<HetznerMachine>,
 }
 
 #[skip_serializing_none]
@@ -54,10 +66,36 @@ pub struct CapstanMachineStatus {
 }
 
 impl CapstanMachineSpec {
-    pub(super) fn validate(&self, path: &Path, findings: &mut Findings) {
-        match &self.podman {
-            Some(podman) => podman.validate(&path.field("podman"), findings),
-            None => findings.error(path.field("podman"), NO_BACKEND),
+    pub fn backend(&self) -> Option<BackendKind> {
+        self.settings().next().map(|(kind, _)| kind)
+    }
+
+    fn settings(&self) -> impl Iterator<Item = (BackendKind, &dyn MachineSettings)> {
+        let all: [(_, Option<&dyn MachineSettings>); 5] = [
+            (BackendKind::Podman, self.podman.as_ref().map(|it| it as _)),
+            (BackendKind::Pods, self.pods.as_ref().map(|it| it as _)),
+            (BackendKind::Outscale, self.outscale.as_ref().map(|it| it as _)),
+            (BackendKind::CloudStack, self.cloudstack.as_ref().map(|it| it as _)),
+            (BackendKind::Hetzner, self.hetzner.as_ref().map(|it| it as _)),
+        ];
+        all.into_iter().filter_map(|(kind, settings)| Some((kind, settings?)))
+    }
+
+    fn validate(&self, path: &Path, findings: &mut Findings) {
+        validate_choice(&self.settings().map(|(kind, _)| kind).collect::<Vec<_>>(), path, findings);
+        self.settings().for_each(|(kind, settings)| settings.validate(&path.field(kind.field()), findings));
+    }
+
+    /// Validates a spec that several machines will share. During a rollout, the old and the new exist together.
+    pub(super) fn validate_for_template(&self, path: &Path, findings: &mut Findings) {
+        self.validate(path, findings);
+        if self.provider_id.is_some() {
+            findings.error(path.field("providerID"), NOT_IN_TEMPLATES);
+        }
+        for (kind, settings) in self.settings() {
+            for field in settings.unique_fields() {
+                findings.error(path.field(kind.field()).field(field), NOT_IN_TEMPLATES);
+            }
         }
     }
 }
@@ -74,7 +112,10 @@ impl Admit for CapstanMachine {
         let path = Path::new("spec");
         self.spec.validate(&path, findings);
         let Some(old) = change.old else { return };
-        findings.immutable(path.field("podman"), &old.spec.podman, &self.spec.podman);
+        let without_id = |spec: &CapstanMachineSpec| CapstanMachineSpec { provider_id: None, ..spec.clone() };
+        if let Some(backend) = old.spec.backend() {
+            findings.immutable(path.field(backend.field()), &without_id(&old.spec), &without_id(&self.spec));
+        }
         if old.spec.provider_id.is_some() {
             findings.immutable(path.field("providerID"), &old.spec.provider_id, &self.spec.provider_id);
         }

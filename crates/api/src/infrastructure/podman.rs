@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::quantity;
+use super::settings::{ClusterSettings, MachineSettings};
 use crate::admission::{Findings, Path};
 use crate::version::Version;
 
-const NODE_IMAGE: &str = "localhost/capstan-node";
+pub(super) const NODE_IMAGE: &str = "localhost/capstan-node";
 const LOAD_BALANCER_IMAGE: &str = "localhost/capstan-haproxy:latest";
 /// A machine keeps these on volumes, since an overlay file system cannot sit on another.
 pub const NODE_VOLUMES: [&str; 2] = ["/var/lib/containerd", "/var/lib/kubelet"];
@@ -21,7 +22,7 @@ pub const NODE_VOLUMES: [&str; 2] = ["/var/lib/containerd", "/var/lib/kubelet"];
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodmanCluster {
-    /// The cluster's own bridge network.
+    /// The bridge network that the machines are on.
     pub network: Option<PodmanNetwork>,
     /// The HAProxy container in front of the API servers.
     pub load_balancer: Option<PodmanLoadBalancer>,
@@ -30,6 +31,9 @@ pub struct PodmanCluster {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PodmanNetwork {
+    /// A bridge network of yours to use. It is never changed or deleted, and clusters may share it. By default
+    /// the cluster gets one of its own.
+    pub name: Option<String>,
     /// An IPv4 range between /16 and /28, such as 10.89.7.0/24. By default Podman picks a free one.
     pub subnet: Option<String>,
     /// Blocks traffic to and from other isolated networks on the host. True by default. Turn it off for a
@@ -41,7 +45,10 @@ pub struct PodmanNetwork {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodmanLoadBalancer {
-    /// An image with `haproxy` and `socat` on its path. The default is localhost/capstan-haproxy:latest.
+    /// True by default. If false, the API servers get no load balancer, and you supply `spec.controlPlaneEndpoint`.
+    pub enabled: Option<bool>,
+    /// An image with `haproxy` and `socat` on its path, which Services' load balancers use too. The default is
+    /// localhost/capstan-haproxy:latest.
     pub image: Option<String>,
     /// `Never`, the default, needs the image on the host already. `IfNotPresent` lets Podman pull it.
     pub image_pull_policy: Option<PullPolicy>,
@@ -92,6 +99,15 @@ pub struct Limits {
 }
 
 impl PodmanCluster {
+    pub fn has_load_balancer(&self) -> bool {
+        self.load_balancer.as_ref().and_then(|balancer| balancer.enabled).unwrap_or(true)
+    }
+
+    /// The network that the user brought.
+    pub fn existing_network(&self) -> Option<&str> {
+        self.network.as_ref()?.name.as_deref()
+    }
+
     pub fn subnet(&self) -> Option<Ipv4Net> {
         self.network.as_ref()?.subnet.as_ref()?.parse().ok()
     }
@@ -105,13 +121,32 @@ impl PodmanCluster {
         let image = balancer.and_then(|balancer| balancer.image.as_deref()).unwrap_or(LOAD_BALANCER_IMAGE);
         (image, balancer.and_then(|balancer| balancer.image_pull_policy).unwrap_or_default())
     }
+}
 
-    pub(super) fn validate(&self, path: &Path, findings: &mut Findings) {
+impl ClusterSettings for PodmanCluster {
+    fn validate_change(&self, old: &Self, path: &Path, findings: &mut Findings) {
+        findings.immutable(path, old, self);
+    }
+
+    fn has_load_balancer(&self) -> bool {
+        Self::has_load_balancer(self)
+    }
+
+    fn validate(&self, path: &Path, findings: &mut Findings) {
         let is_usable = |subnet: Ipv4Net| subnet == subnet.trunc() && (16..=28).contains(&subnet.prefix_len());
         let has_subnet = self.network.as_ref().is_some_and(|network| network.subnet.is_some());
         if has_subnet && !self.subnet().is_some_and(is_usable) {
             let rule = "must be an IPv4 range between /16 and /28, such as 10.89.7.0/24";
             findings.error(path.field("network.subnet"), rule);
+        }
+        if let Some(PodmanNetwork { name: Some(name), subnet, isolated }) = &self.network {
+            let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+            if name.len() > 128 || !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_allowed) {
+                findings.error(path.field("network.name"), "must be the name of a Podman network");
+            }
+            if subnet.is_some() || isolated.is_some() {
+                findings.error(path.field("network"), "names an existing network, so it takes no other field");
+            }
         }
         validate_image(self.load_balancer_image().0, &path.field("loadBalancer.image"), findings);
     }
@@ -120,10 +155,7 @@ impl PodmanCluster {
 impl PodmanMachine {
     /// The full image name, or `None` if it follows a version and there is none.
     pub fn image_for(&self, version: Option<&Version>) -> Option<String> {
-        let image = self.image.as_deref().unwrap_or(NODE_IMAGE);
-        // A colon before the last slash belongs to the registry's port.
-        let is_pinned = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
-        if is_pinned { Some(image.to_owned()) } else { Some(format!("{image}:{}", version?.image_tag())) }
+        versioned_image(self.image.as_deref().unwrap_or(NODE_IMAGE), version)
     }
 
     pub fn cpu_limit_millis(&self) -> Option<u64> {
@@ -133,8 +165,10 @@ impl PodmanMachine {
     pub fn memory_limit_bytes(&self) -> Option<u64> {
         quantity::scaled(self.limits.as_ref()?.memory.as_ref()?, 1)
     }
+}
 
-    pub(super) fn validate(&self, path: &Path, findings: &mut Findings) {
+impl MachineSettings for PodmanMachine {
+    fn validate(&self, path: &Path, findings: &mut Findings) {
         if let Some(image) = &self.image {
             validate_image(image, &path.field("image"), findings);
         }
@@ -159,6 +193,13 @@ impl PodmanMachine {
             }
         }
     }
+}
+
+/// An image with no tag or digest gets the version as its tag.
+pub(super) fn versioned_image(image: &str, version: Option<&Version>) -> Option<String> {
+    // A colon before the last slash belongs to the registry's port.
+    let is_pinned = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
+    if is_pinned { Some(image.to_owned()) } else { Some(format!("{image}:{}", version?.image_tag())) }
 }
 
 /// A short name is refused because Podman would choose the registry.

@@ -1,13 +1,15 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::settings::NOT_IN_TEMPLATES;
 use super::{CapstanClusterSpec, CapstanMachineSpec};
 use crate::admission::{Admit, Change, Findings, Path};
 use crate::meta::TemplateMeta;
-
-const NOT_IN_TEMPLATES: &str = "belongs to one object, so a template cannot hold it";
 
 /// The CapstanCluster that a ClusterClass gives each of its Clusters.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -36,7 +38,7 @@ pub struct ClusterTemplate {
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "infrastructure.cluster.x-k8s.io", version = "v1beta2", kind = "CapstanMachineTemplate", namespaced)]
 #[kube(category = "cluster-api", derive = "PartialEq", derive = "Default")]
-#[kube(doc = "A template for CapstanMachines.")]
+#[kube(status = "CapstanMachineTemplateStatus", doc = "A template for CapstanMachines.")]
 #[kube(
     printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".metadata.ownerReferences[?(@.kind==\"Cluster\")].name"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
@@ -54,6 +56,28 @@ pub struct MachineTemplate {
     /// The spec of each CapstanMachine. It cannot be changed: make a new template and refer to that, which
     /// starts a rollout.
     pub spec: CapstanMachineSpec,
+}
+
+/// What the cluster autoscaler needs to know in order to scale up from zero.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CapstanMachineTemplateStatus {
+    /// What a Node made from this template has, such as `cpu` and `memory`. It is read from the backend, once a
+    /// Cluster uses the template.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub capacity: BTreeMap<String, Quantity>,
+    /// What kind of Node it is.
+    pub node_info: Option<NodeInfo>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeInfo {
+    /// As Kubernetes names it, such as amd64 or arm64.
+    pub architecture: String,
+    /// Always linux.
+    pub operating_system: String,
 }
 
 impl Admit for CapstanClusterTemplate {
@@ -76,15 +100,12 @@ impl Admit for CapstanMachineTemplate {
         let MachineTemplate { metadata, spec } = &self.spec.template;
         let old = change.old.filter(|_| !change.topology_dry_run).map(|old| &old.spec.template.spec);
         let path = validate_template(metadata.as_ref(), old.is_some_and(|old| old != spec), findings);
-        spec.validate(&path, findings);
-        if spec.provider_id.is_some() {
-            findings.error(path.field("providerID"), NOT_IN_TEMPLATES);
-        }
+        spec.validate_for_template(&path, findings);
     }
 }
 
 /// Applies the rules that both templates share, and returns the inner spec's path.
-fn validate_template(metadata: Option<&TemplateMeta>, spec_changed: bool, findings: &mut Findings) -> Path {
+pub(super) fn validate_template(metadata: Option<&TemplateMeta>, spec_changed: bool, findings: &mut Findings) -> Path {
     let path = Path::new("spec.template");
     if let Some(metadata) = metadata {
         metadata.validate(&path.field("metadata"), findings);

@@ -22,7 +22,9 @@ fn refused<K: Admit>(object: &K, change: Change<'_, K>) -> Vec<String> {
 fn a_bad_cluster_is_refused_with_the_fields_path() {
     assert_eq!(refused(&cluster(json!({})), Change::create()), [""; 0]);
     for (fields, path) in [
-        (json!({"podman": null}), "spec.podman"),
+        (json!({"podman": null}), "spec"),
+        (json!({"pods": {}}), "spec.pods"),
+        (json!({"podman": null, "pods": {}, "cloudControllers": {"route": true}}), "spec.cloudControllers.route"),
         (json!({"identityRef": {"name": ""}}), "spec.identityRef.name"),
         (json!({"clusterID": "a b"}), "spec.clusterID"),
         (json!({"controlPlaneEndpoint": {"host": "10.0.0.1", "port": 6443}}), "spec.controlPlaneEndpoint"),

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use capstan_api::capi::Cluster;
+use capstan_api::capi::{ApiEndpoint, Cluster};
 use capstan_api::infrastructure::{CLUSTER_ID_LIMIT, CapstanCluster};
 use capstan_api::meta::Meta;
 
@@ -45,6 +45,20 @@ fn plan_deletion(object: &CapstanCluster, machines: usize) -> Step {
         Step::Wait(Problem::new("Deleting", format!("Waiting for its CapstanMachines to go; {machines} left")))
     } else {
         Step::DeleteResources
+    }
+}
+
+/// The endpoint that clients use already. Without a load balancer the user has to give one, on either object.
+pub fn published_endpoint(object: &CapstanCluster, cluster: &Cluster) -> Result<Option<ApiEndpoint>, Problem> {
+    let (own, clusters) = (object.spec.control_plane_endpoint.as_ref(), cluster.endpoint());
+    let invalid = |message: String| Err(Problem::new("InvalidSpec", message));
+    match (own, clusters, object.spec.has_load_balancer()) {
+        (own, _, true) => Ok(own.cloned()),
+        (None, None, false) => invalid("with loadBalancer.enabled false, spec.controlPlaneEndpoint is required".into()),
+        (Some(own), Some(other), false) if own != other => {
+            invalid(format!("spec.controlPlaneEndpoint is {own}, but the Cluster's is {other}"))
+        }
+        _ => Ok(own.or(clusters).cloned()),
     }
 }
 

@@ -37,7 +37,8 @@ pub fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
     }
     let has_instance = capstan_machine.is_some_and(|object| object.spec.provider_id.is_some() && !object.is_deleting());
     let cluster = family.cluster.as_deref().filter(|cluster| !cluster.is_deleting());
-    let infrastructure = family.infrastructure.as_deref().filter(|it| !it.is_externally_managed());
+    let infrastructure =
+        family.infrastructure.as_deref().filter(|it| !it.is_externally_managed() && it.spec.has_load_balancer());
     let balanced =
         cluster.zip(infrastructure).filter(|_| has_instance && machine.is_control_plane() && family.original.is_none());
     match (machine.annotation(HOOK), balanced, &machine.metadata.deletion_timestamp) {

@@ -8,7 +8,8 @@ use capstan_api::conditions::{self, Condition, READY};
 use capstan_api::contract::BOOTSTRAP_SENTINEL;
 use capstan_api::infrastructure::{BOOTSTRAPPED, CapstanMachine};
 use capstan_api::meta::Meta;
-use capstan_cloud::{Backend, BootProgress, Instance};
+use capstan_cloud::{Backend, BootProgress, ErrorKind, Instance, State};
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use serde_json::json;
@@ -22,8 +23,27 @@ const STOPPED: &str = "InstanceStopped";
 const GONE: &str = "InstanceGone";
 const LOG_HEADING: &str = "Its log ends:\n";
 
-pub fn booting() -> Problem {
-    Problem::new(BOOTING, "The instance is running its bootstrap data")
+/// Where a backend cannot look inside an instance, a Node that takes longer than this is worth a look at the log.
+const NODE_DEADLINE: SignedDuration = SignedDuration::from_mins(10);
+
+pub struct UserData {
+    pub value: Vec<u8>,
+    pub ignition: bool,
+}
+
+pub fn booting(instance: &Instance) -> Problem {
+    match instance.state {
+        State::Starting => Problem::new(BOOTING, format!("The instance is starting{}", detail(instance))),
+        _ => Problem::new(BOOTING, "The instance is running its bootstrap data"),
+    }
+}
+
+fn detail(instance: &Instance) -> String {
+    instance.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default()
+}
+
+pub fn has_node(machine: &Machine) -> bool {
+    machine.status.as_ref().is_some_and(|status| status.node_ref.is_some())
 }
 
 pub fn gone(object: &CapstanMachine) -> Problem {
@@ -36,11 +56,16 @@ pub fn is_dead(object: &CapstanMachine) -> bool {
     ready(object).is_some_and(|ready| [STOPPED, GONE].contains(&ready.reason.as_str()))
 }
 
+/// Whether the condition says already that the instance is stopped, if it `exists`, or else that it is gone.
+pub fn is_told(object: &CapstanMachine, exists: bool) -> bool {
+    ready(object).is_some_and(|ready| ready.reason == if exists { STOPPED } else { GONE })
+}
+
 fn ready(object: &CapstanMachine) -> Option<&Condition> {
     conditions::find(&object.status.as_ref()?.conditions, READY)
 }
 
-pub async fn user_data(fleet: &Fleet, machine: &Machine) -> Result<Vec<u8>> {
+pub async fn user_data(fleet: &Fleet, machine: &Machine) -> Result<UserData> {
     let name = machine.spec.bootstrap.data_secret_name.as_deref().unwrap_or_default();
     let unusable = |problem| Problem::new("BootstrapDataUnusable", format!("the bootstrap Secret {name:?} {problem}"));
     let secrets = Api::<Secret>::namespaced(fleet.operator.client.clone(), machine.ns());
@@ -49,10 +74,8 @@ pub async fn user_data(fleet: &Fleet, machine: &Machine) -> Result<Vec<u8>> {
         name => secrets.get_opt(name).await.with_context(|| format!("reading Secret {name}"))?,
     };
     let mut data = secret.ok_or_else(|| unusable("does not exist"))?.data.unwrap_or_default();
-    if data.get("format").is_some_and(|format| format.0 == b"ignition") {
-        return Err(unusable("holds Ignition, and this backend boots with cloud-init").into());
-    }
-    Ok(data.remove("value").ok_or_else(|| unusable("has no key `value`"))?.0)
+    let ignition = data.get("format").is_some_and(|format| format.0 == b"ignition");
+    Ok(UserData { value: data.remove("value").ok_or_else(|| unusable("has no key `value`"))?.0, ignition })
 }
 
 /// Succeeds if the instance runs and has bootstrapped.
@@ -63,17 +86,23 @@ pub async fn follow(
     machine: &Machine,
     instance: &Instance,
 ) -> Result<()> {
-    let failure = match (instance.running, object.annotation(BOOTSTRAPPED).is_some()) {
-        (true, true) => return Ok(()),
-        (false, true) => return Err(Problem::new(STOPPED, format!("{} is not running", instance.provider_id)).into()),
-        (false, false) => Problem::new(STOPPED, format!("{} stopped before it had bootstrapped", instance.provider_id)),
-        (true, false) => match backend.boot_progress(instance).await? {
-            BootProgress::Running => return Err(booting().into()),
+    let (id, detail) = (&instance.provider_id, detail(instance));
+    let failure = match (instance.state, object.annotation(BOOTSTRAPPED).is_some()) {
+        (State::Running, true) => return Ok(()),
+        (State::Starting, _) => return Err(booting(instance).into()),
+        (State::Stopped, true) => return Err(Problem::new(STOPPED, format!("{id} is not running{detail}")).into()),
+        (State::Stopped, false) => Problem::new(STOPPED, format!("{id} stopped before it had bootstrapped{detail}")),
+        (State::Running, false) => match backend.boot_progress(instance).await? {
+            BootProgress::Unknown if !has_node(machine) && is_overdue(machine) => {
+                Problem::new("NodeMissing", format!("{id} runs, but has not become a Node after {NODE_DEADLINE:#}"))
+            }
+            BootProgress::Unknown if !has_node(machine) => return Err(booting(instance).into()),
+            BootProgress::Running => return Err(booting(instance).into()),
             BootProgress::Failed => Problem::new(
                 "BootstrapFailed",
                 format!("The bootstrap data ended without creating {BOOTSTRAP_SENTINEL}"),
             ),
-            BootProgress::Succeeded => {
+            BootProgress::Succeeded | BootProgress::Unknown => {
                 let record = json!({"metadata": {"annotations": {BOOTSTRAPPED: "true"}}});
                 *object = fleet.capstan_machines.merge(object, record).await?;
                 return Ok(());
@@ -86,14 +115,25 @@ pub async fn follow(
         Some(told) => told.message.clone(),
         None => match log_end(fleet, backend, machine, instance).await {
             Ok(log) => format!("{failure}. {LOG_HEADING}{log}"),
+            Err(error) if is_unsupported(&error) => failure.message.clone(),
             Err(error) => format!("{failure}. Its log cannot be shown: {error:#}"),
         },
     };
     Err(Problem { message, ..failure }.into())
 }
 
+/// Counts from when the user data was ready, since the instance is made straight after.
+fn is_overdue(machine: &Machine) -> bool {
+    let data = conditions::find(machine.conditions(), "BootstrapConfigReady");
+    data.is_some_and(|data| Timestamp::now().duration_since(data.last_transition_time.0) > NODE_DEADLINE)
+}
+
+fn is_unsupported(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<capstan_cloud::Error>().is_some_and(|error| error.kind == ErrorKind::Unsupported)
+}
+
 /// Without the user data we could not tell what to hide, so then there is no log.
 async fn log_end(fleet: &Fleet, backend: &dyn Backend, machine: &Machine, instance: &Instance) -> Result<String> {
-    let user_data = user_data(fleet, machine).await?;
-    Ok(boot_log::excerpt(&backend.boot_log(instance).await?, &String::from_utf8_lossy(&user_data)))
+    let log = backend.boot_log(instance).await?;
+    Ok(boot_log::excerpt(&log, &String::from_utf8_lossy(&user_data(fleet, machine).await?.value)))
 }

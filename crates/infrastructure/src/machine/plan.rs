@@ -1,4 +1,4 @@
-use capstan_api::capi::Machine;
+use capstan_api::capi::{Cluster, Machine};
 use capstan_api::infrastructure::{CapstanCluster, CapstanMachine};
 use capstan_api::meta::Meta;
 
@@ -7,13 +7,20 @@ use crate::problem::Problem;
 
 pub const FINALIZER: &str = "capstan.cluster.x-k8s.io/machine";
 
+/// The objects around a machine that is in use.
+pub struct Place<'a> {
+    pub cluster: &'a Cluster,
+    pub infrastructure: &'a CapstanCluster,
+    pub machine: &'a Machine,
+}
+
 pub enum Step<'a> {
     Ignore,
     Pause,
     Wait(Problem),
-    Create(&'a CapstanCluster, &'a Machine),
+    Create(Place<'a>),
     /// It has had its instance, and never gets another.
-    Watch(&'a CapstanCluster, &'a Machine),
+    Watch(Place<'a>),
     Delete(Option<&'a CapstanCluster>),
     /// There is nothing of its own to delete.
     Finish,
@@ -39,10 +46,15 @@ pub fn plan<'a>(object: &CapstanMachine, machine: Option<&'a Machine>, family: &
     if let Some(original) = &family.original {
         return Step::Wait(Problem::duplicate_of(original));
     }
+    let place = Place { cluster, infrastructure, machine };
     if object.spec.provider_id.is_some() {
-        Step::Watch(infrastructure, machine)
+        Step::Watch(place)
     } else if machine.is_deleting() || infrastructure.is_deleting() {
         wait("Deleting", "No instance is made, since the Machine or the CapstanCluster is being deleted")
+    } else if let Some((own, clusters)) = object.spec.backend().zip(infrastructure.spec.backend())
+        && own != clusters
+    {
+        wait("InvalidSpec", &format!("This machine has spec.{own}, but its cluster runs on {clusters}"))
     } else if !cluster.infrastructure_provisioned() {
         wait("WaitingForCluster", "Waiting for the cluster's network and endpoint")
     } else if machine.spec.bootstrap.data_secret_name.is_none() {
@@ -50,7 +62,7 @@ pub fn plan<'a>(object: &CapstanMachine, machine: Option<&'a Machine>, family: &
     } else if let Some(domain) = unknown_failure_domain(machine, infrastructure) {
         wait("UnknownFailureDomain", &format!("The CapstanCluster's spec.failureDomains does not list {domain:?}"))
     } else {
-        Step::Create(infrastructure, machine)
+        Step::Create(place)
     }
 }
 
@@ -88,6 +100,7 @@ mod tests {
         check("no instance, no CapstanCluster", "WaitingForCluster");
         check("no instance, no bootstrap data", "WaitingForBootstrapData");
         check("no instance, unlisted failure domain", "UnknownFailureDomain");
+        check("no instance, another backend", "InvalidSpec");
         check("no instance, Machine deleted", "Deleting");
         check("no instance, CapstanCluster deleted", "Deleting");
     }

@@ -105,7 +105,9 @@ fn run(command: Command) -> Result<()> {
         Command::Demo(arguments) => demo::run(arguments),
         Command::Test(arguments) => suite::run(&arguments),
         Command::Release { dir, dev } => {
-            release::write(&dir, if dev { Profile::Dev } else { Profile::Release })?;
+            let profile = if dev { Profile::Dev } else { Profile::Release };
+            release::write(&dir, profile)?;
+            release::write_ccm(&dir, profile)?;
             progress!("Wrote {}; pass its clusterctl.yaml to clusterctl with --config", dir.display());
             Ok(())
         }

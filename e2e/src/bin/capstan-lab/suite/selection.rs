@@ -10,11 +10,11 @@ use serde_json::Value;
 
 const UNIT: &str = "unit";
 const LIFECYCLE: &str = "lifecycle";
-const ECOSYSTEM: &str = "ecosystem";
-/// Each tier after the first is the test target of that name in `e2e/tests`.
-const TIERS: [&str; 7] = [UNIT, "rendering", "compatibility", "integration", "end-to-end", LIFECYCLE, ECOSYSTEM];
+/// Each tier after the first is the test targets in `e2e/tests` whose names begin with its own.
+const TIERS: [&str; 9] =
+    [UNIT, "rendering", "compatibility", "integration", "end-to-end", LIFECYCLE, "ecosystem", "backends", "ccm"];
 /// The tiers that the default run leaves out.
-const LONG: [&str; 2] = [LIFECYCLE, ECOSYSTEM];
+const LONG: [&str; 4] = [LIFECYCLE, "ecosystem", "backends", "ccm"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Needs {
@@ -137,7 +137,13 @@ fn placement(
         }
         _ if lab_tier != Some(tier) => None,
         // Scenarios with real nodes take turns, since each wants the whole machine.
-        ("end-to-end" | LIFECYCLE, _) => Some((Needs::Lab, &["--include-ignored", "--test-threads=1", "--nocapture"])),
+        _ if (tier == "end-to-end" || LONG.contains(&tier)) && test_file == Some(&tier.replace('-', "_")) => {
+            Some((Needs::Lab, &["--include-ignored", "--test-threads=1", "--nocapture"]))
+        }
+        // These mostly wait for a simulator.
+        _ if LONG.contains(&tier) => {
+            Some((Needs::Namespace, &["--include-ignored", "--show-output", "--test-threads=6"]))
+        }
         _ => Some((Needs::Namespace, &["--include-ignored", "--show-output"])),
     }
 }
@@ -150,7 +156,7 @@ mod tests {
     fn only_the_long_tiers_are_outside_the_default_run() {
         let (default, full) = (Selection::parse(None, None).unwrap(), Selection::parse(Some("full"), None).unwrap());
         assert!(default.lints && full.lints);
-        assert_eq!([default.tiers, vec![LIFECYCLE, ECOSYSTEM]].concat(), full.tiers);
+        assert_eq!([default.tiers, LONG.into()].concat(), full.tiers);
     }
 
     #[test]
@@ -169,6 +175,8 @@ mod tests {
         assert_eq!(tiers("e2e", None), [(UNIT, Needs::Nothing)]);
         assert_eq!(tiers("e2e", Some("integration_crashes")), [("integration", Needs::Namespace)]);
         assert_eq!(tiers("e2e", Some("end_to_end")), [("end-to-end", Needs::Lab)]);
+        assert_eq!(tiers("e2e", Some("backends")), [("backends", Needs::Lab)]);
+        assert_eq!(tiers("e2e", Some("backends_suite")), [("backends", Needs::Namespace)]);
         assert_eq!(tiers("crates/cli", Some("rendering")), [(UNIT, Needs::Nothing)]);
         assert_eq!(
             tiers("crates/control-plane", Some("simulation")),

@@ -1,0 +1,115 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::etcd::{STORE_PATH_RULE, is_store_path};
+use crate::admission::{Admit, Change, Findings, Path};
+use crate::conditions::Condition;
+use crate::meta::{Meta, is_dns_subdomain};
+
+/// On a CapstanRestore that has ended and never runs again. Status would not survive a backup tool.
+pub const RESTORE_OUTCOME: &str = "capstan.cluster.x-k8s.io/outcome";
+
+/// What to restore. It cannot be changed.
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "controlplane.cluster.x-k8s.io", version = "v1beta2", kind = "CapstanRestore", namespaced)]
+#[kube(doc = "Destroys a control plane's machines, and starts it again from a snapshot. Later changes are lost.")]
+#[kube(status = "CapstanRestoreStatus", derive = "PartialEq", derive = "Default", category = "cluster-api")]
+#[kube(
+    printcolumn = r#"{"name":"Control plane","type":"string","jsonPath":".spec.controlPlane.name"}"#,
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.conditions[?(@.type==\"Completed\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.conditions[?(@.type==\"Completed\")].message"}"#,
+    printcolumn = r#"{"name":"Snapshot","type":"string","priority":1,"jsonPath":".spec.snapshot"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct CapstanRestoreSpec {
+    /// The CapstanControlPlane, in this namespace.
+    pub control_plane: ControlPlaneIdentity,
+    /// The snapshot's name in the control plane's store, as `status.capstan.lastSnapshot.name` gives it.
+    #[schemars(length(min = 1, max = 512))]
+    pub snapshot: String,
+    /// How long the link works by which the first machine downloads the snapshot; 900 by default. The link is in
+    /// that machine's user data. Raise this for machines that take longer to boot.
+    #[schemars(range(min = 60, max = 86400))]
+    pub link_lifetime_seconds: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ControlPlaneIdentity {
+    /// Its name.
+    pub name: String,
+    /// Its `metadata.uid`. A move or a backup tool changes that, so a copy of this object does nothing.
+    #[schemars(length(min = 1, max = 128))]
+    pub uid: String,
+}
+
+/// How far the restore has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CapstanRestoreStatus {
+    /// Completed, whose reason is the phase: Verifying, DeletingMachines, StartingFirstMachine, RemovingStaleNodes,
+    /// Growing, and at the end Completed or Refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl CapstanRestore {
+    pub fn has_ended(&self) -> bool {
+        self.annotation(RESTORE_OUTCOME).is_some()
+    }
+
+    pub fn link_lifetime(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(self.spec.link_lifetime_seconds.unwrap_or(900).unsigned_abs().into())
+    }
+}
+
+impl Admit for CapstanRestore {
+    /// A `kubectl replace` of the original manifest must not run it again.
+    fn apply_defaults(&mut self, old: Option<&Self>) {
+        if let Some(outcome) = old.and_then(|old| old.annotation(RESTORE_OUTCOME)) {
+            self.metadata.annotations.get_or_insert_default().insert(RESTORE_OUTCOME.to_owned(), outcome.to_owned());
+        }
+    }
+
+    fn validate(&self, change: Change<'_, Self>, findings: &mut Findings) {
+        let path = Path::new("spec");
+        if let Some(old) = change.old {
+            return findings.immutable(path, &old.spec, &self.spec);
+        }
+        if !is_dns_subdomain(&self.spec.control_plane.name) {
+            findings.error(path.field("controlPlane.name"), "must be the name of a CapstanControlPlane");
+        }
+        if !is_store_path(&self.spec.snapshot) {
+            findings.error(path.field("snapshot"), STORE_PATH_RULE);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admission::check;
+
+    fn restore(snapshot: &str) -> CapstanRestore {
+        let control_plane = ControlPlaneIdentity { name: "main".into(), uid: "1".into() };
+        CapstanRestore::new("a", CapstanRestoreSpec { control_plane, snapshot: snapshot.into(), ..Default::default() })
+    }
+
+    #[test]
+    fn it_names_one_snapshot_within_the_store_for_good() {
+        assert_eq!(check(&restore("prod-1/2027"), Change::create()).refusal(), None);
+        assert!(check(&restore("../other/2027"), Change::create()).refusal().unwrap().starts_with("spec.snapshot"));
+        assert_eq!(check(&restore("b"), Change::update(&restore("a"))).refusal().unwrap(), "spec: cannot be changed");
+    }
+
+    #[test]
+    fn a_replace_does_not_run_it_again() {
+        let (mut old, mut new) = (restore("a"), restore("a"));
+        old.metadata.annotations = Some([(RESTORE_OUTCOME.into(), "Completed".into())].into());
+        new.apply_defaults(Some(&old));
+        assert!(new.has_ended());
+    }
+}
