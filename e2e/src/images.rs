@@ -1,6 +1,7 @@
 //! The lab's container images, made without a registry. They live in one store that every lab reads.
 
 mod archive;
+mod idle;
 mod node;
 mod preloaded;
 mod scratch;
@@ -31,6 +32,12 @@ pub fn node(version: &str) -> Result<String> {
     let name = format!("localhost/capstan-node:{version}");
     ensure(&name, &node::inputs(version)?, |work, archive| node::build(version, work, archive))?;
     Ok(name)
+}
+
+/// Builds an image that passes for a booted node and runs nothing, unless it is current.
+pub fn idle_node() -> Result<&'static str> {
+    ensure(idle::NAME, &format!("{:?} {}", tools::node_root()?, idle::INIT), idle::build)?;
+    Ok(idle::NAME)
 }
 
 /// Builds the load balancer's image unless it is current.

@@ -11,31 +11,36 @@ mod drain;
 mod exec;
 mod haproxy;
 mod instances;
+mod listeners;
 mod names;
 mod network;
 mod routes;
+mod services;
 mod transport;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use capstan_api::capi::ApiEndpoint;
-use capstan_api::infrastructure::{CloudResource, PodmanCluster};
+use capstan_api::infrastructure::{CapstanMachineSpec, PodmanCluster};
+use ipnet::IpNet;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::OnceCell;
 
+use self::addresses::Owner;
 use self::client::Client;
 use self::names::Names;
 use crate::{
-    Backend, BootProgress, ClusterResources, Credentials, Error, ErrorKind, Instance, InstanceRequest, Result, Route,
+    Backend, Balancer, BalancerRequest, BootProgress, Capacity, ClusterRequest, ClusterResources, Context, Error,
+    ErrorKind, Instance, InstanceRequest, Pace, Reach, Result, Route, ServiceRef, State, resource, user_data,
 };
 
 pub struct Podman {
     client: Client,
     names: Names,
     settings: PodmanCluster,
+    reach: Reach,
     host: OnceCell<Host>,
     // Reading HAProxy's members or a node's routes takes an exec, so what was last applied is remembered.
     applied_members: Mutex<Option<balancer::Applied>>,
@@ -45,6 +50,9 @@ pub struct Podman {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Host {
+    arch: String,
+    cpus: u64,
+    mem_total: u64,
     cgroup_version: String,
     security: Security,
 }
@@ -55,11 +63,15 @@ struct Security {
 }
 
 impl Podman {
-    pub fn new(id: &str, settings: &PodmanCluster, credentials: &Credentials, socket: Option<&Path>) -> Result<Self> {
+    pub fn new(settings: &PodmanCluster, context: &Context<'_>) -> Result<Self> {
         Ok(Self {
-            client: Client::new(transport::Transport::new(credentials, socket)?),
-            names: Names::new(id),
+            client: Client::new(transport::Transport::new(
+                context.credentials,
+                context.policy.podman_socket.as_deref(),
+            )?),
+            names: Names::new(context.cluster_id, settings.existing_network()),
             settings: settings.clone(),
+            reach: context.policy.reach,
             host: OnceCell::new(),
             applied_members: Mutex::default(),
             applied_routes: Mutex::default(),
@@ -73,41 +85,55 @@ impl Podman {
         }
         self.host.get_or_try_init(async || Ok(self.client.get::<Info>("/info").await?.host)).await
     }
-}
 
-fn resource(kind: &str, id: impl Into<String>) -> CloudResource {
-    CloudResource { kind: kind.to_owned(), id: id.into() }
+    /// Removes a container if it is this cluster's, and then its owner's volumes.
+    async fn remove(&self, name: &str, owner: Owner<'_>) -> Result<()> {
+        match self.container(name).await {
+            Ok(Some(container)) => self.remove_container(&container).await?,
+            Err(error) if error.kind != ErrorKind::NameTaken => return Err(error),
+            Ok(None) | Err(_) => {}
+        }
+        self.remove_volumes(Some(owner), None).await
+    }
 }
 
 #[async_trait]
 impl Backend for Podman {
-    async fn check_cluster(&self) -> Result<()> {
+    /// Calls cost nothing, and a machine that restarts is without its routes until the next repair.
+    fn pace(&self) -> Pace {
+        Pace { instances: Duration::from_secs(10), repair: Duration::from_secs(15) }
+    }
+
+    async fn check_cluster(&self, _: &ClusterRequest<'_>) -> Result<()> {
         if self.host().await?.security.rootless {
             let problem = "this Podman runs rootless, so nothing outside it could reach the cluster's endpoint";
             return Err(ErrorKind::InvalidCredentials.with(problem));
         }
+        if self.settings.existing_network().is_some() {
+            self.subnet().await?;
+        }
         let (image, policy) = self.settings.load_balancer_image();
-        self.require_image(image, policy).await
+        if self.settings.has_load_balancer() { self.require_image(image, policy).await } else { Ok(()) }
     }
 
-    async fn ensure_cluster(&self, published: Option<&ApiEndpoint>) -> Result<ClusterResources> {
-        let subnet = self.ensure_network(published.is_none()).await?;
-        let address = subnet.balancer_address();
-        let endpoint = ApiEndpoint { host: address.to_string(), port: haproxy::PORT.into() };
-        if let Some(published) = published.filter(|published| **published != endpoint) {
-            let problem = format!("the cluster's endpoint is {published}, but its network would put it at {endpoint}");
-            return Err(ErrorKind::InvalidSpec.with(problem));
+    async fn ensure_cluster(&self, request: &ClusterRequest<'_>) -> Result<ClusterResources> {
+        let has_balancer = self.settings.has_load_balancer();
+        // The user's own endpoint is published from the start, and does not depend on the network.
+        let subnet = self.ensure_network(request.published.is_none() || !has_balancer).await?;
+        let network = self.settings.existing_network().is_none().then(|| resource("network", self.names.network()));
+        let mut made = ClusterResources { endpoint: None, resources: Vec::from_iter(network) };
+        if has_balancer {
+            made.endpoint = Some(self.ensure_balancer(subnet, request.published).await?);
+            made.resources.push(resource("container", self.names.balancer()));
         }
-        self.ensure_balancer(address).await?;
-        let resources = vec![resource("network", self.names.network()), resource("container", self.names.balancer())];
-        Ok(ClusterResources { endpoint, resources })
+        Ok(made)
     }
 
     async fn delete_cluster(&self) -> Result<()> {
         for container in self.containers().await? {
             self.remove_container(&container).await?;
         }
-        self.remove_volumes(None).await?;
+        self.remove_volumes(None, None).await?;
         self.remove_network().await
     }
 
@@ -116,12 +142,13 @@ impl Backend for Podman {
     }
 
     async fn check_instance(&self, request: &InstanceRequest<'_>) -> Result<()> {
+        user_data::require_cloud_init(request)?;
         let (settings, image) = instances::settings(request)?;
         self.require_image(&image, settings.image_pull_policy.unwrap_or_default()).await
     }
 
-    async fn create_instance(&self, request: &InstanceRequest<'_>, user_data: &[u8]) -> Result<Instance> {
-        self.launch(request, user_data).await
+    async fn create_instance(&self, request: &InstanceRequest<'_>) -> Result<Instance> {
+        self.launch(request).await
     }
 
     async fn instance(&self, machine: &str) -> Result<Option<Instance>> {
@@ -130,8 +157,7 @@ impl Backend for Podman {
     }
 
     async fn instances(&self) -> Result<Vec<Instance>> {
-        let containers = self.containers().await?;
-        Ok(containers.iter().filter_map(|container| self.as_instance(container).ok()).collect())
+        self.machines().await?.iter().map(|container| self.as_instance(container)).collect()
     }
 
     async fn boot_progress(&self, instance: &Instance) -> Result<BootProgress> {
@@ -139,22 +165,44 @@ impl Backend for Podman {
     }
 
     async fn boot_log(&self, instance: &Instance) -> Result<String> {
-        match instance.running {
+        match instance.state == State::Running {
             true => self.cloud_init_log(&instance.hostname).await,
             false => self.console_log(&instance.hostname).await,
         }
     }
 
     async fn delete_instance(&self, machine: &str) -> Result<()> {
-        match self.container(&self.names.machine(machine)).await {
-            Ok(Some(container)) => self.remove_container(&container).await?,
-            Err(error) if error.kind != ErrorKind::NameTaken => return Err(error),
-            Ok(None) | Err(_) => {}
-        }
-        self.remove_volumes(Some(machine)).await
+        self.remove(&self.names.machine(machine), Owner::Machine(machine)).await
     }
 
-    async fn set_routes(&self, routes: &BTreeSet<Route>) -> Result<BTreeMap<String, Error>> {
-        self.sync_routes(routes).await
+    async fn set_routes(&self, routes: &BTreeSet<Route>, pod_ranges: &[IpNet]) -> Result<BTreeMap<String, Error>> {
+        self.sync_routes(routes, pod_ranges).await
+    }
+
+    fn parse_provider_id(&self, id: &str) -> Option<String> {
+        names::container_of(id).map(|_| id.to_owned())
+    }
+
+    async fn is_gone(&self, provider_id: &str) -> Result<bool> {
+        let Some(name) = names::container_of(provider_id) else { return Ok(false) };
+        Ok(self.client.find_bytes(&format!("/containers/{name}/exists")).await?.is_none())
+    }
+
+    async fn capacity(&self, spec: &CapstanMachineSpec) -> Result<Capacity> {
+        self.capacity_of(spec).await
+    }
+
+    async fn ensure_service(&self, request: &BalancerRequest<'_>) -> Result<Balancer> {
+        self.ensure_service_balancer(request).await
+    }
+
+    async fn delete_service(&self, service: &ServiceRef) -> Result<()> {
+        self.remove(&self.names.service_balancer(&service.uid), Owner::Service(&service.uid)).await
+    }
+
+    async fn service_uids(&self) -> Result<BTreeSet<String>> {
+        let containers = self.containers().await?.into_iter();
+        let uids = containers.filter_map(|mut container| container.labels.remove(names::label::SERVICE_UID));
+        Ok(uids.chain(self.claiming_services().await?).collect())
     }
 }

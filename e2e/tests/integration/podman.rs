@@ -4,21 +4,28 @@ mod access;
 mod endpoint;
 mod machines;
 mod operator;
+mod services;
 
+use std::net::TcpListener;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use capstan_cloud::{Backend, Credentials, Instance, InstanceRequest, Policy};
+use capstan_api::capi::ApiEndpoint;
+use capstan_cloud::{Backend, ClusterRequest, Credentials, Instance, InstanceRequest, Policy};
 use capstan_lab::command::Run;
 use capstan_lab::netns::Namespace;
 use capstan_lab::podman::{Podman, Service};
 use capstan_lab::proxy::{Proxy, Request, Verdict};
 use capstan_lab::{images, tools};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::{Value, from_value, json};
 
 const SUCCEED: &str = "mkdir -p /run/cluster-api && touch /run/cluster-api/bootstrap-success.complete";
+
+const NEW: ClusterRequest<'static> = ClusterRequest { published: None, api_server_port: 6443, pod_ranges: &[] };
 
 type Fault = Box<dyn FnMut(&Request) -> Verdict + Send>;
 
@@ -38,6 +45,7 @@ impl Host {
     pub fn start(name: &str) -> Result<Self> {
         images::node(tools::NEW_KUBERNETES)?;
         images::haproxy()?;
+        images::idle_node()?;
         let namespace = Namespace::create(&format!("podman-{name}"))?;
         // A run that was killed leaves its containers behind.
         Podman::of(&namespace)?.destroy()?;
@@ -100,7 +108,7 @@ fn open(
     podman_socket: Option<PathBuf>,
 ) -> Result<Arc<dyn Backend>> {
     let spec = from_value(json!({"identityRef": {"name": "a"}, "clusterID": id, "podman": podman}))?;
-    Ok(capstan_cloud::open(&spec, credentials, &Policy { podman_enabled: true, podman_socket })?)
+    Ok(capstan_cloud::open(&spec, credentials, &Policy { podman_socket, ..Policy::default() })?)
 }
 
 fn credentials(proxy: &Proxy) -> Credentials {
@@ -109,21 +117,41 @@ fn credentials(proxy: &Proxy) -> Credentials {
     entries.map(|(key, value)| (key.clone(), value.as_str().unwrap().into())).collect()
 }
 
+fn published(endpoint: &ApiEndpoint) -> ClusterRequest<'_> {
+    ClusterRequest { published: Some(endpoint), ..NEW }
+}
+
 fn user_data(command: &str) -> String {
     format!("#cloud-config\n{}", json!({"runcmd": [command]}))
 }
 
 /// A control-plane machine that runs `command`.
 async fn create(backend: &dyn Backend, machine: &str, podman: Value, command: &str) -> capstan_cloud::Result<Instance> {
+    let user_data = user_data(command);
     let request = InstanceRequest {
         machine,
         spec: &from_value(json!({"podman": podman})).unwrap(),
         kubernetes_version: tools::NEW_KUBERNETES.parse().ok(),
         control_plane: true,
+        api_server_port: 6443,
+        group: None,
         failure_domain: None,
+        user_data: user_data.as_bytes(),
+        ignition: false,
     };
     backend.check_instance(&request).await?;
-    backend.create_instance(&request, user_data(command).as_bytes()).await
+    backend.create_instance(&request).await
+}
+
+/// A socket inside a machine's network namespace.
+fn listen(host: &Host, instance: &Instance, port: u16) -> Result<TcpListener> {
+    let pid = host.cli(&["inspect", "--format={{.State.Pid}}", &instance.hostname])?;
+    let network = std::fs::File::open(format!("/proc/{pid}/ns/net"))?;
+    let listen = move || {
+        move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
+        TcpListener::bind(("0.0.0.0", port))
+    };
+    Ok(std::thread::spawn(listen).join().unwrap()?)
 }
 
 /// Repeats `check` until it says yes.

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
+use capstan_api::capi::ApiEndpoint;
 use serde_json::json;
 
+use super::addresses::Owner;
 use super::containers::{Container, File};
 use super::haproxy::{self, Admin, ServerState, Servers};
 use super::names::label;
+use super::network::Subnet;
 use super::{Podman, drain};
 use crate::{ErrorKind, Result};
 
@@ -18,41 +21,62 @@ const SYNC_DEADLINE: Duration = Duration::from_secs(60);
 pub type Applied = (i64, Servers);
 
 impl Podman {
-    /// A balancer holds no state, so one that was removed is made again, at the same address.
-    pub(super) async fn ensure_balancer(&self, address: Ipv4Addr) -> Result<()> {
+    pub(super) async fn ensure_balancer(&self, subnet: Subnet, published: Option<&ApiEndpoint>) -> Result<ApiEndpoint> {
         let name = self.names.balancer();
         let container = match self.container(&name).await? {
             Some(container) => container,
+            None if published.is_some() => return Err(gone(&name)),
             None => {
-                let (image, policy) = self.settings.load_balancer_image();
-                self.require_image(image, policy).await?;
-                let spec = json!({
-                    "image": image,
-                    "entrypoint": ["haproxy"],
-                    "command": ["-db", "-f", haproxy::CONFIG_PATH],
-                    "user": "65534:65534",
-                    "cap_drop": ["ALL"],
-                    "no_new_privileges": true,
-                });
-                self.create_container(&name, address, &[], spec).await?
+                let address = match self.settings.existing_network() {
+                    Some(_) => self.reserve(Owner::Endpoint, None).await?,
+                    None => subnet.balancer_address(),
+                };
+                self.create_haproxy(&name, address, &[], &["-db", "-f", haproxy::CONFIG_PATH]).await?
             }
         };
+        let address = container.address().unwrap_or(subnet.balancer_address());
+        let endpoint = ApiEndpoint { host: address.to_string(), port: haproxy::PORT.into() };
+        if let Some(published) = published.filter(|published| **published != endpoint) {
+            let problem = format!("the cluster's endpoint is {published}, but its load balancer is at {endpoint}");
+            return Err(ErrorKind::InvalidSpec.with(problem));
+        }
         if !container.running {
             *self.applied_members.lock() = None;
             self.save_config(&container, &Servers::new()).await?;
             self.start(&container).await?;
         }
-        Ok(())
+        Ok(endpoint)
+    }
+
+    pub(super) async fn create_haproxy(
+        &self,
+        name: &str,
+        address: Ipv4Addr,
+        labels: &[(&str, &str)],
+        arguments: &[&str],
+    ) -> Result<Container> {
+        let (image, policy) = self.settings.load_balancer_image();
+        self.require_image(image, policy).await?;
+        let spec = json!({
+            "image": image,
+            "entrypoint": ["haproxy"],
+            "command": arguments,
+            "user": "65534:65534",
+            "cap_drop": ["ALL"],
+            "no_new_privileges": true,
+            "sysctl": {"net.ipv4.ip_unprivileged_port_start": "0"},
+        });
+        self.create_container(name, address, labels, spec).await
     }
 
     pub(super) async fn sync_members(&self, port: u16, leaving: &BTreeSet<String>) -> Result<BTreeSet<String>> {
         let (containers, name) = (self.containers().await?, self.names.balancer());
-        let balancer = containers.iter().find(|container| container.name == name && container.running);
-        let Some(balancer) = balancer else {
+        let balancer = containers.iter().find(|container| container.name == name).ok_or_else(|| gone(&name))?;
+        if !balancer.running {
             let log = self.console_log(&name).await.unwrap_or_default();
             let last_line = log.lines().last().unwrap_or("it printed nothing");
             return Err(ErrorKind::Refused.with(format!("the load balancer {name} is not running: {last_line}")));
-        };
+        }
         let (mut staying, mut going) = (Servers::new(), Servers::new());
         for container in containers.iter().filter(|container| container.labels.contains_key(label::CONTROL_PLANE)) {
             if let Some((machine, address)) = container.machine().zip(container.address()) {
@@ -108,6 +132,10 @@ impl Podman {
         let config = haproxy::config(servers);
         self.upload(balancer, &[File { path: haproxy::CONFIG_PATH, mode: 0o644, content: config.as_bytes() }]).await
     }
+}
+
+fn gone(name: &str) -> crate::Error {
+    ErrorKind::Gone.with(format!("the load balancer {name} was removed, and is not made again"))
 }
 
 /// Who should be a member now. Those that are `going` remain until one that is `staying` can take their traffic.

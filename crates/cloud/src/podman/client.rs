@@ -144,7 +144,12 @@ fn classify(status: StatusCode, body: Bytes) -> Result<Reply> {
         return Ok(Reply::Done(body));
     }
     let Ok(Failure { message, response }) = serde_json::from_slice(&body) else {
-        return Err(ErrorKind::Refused.with(format!("the answer was {status}, and not from Podman's API")));
+        let kind = match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => ErrorKind::InvalidCredentials,
+            StatusCode::TOO_MANY_REQUESTS => ErrorKind::Throttled,
+            _ => ErrorKind::Refused,
+        };
+        return Err(kind.with(format!("the answer was {status}, and not from Podman's API")));
     };
     let error = ErrorKind::Refused.with(format!("Podman: {message}"));
     if status == StatusCode::NOT_FOUND && response == 404 { Ok(Reply::NotFound(error)) } else { Err(error) }

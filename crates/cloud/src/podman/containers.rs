@@ -1,5 +1,7 @@
 //! What machines and the load balancer have in common: images, containers and the files in them.
 
+use std::collections::BTreeMap;
+use std::io::Read;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -11,7 +13,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::client::escape;
-use super::names::{Labels, label};
+use super::names::{Labels, filter, label};
 use super::{Podman, exec};
 use crate::{ErrorKind, Result};
 
@@ -67,6 +69,25 @@ impl Podman {
 
     /// The cluster's containers, stopped ones too.
     pub(super) async fn containers(&self) -> Result<Vec<Container>> {
+        let mut containers = self.list(&self.names.filter()).await?;
+        containers.retain(|container| self.names.owns(&container.labels));
+        Ok(containers)
+    }
+
+    /// The other containers on the cluster's network. One that no cluster made is labelled as a machine would be.
+    pub(super) async fn neighbours(&self) -> Result<Vec<Container>> {
+        let mut containers = self.list(&filter("network", self.names.network())).await?;
+        containers.retain(|container| !self.names.owns(&container.labels));
+        for container in containers.iter_mut().filter(|container| !container.labels.contains_key(label::CLUSTER_ID)) {
+            let inspected = self.client.find::<Value>(&format!("/containers/{}/json", container.id)).await?;
+            let attachment = &inspected.unwrap_or_default()["NetworkSettings"]["Networks"][self.names.network()];
+            container.labels.insert(label::ADDRESS.into(), attachment["IPAddress"].as_str().unwrap_or_default().into());
+            container.labels.insert(label::MACHINE.into(), container.name.clone());
+        }
+        Ok(containers)
+    }
+
+    async fn list(&self, filter: &str) -> Result<Vec<Container>> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Listed {
@@ -76,12 +97,12 @@ impl Podman {
             state: String,
             pid: i64,
         }
-        let path = format!("/containers/json?all=true&{}", self.names.filter());
+        let path = format!("/containers/json?all=true&{filter}");
         let listed: Option<Vec<Listed>> = self.client.get(&path).await?;
         let containers = listed.into_iter().flatten().map(|Listed { id, names: (name,), labels, state, pid }| {
             Container { id, name, labels: labels.unwrap_or_default(), running: state == "running", pid }
         });
-        Ok(containers.filter(|container| self.names.owns(&container.labels)).collect())
+        Ok(containers.collect())
     }
 
     /// An error if the container is not this cluster's.
@@ -156,6 +177,13 @@ impl Podman {
         self.client.change(Method::PUT, &path, archive.into()).await.map(drop)
     }
 
+    /// The files of a directory, by name. Empty if there is no such directory.
+    pub(super) async fn download(&self, container: &Container, directory: &str) -> Result<BTreeMap<String, Vec<u8>>> {
+        let path = format!("/containers/{}/archive?path={}", container.id, escape(directory));
+        unpack(&self.client.find_bytes(&path).await?.unwrap_or_default())
+            .map_err(|error| ErrorKind::Refused.with(format!("Podman's copy of {directory} cannot be read: {error}")))
+    }
+
     pub(super) async fn has_file(&self, container: &str, path: &str) -> Result<bool> {
         Ok(self.client.find_bytes(&format!("/containers/{container}/archive?path={}", escape(path))).await?.is_some())
     }
@@ -168,6 +196,16 @@ impl Podman {
         while exec::read_frame(&mut frames, &mut log).await.is_ok() {}
         Ok(String::from_utf8_lossy(&log).into_owned())
     }
+}
+
+fn unpack(archive: &[u8]) -> std::io::Result<BTreeMap<String, Vec<u8>>> {
+    let mut files = BTreeMap::new();
+    for entry in tar::Archive::new(archive).entries()? {
+        let mut entry = entry?;
+        let name = entry.path()?.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        entry.read_to_end(files.entry(name).or_default())?;
+    }
+    Ok(files)
 }
 
 fn pack(files: &[File<'_>]) -> std::io::Result<Vec<u8>> {

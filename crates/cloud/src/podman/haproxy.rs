@@ -1,4 +1,4 @@
-//! HAProxy's configuration and runtime API. Members change through the API, so there is never a reload.
+//! The endpoint's configuration, and HAProxy's runtime API. Members change through the API, with no reload.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
@@ -9,7 +9,7 @@ use crate::{ErrorKind, Result};
 
 pub const PORT: u16 = 6443;
 pub const CONFIG_PATH: &str = "/capstan-haproxy.cfg";
-const ADMIN_ADDRESS: &str = "127.0.0.1:9999";
+pub const ADMIN_ADDRESS: &str = "127.0.0.1:9999";
 /// On each server's own line, since a server added at run time inherits no defaults.
 const CHECK: &str = "check check-ssl verify none inter 2s fastinter 500ms downinter 500ms rise 2 fall 3";
 const PROMPT: &[u8] = b"\n> ";
@@ -60,13 +60,30 @@ pub struct ServerState {
     pub enabled: bool,
 }
 
+async fn dial(client: &Client, container: &str) -> Result<Process> {
+    let address = format!("TCP:{ADMIN_ADDRESS},nodelay,retry=30,interval=0.1");
+    Process::start(client, container, &["socat", "-", &address], true).await
+}
+
+/// Has a master process load its configuration again. Open connections stay with the old worker.
+pub async fn reload(client: &Client, container: &str) -> Result<()> {
+    let mut master = dial(client, container).await?;
+    master.write("reload\n").await?;
+    while !master.output.starts_with(b"Success=1") {
+        if !master.read().await? {
+            let output = String::from_utf8_lossy(&master.output);
+            return Err(ErrorKind::Refused.with(format!("HAProxy did not load its configuration: {}", output.trim())));
+        }
+    }
+    Ok(())
+}
+
 /// One conversation with the runtime API.
 pub struct Admin(Process);
 
 impl Admin {
     pub async fn connect(client: &Client, container: &str) -> Result<Self> {
-        let address = format!("TCP:{ADMIN_ADDRESS},nodelay,retry=30,interval=0.1");
-        let mut admin = Self(Process::start(client, container, &["socat", "-", &address], true).await?);
+        let mut admin = Self(dial(client, container).await?);
         admin.ask(&["prompt".to_owned()]).await?;
         Ok(admin)
     }

@@ -4,16 +4,16 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use capstan_api::contract::BOOTSTRAP_SENTINEL;
-use capstan_api::infrastructure::{NODE_VOLUMES, PodmanMachine};
+use capstan_api::infrastructure::{CapstanMachineSpec, NODE_VOLUMES, PodmanMachine};
 use serde_json::{Value, json};
 
+use super::addresses::Owner;
 use super::containers::{Container, File};
-use super::names::label;
-use super::{Podman, exec, resource};
-use crate::{BootProgress, ErrorKind, Instance, InstanceRequest, Result};
+use super::names::{PROVIDER_ID_PREFIX, label};
+use super::{Podman, exec};
+use crate::user_data::CLOUD_INIT_SETTINGS;
+use crate::{BootProgress, Capacity, ErrorKind, Instance, InstanceRequest, Result, State, resource};
 
-/// Whatever the image says, cloud-init must not look for a metadata service: it could find the host's.
-const CLOUD_INIT_SETTINGS: &str = "datasource_list: [NoCloud, None]\nnetwork: {config: disabled}\n";
 /// cloud-init writes this last, whether or not the user data succeeded.
 const CLOUD_INIT_RESULT: &str = "/var/lib/cloud/data/result.json";
 const CLOUD_INIT_LOG: &str = "/var/log/cloud-init-output.log";
@@ -26,14 +26,38 @@ const CPU_PERIOD_MICROS: u64 = 100_000;
 /// The request's Podman settings, and the image that they come to.
 pub fn settings<'a>(request: &InstanceRequest<'a>) -> Result<(&'a PodmanMachine, String)> {
     let invalid = |problem| ErrorKind::InvalidSpec.with(problem);
-    let settings =
-        request.spec.podman.as_ref().ok_or_else(|| invalid("the cluster needs spec.podman on its machines"))?;
+    let settings = own_settings(request.spec)?;
     let image = settings.image_for(request.kubernetes_version.as_ref());
     Ok((settings, image.ok_or_else(|| invalid("the Machine has no version, so spec.podman.image needs a tag"))?))
 }
 
+fn own_settings(spec: &CapstanMachineSpec) -> Result<&PodmanMachine> {
+    spec.podman.as_ref().ok_or_else(|| ErrorKind::InvalidSpec.with("the cluster needs spec.podman on its machines"))
+}
+
 impl Podman {
-    pub(super) async fn launch(&self, request: &InstanceRequest<'_>, user_data: &[u8]) -> Result<Instance> {
+    /// A machine has the whole host, up to its limits.
+    pub(super) async fn capacity_of(&self, spec: &CapstanMachineSpec) -> Result<Capacity> {
+        let (settings, host) = (own_settings(spec)?, self.host().await?);
+        Ok(Capacity {
+            cpu_millis: host.cpus.saturating_mul(1000).min(settings.cpu_limit_millis().unwrap_or(u64::MAX)),
+            memory_bytes: host.mem_total.min(settings.memory_limit_bytes().unwrap_or(u64::MAX)),
+            disk_bytes: None,
+            architecture: host.arch.clone(),
+        })
+    }
+
+    /// Every machine within reach.
+    pub(super) async fn machines(&self) -> Result<Vec<Container>> {
+        let mut containers = self.containers().await?;
+        if self.reach == crate::Reach::Account {
+            containers.extend(self.neighbours().await?);
+        }
+        containers.retain(|container| container.machine().is_some());
+        Ok(containers)
+    }
+
+    pub(super) async fn launch(&self, request: &InstanceRequest<'_>) -> Result<Instance> {
         let name = self.names.machine(request.machine);
         let container = match self.container(&name).await? {
             Some(container) => container,
@@ -50,13 +74,13 @@ impl Podman {
             let (meta_data, mode) = (meta_data.to_string(), 0o600);
             let seed = [
                 File { path: "/var/lib/cloud/seed/nocloud/meta-data", mode, content: meta_data.as_bytes() },
-                File { path: "/var/lib/cloud/seed/nocloud/user-data", mode, content: user_data },
+                File { path: "/var/lib/cloud/seed/nocloud/user-data", mode, content: request.user_data },
                 File { path: "/etc/cloud/cloud.cfg.d/99_capstan.cfg", mode, content: CLOUD_INIT_SETTINGS.as_bytes() },
             ];
             self.upload(&container, &seed).await?;
             self.start(&container).await?;
         }
-        Ok(Instance { running: true, ..instance })
+        Ok(Instance { state: State::Running, ..instance })
     }
 
     async fn create_machine(&self, name: &str, request: &InstanceRequest<'_>) -> Result<Container> {
@@ -65,7 +89,7 @@ impl Podman {
         if self.host().await?.cgroup_version == "v1" {
             command.extend(CGROUP_V1_ARGUMENTS);
         }
-        let address = self.reserve(request.machine).await?;
+        let address = self.reserve(Owner::Machine(request.machine), None).await?;
         let mut labels = vec![(label::MACHINE, request.machine)];
         labels.extend(request.control_plane.then_some((label::CONTROL_PLANE, "true")));
         labels.extend(request.failure_domain.map(|domain| (label::FAILURE_DOMAIN, domain)));
@@ -95,16 +119,19 @@ impl Podman {
     pub(super) fn as_instance(&self, container: &Container) -> Result<Instance> {
         let name = &container.name;
         let not_a_machine = || ErrorKind::NameTaken.with(format!("container {name} is not a machine"));
-        let (machine, address) = container.machine().zip(container.address()).ok_or_else(not_a_machine)?;
-        let volumes = NODE_VOLUMES.map(|directory| resource("volume", self.names.volume(address, directory)));
+        let (machine, address) = (container.machine().ok_or_else(not_a_machine)?, container.address());
+        let claimed = address.filter(|_| self.names.owns(&container.labels)).into_iter();
+        let volumes =
+            claimed.flat_map(|address| NODE_VOLUMES.map(|it| resource("volume", self.names.volume(address, it))));
         Ok(Instance {
             machine: machine.to_owned(),
-            provider_id: format!("podman:///{name}"),
+            provider_id: format!("{PROVIDER_ID_PREFIX}{name}"),
             hostname: name.clone(),
-            internal_ip: address.into(),
+            internal_ip: address.map(Into::into),
             failure_domain: container.labels.get(label::FAILURE_DOMAIN).cloned(),
-            running: container.running,
+            state: if container.running { State::Running } else { State::Stopped },
             resources: [resource("container", name)].into_iter().chain(volumes).collect(),
+            ..Instance::default()
         })
     }
 

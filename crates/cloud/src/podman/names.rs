@@ -9,40 +9,46 @@ use serde_json::json;
 use super::client::escape;
 
 pub mod label {
-    pub const CLUSTER_ID: &str = "capstan.cluster.x-k8s.io/cluster-id";
-    pub const MACHINE: &str = "capstan.cluster.x-k8s.io/machine";
-    pub const CONTROL_PLANE: &str = "capstan.cluster.x-k8s.io/control-plane";
-    pub const FAILURE_DOMAIN: &str = "capstan.cluster.x-k8s.io/failure-domain";
+    pub use crate::names::label::*;
     /// Podman reports no address for a container that is stopped.
     pub const ADDRESS: &str = "capstan.cluster.x-k8s.io/address";
+    /// On the volume that reserves the endpoint's address in a network of the user's.
+    pub const ENDPOINT: &str = "capstan.cluster.x-k8s.io/endpoint";
 }
+
+pub const PROVIDER_ID_PREFIX: &str = "podman:///";
 
 pub type Labels = BTreeMap<String, String>;
 
 pub struct Names {
     cluster_id: String,
+    network: String,
 }
 
 impl Names {
-    pub fn new(cluster_id: &str) -> Self {
-        Self { cluster_id: cluster_id.to_owned() }
+    pub fn new(cluster_id: &str, existing_network: Option<&str>) -> Self {
+        let network = existing_network.map_or_else(|| format!("capstan-{cluster_id}"), String::from);
+        Self { cluster_id: cluster_id.to_owned(), network }
     }
 
-    pub fn network(&self) -> String {
-        format!("capstan-{}", self.cluster_id)
+    pub fn network(&self) -> &str {
+        &self.network
     }
 
     pub fn balancer(&self) -> String {
-        format!("{}-lb", self.network())
+        format!("capstan-{}-lb", self.cluster_id)
     }
 
-    /// A container and host name. The hash keeps apart machines of one name in different namespaces.
+    pub fn service_balancer(&self, service_uid: &str) -> String {
+        format!("{}-{:.12}", self.balancer(), crate::names::digest(service_uid))
+    }
+
+    /// A container and host name.
     pub fn machine(&self, machine: &str) -> String {
-        let readable = machine.chars().take(56).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' });
-        format!("{}-{:06x}", readable.collect::<String>(), self.hash(machine) >> 8)
+        crate::names::host_name(&self.cluster_id, machine)
     }
 
-    /// The volume for one of a machine's directories.
+    /// The volume for one of a machine's directories. Clusters that share a network contend for the same names.
     pub fn volume(&self, address: Ipv4Addr, directory: &str) -> String {
         format!("{}-{address}-{}", self.network(), directory.rsplit('/').next().unwrap_or_default())
     }
@@ -64,9 +70,19 @@ impl Names {
 
     /// The query that narrows a list to this cluster.
     pub fn filter(&self) -> String {
-        let filters = json!({"label": [format!("{}={}", label::CLUSTER_ID, self.cluster_id)]});
-        format!("filters={}", escape(&filters.to_string()))
+        filter("label", &format!("{}={}", label::CLUSTER_ID, self.cluster_id))
     }
+}
+
+pub fn filter(key: &str, value: &str) -> String {
+    format!("filters={}", escape(&json!({key: [value]}).to_string()))
+}
+
+/// The container that a provider ID names.
+pub fn container_of(provider_id: &str) -> Option<&str> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    let name = provider_id.strip_prefix(PROVIDER_ID_PREFIX)?;
+    (name.starts_with(char::is_alphanumeric) && name.chars().all(is_allowed)).then_some(name)
 }
 
 #[cfg(test)]
@@ -75,14 +91,22 @@ mod tests {
 
     #[test]
     fn a_machines_name_never_changes_between_releases() {
-        assert_eq!(Names::new("prod-1").machine("cp.a"), "cp-a-6a1453");
+        assert_eq!(Names::new("prod-1", None).machine("cp.a"), "cp-a-6a1453");
+    }
+
+    #[test]
+    fn a_provider_id_names_one_container_and_nothing_else() {
+        assert_eq!(container_of("podman:///a-1"), Some("a-1"));
+        for id in ["docker:////a", "podman:///", "podman:///../info", "podman:///a/logs", "podman:///a?b"] {
+            assert_eq!(container_of(id), None, "{id}");
+        }
     }
 
     #[test]
     fn machine_names_are_distinct_host_names() {
         let long = "a".repeat(200);
         let names = [("a", long.clone()), ("b", long.clone()), ("a", long + "b")];
-        let names = names.map(|(id, machine)| Names::new(id).machine(&machine));
+        let names = names.map(|(id, machine)| Names::new(id, None).machine(&machine));
         assert!(names.iter().all(|name| name.len() == 63));
         assert_eq!(std::collections::BTreeSet::from(names).len(), 3);
     }

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use http::Uri;
+use rustls::ClientConfig;
 use rustls::client::Resumption;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 
-use crate::{Credentials, Error, ErrorKind, Result};
+use crate::credentials::{bytes, invalid};
+use crate::{Credentials, Result, tls};
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -28,7 +28,7 @@ impl Transport {
     pub fn new(credentials: &Credentials, allowed_socket: Option<&Path>) -> Result<Self> {
         // The URL is never quoted back, as it could hold a password.
         let bad_url = || invalid("`url` must look like https://HOST:PORT");
-        let url = str::from_utf8(value(credentials, "url")?).map_err(|_| bad_url())?.trim();
+        let url = str::from_utf8(bytes(credentials, "url")?).map_err(|_| bad_url())?.trim();
         if let Some(path) = url.strip_prefix("unix://") {
             let allowed = allowed_socket.filter(|allowed| *allowed == Path::new(path));
             let refusal = || invalid("`url` names a socket that the operator's --allow-podman-socket does not");
@@ -78,33 +78,13 @@ impl fmt::Display for Transport {
 }
 
 fn tls_config(credentials: &Credentials) -> Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(credentials, "ca.crt")? {
-        roots.add(certificate).map_err(|error| invalid(format!("`ca.crt` cannot be used: {error}")))?;
-    }
-    let chain = certificates(credentials, "tls.crt")?;
-    let key = PrivateKeyDer::from_pem_slice(value(credentials, "tls.key")?)
-        .map_err(|_| invalid("`tls.key` holds no unencrypted private key in PEM form"))?;
-    let mut config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_root_certificates(roots).with_client_auth_cert(chain, key))
-        .map_err(|error| invalid(format!("`tls.crt` and `tls.key` cannot be used together: {error}")))?;
+    // No public authority vouches for a Podman host.
+    bytes(credentials, "ca.crt")?;
+    let mut config = tls::config(credentials)?;
+    bytes(credentials, "tls.crt")?;
     // A proxy built on OpenSSL, such as socat, may fail a handshake that resumes a session with a client certificate.
     config.resumption = Resumption::disabled();
     Ok(config)
-}
-
-fn certificates(credentials: &Credentials, key: &str) -> Result<Vec<CertificateDer<'static>>> {
-    let parsed: Option<Vec<_>> = CertificateDer::pem_slice_iter(value(credentials, key)?).map(|one| one.ok()).collect();
-    parsed.filter(|all| !all.is_empty()).ok_or_else(|| invalid(format!("`{key}` holds no certificate in PEM form")))
-}
-
-fn value<'a>(credentials: &'a Credentials, key: &str) -> Result<&'a [u8]> {
-    credentials.get(key).map(Vec::as_slice).ok_or_else(|| invalid(format!("the key `{key}` is missing")))
-}
-
-fn invalid(problem: impl Into<String>) -> Error {
-    ErrorKind::InvalidCredentials.with(problem)
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use capstan_lab::proxy::Proxy;
 use capstan_lab::{cmd, images};
 use serde_json::json;
 
-use super::{Host, credentials, eventually, open};
+use super::{Host, NEW, credentials, eventually, open};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -13,7 +13,7 @@ fn podman_is_reached_only_with_the_right_certificates_or_an_allowed_socket() -> 
     Host::run("access", async |host| {
         let socket = host.podman.socket();
         let local = Credentials::from([("url".to_owned(), format!("unix://{}", socket.display()).into())]);
-        open("a", json!({}), &local, Some(socket.clone()))?.check_cluster().await?;
+        open("a", json!({}), &local, Some(socket.clone()))?.check_cluster(&NEW).await?;
 
         let others = credentials(&Proxy::start(&host.namespace, &socket)?);
         for (keys, cause) in [(&["ca.crt"][..], "invalid peer certificate"), (&["tls.crt", "tls.key"], "")] {
@@ -49,7 +49,7 @@ fn the_documented_proxy_works() -> Result<()> {
         }
         eventually("socat", async || Ok(std::net::TcpStream::connect("127.0.0.1:8443").is_ok())).await?;
         let backend = open(&host.cluster_id, json!({}), &secret, None)?;
-        backend.ensure_cluster(None).await?;
+        backend.ensure_cluster(&NEW).await?;
         // This takes an exec session, which not every proxy lets through.
         assert_eq!(backend.sync_endpoint(6443, &[].into()).await?, [].into());
         Ok(())

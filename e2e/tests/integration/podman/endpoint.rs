@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{ErrorKind, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::os::fd::AsFd;
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
@@ -11,14 +10,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use capstan_cloud::Instance;
+use capstan_lab::cmd;
+use capstan_lab::command::Run;
 use capstan_pki::KeyAlgorithm;
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::json;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned, crypto};
 
-use super::{Host, SUCCEED, create, eventually};
+use super::{Host, NEW, SUCCEED, create, eventually, listen, published};
 
 const MESSAGE: usize = 200;
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -28,7 +28,7 @@ const TLS_HANDSHAKE: u8 = 0x16;
 fn traffic_moves_to_a_new_member_only_when_it_is_ready_and_no_request_is_dropped() -> Result<()> {
     Host::run("endpoint", async |host| {
         let backend = host.backend(json!({}))?;
-        let endpoint = backend.ensure_cluster(None).await?.endpoint;
+        let endpoint = backend.ensure_cluster(&NEW).await?.endpoint.unwrap();
         let address = endpoint.to_string();
         let answers =
             |name| TcpStream::connect(&address).and_then(|mut to| ask(&mut to)).is_ok_and(|from| from == name);
@@ -72,9 +72,17 @@ fn traffic_moves_to_a_new_member_only_when_it_is_ready_and_no_request_is_dropped
         host.cli(&["restart", "--time=0", &balancer])?;
         eventually("the restarted balancer", async || Ok(answers(b'n'))).await?;
         host.cli(&["rm", "--force", "--time=0", &balancer])?;
-        backend.ensure_cluster(Some(&endpoint)).await?;
+        let gone = backend.ensure_cluster(&published(&endpoint)).await.unwrap_err();
+        assert_eq!((gone.kind, host.census()?), (capstan_cloud::ErrorKind::Gone, [2, 1, 4]));
+        let mut blocks = include_str!("../../../../docs/podman.md").split("```sh");
+        let recipe =
+            blocks.find(|block| block.contains("podman create")).and_then(|it| it.split("```").next()).unwrap();
+        let mut shell = cmd!("sh", "-ec", recipe);
+        host.podman.select(&mut shell);
+        shell.env("id", &host.cluster_id).env("address", &endpoint.host).run()?;
+        backend.ensure_cluster(&published(&endpoint)).await?;
         backend.sync_endpoint(6443, &leaving).await?;
-        eventually("the remade balancer", async || Ok(answers(b'n'))).await
+        eventually("the balancer that the user restored", async || Ok(answers(b'n'))).await
     })
 }
 
@@ -96,13 +104,7 @@ struct Server {
 
 impl Server {
     fn start(host: &Host, instance: &Instance, name: u8) -> Result<Arc<Self>> {
-        let pid = host.cli(&["inspect", "--format={{.State.Pid}}", &instance.hostname])?;
-        let network = std::fs::File::open(format!("/proc/{pid}/ns/net"))?;
-        let listen = move || {
-            move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
-            TcpListener::bind("0.0.0.0:6443")
-        };
-        let listener = thread::spawn(listen).join().unwrap()?;
+        let listener = listen(host, instance, 6443)?;
         let pair = capstan_pki::generate_ca("server", KeyAlgorithm::EcdsaP256, 1, jiff::Timestamp::now())?;
         let chain = vec![CertificateDer::from_pem_slice(pair.cert.as_bytes())?];
         let tls = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
