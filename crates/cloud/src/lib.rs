@@ -5,7 +5,6 @@ mod budget;
 mod cloudstack;
 mod credentials;
 mod error;
-#[cfg(wip_hetzner)]
 mod hetzner;
 mod inventory;
 mod names;
@@ -105,7 +104,6 @@ pub fn open(spec: &CapstanClusterSpec, credentials: &Credentials, policy: &Polic
         CapstanClusterSpec { cloudstack: Some(it), .. } => Arc::new(cloudstack::CloudStack::new(it, &context)?),
         CapstanClusterSpec { podman: Some(it), .. } => Arc::new(podman::Podman::new(it, &context)?),
         CapstanClusterSpec { outscale: Some(it), .. } => Arc::new(outscale::Outscale::new(it, &context)?),
-        #[cfg(wip_hetzner)]
         CapstanClusterSpec { hetzner: Some(it), .. } => Arc::new(hetzner::Hetzner::new(it, &context)?),
         _ => return Err(ErrorKind::InvalidSpec.with("the spec names no backend")),
     })

@@ -5,13 +5,14 @@
 
 mod account;
 pub mod calls;
+pub mod cloudstack;
 mod data_plane;
 pub mod description;
-#[cfg(wip_hetzner)]
 pub mod hetzner;
 pub mod scenario;
-#[cfg(wip_outscale)]
 pub mod outscale;
+pub mod podman;
+pub mod pods;
 pub mod server;
 mod simulator;
 mod site;

@@ -1,0 +1,33 @@
+# A cluster of the class "hetzner". It needs CLUSTER_TOPOLOGY=true at `clusterctl init`, and a credentials Secret.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  clusterNetwork:
+    pods:
+      cidrBlocks: ["${POD_CIDR:=10.244.0.0/16}"]
+    services:
+      cidrBlocks: ["${SERVICE_CIDR:=10.96.0.0/12}"]
+  topology:
+    classRef:
+      name: hetzner
+    version: "${KUBERNETES_VERSION}"
+    controlPlane:
+      replicas: ${CONTROL_PLANE_MACHINE_COUNT}
+    workers:
+      machineDeployments:
+        - class: default-worker
+          name: md-0
+          replicas: ${WORKER_MACHINE_COUNT}
+    variables:
+      - name: credentials
+        value: "${HETZNER_CREDENTIALS:=hetzner-credentials}"
+      - name: sshKeys
+        value: ["${HETZNER_SSH_KEY}"]
+      - name: location
+        value: "${HETZNER_LOCATION:=fsn1}"
+      - name: controlPlaneType
+        value: "${HETZNER_CONTROL_PLANE_TYPE:=cpx22}"
+      - name: workerType
+        value: "${HETZNER_WORKER_TYPE:=cpx22}"

@@ -1,0 +1,251 @@
+# Clusters on Hetzner Cloud. Each needs a credentials Secret in its namespace, and a CNI of your choice.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: ClusterClass
+metadata:
+  name: hetzner
+spec:
+  infrastructure:
+    templateRef:
+      apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+      kind: CapstanClusterTemplate
+      name: hetzner
+  controlPlane:
+    templateRef:
+      apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+      kind: CapstanControlPlaneTemplate
+      name: hetzner-control-plane
+    machineInfrastructure:
+      templateRef:
+        apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+        kind: CapstanMachineTemplate
+        name: hetzner-control-plane
+  workers:
+    machineDeployments:
+      - class: default-worker
+        bootstrap:
+          templateRef:
+            apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+            kind: CapstanConfigTemplate
+            name: hetzner-worker
+        infrastructure:
+          templateRef:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanMachineTemplate
+            name: hetzner-worker
+  variables:
+    - name: credentials
+      required: true
+      schema:
+        openAPIV3Schema:
+          type: string
+          description: The Secret, in the Cluster's namespace, that holds the project's API token.
+          minLength: 1
+          default: hetzner-credentials
+    - name: sshKeys
+      required: true
+      schema:
+        openAPIV3Schema:
+          type: array
+          description: The names of the project's SSH keys that may log in as root.
+          items:
+            type: string
+    - name: location
+      required: true
+      schema:
+        openAPIV3Schema:
+          type: string
+          description: Where the servers and the load balancer go.
+          minLength: 1
+          default: fsn1
+    - name: controlPlaneType
+      required: true
+      schema:
+        openAPIV3Schema:
+          type: string
+          description: The server type of control-plane machines.
+          minLength: 1
+          default: cpx22
+    - name: workerType
+      required: true
+      schema:
+        openAPIV3Schema:
+          type: string
+          description: The server type of workers.
+          minLength: 1
+          default: cpx22
+    - name: image
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: The machines' image. By default it is the snapshot that is labelled with the Kubernetes version.
+          minProperties: 1
+          maxProperties: 1
+          properties:
+            id:
+              type: integer
+              format: int64
+            name:
+              type: string
+            labels:
+              type: object
+              additionalProperties:
+                type: string
+  patches:
+    - name: credentials
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanClusterTemplate
+            matchResources:
+              infrastructureCluster: true
+          jsonPatches:
+            - op: replace
+              path: /spec/template/spec/identityRef/name
+              valueFrom:
+                variable: credentials
+    - name: location
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanClusterTemplate
+            matchResources:
+              infrastructureCluster: true
+          jsonPatches:
+            - op: replace
+              path: /spec/template/spec/hetzner/location
+              valueFrom:
+                variable: location
+    - name: sshKeys
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanMachineTemplate
+            matchResources:
+              controlPlane: true
+              machineDeploymentClass:
+                names: [default-worker]
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/hetzner/sshKeys
+              valueFrom:
+                variable: sshKeys
+    - name: controlPlaneType
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanMachineTemplate
+            matchResources:
+              controlPlane: true
+          jsonPatches:
+            - op: replace
+              path: /spec/template/spec/hetzner/type
+              valueFrom:
+                variable: controlPlaneType
+    - name: workerType
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanMachineTemplate
+            matchResources:
+              machineDeploymentClass:
+                names: [default-worker]
+          jsonPatches:
+            - op: replace
+              path: /spec/template/spec/hetzner/type
+              valueFrom:
+                variable: workerType
+    - name: image
+      enabledIf: "{{ if .image }}true{{ end }}"
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanMachineTemplate
+            matchResources:
+              controlPlane: true
+              machineDeploymentClass:
+                names: [default-worker]
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/hetzner/image
+              valueFrom:
+                variable: image
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: CapstanClusterTemplate
+metadata:
+  name: hetzner
+spec:
+  template:
+    spec:
+      identityRef:
+        name: hetzner-credentials
+      hetzner:
+        location: fsn1
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+kind: CapstanControlPlaneTemplate
+metadata:
+  name: hetzner-control-plane
+spec:
+  template:
+    spec:
+      kubeadmConfigSpec:
+        initConfiguration:
+          localAPIEndpoint:
+            advertiseAddress: PRIVATE_ADDRESS
+          nodeRegistration:
+            kubeletExtraArgs:
+              - name: cloud-provider
+                value: external
+        joinConfiguration:
+          controlPlane:
+            localAPIEndpoint:
+              advertiseAddress: PRIVATE_ADDRESS
+          nodeRegistration:
+            kubeletExtraArgs:
+              - name: cloud-provider
+                value: external
+        preKubeadmCommands:
+          # Left to itself, kubeadm would put etcd and the API server at the public address, which the firewall closes.
+          - |
+            for try in $(seq 60); do
+              address=$(ip -4 -o address | grep -oP -m1 'inet \K(10|192\.168|172\.(1[6-9]|2\d|3[01]))\.[\d.]+') && break
+              sleep 1
+            done
+            [ -z "$address" ] || sed -i "s/PRIVATE_ADDRESS/$address/" /run/kubeadm/kubeadm*.yaml
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: CapstanMachineTemplate
+metadata:
+  name: hetzner-control-plane
+spec:
+  template:
+    spec:
+      hetzner:
+        type: cpx22
+        placementGroup: control-plane
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: CapstanMachineTemplate
+metadata:
+  name: hetzner-worker
+spec:
+  template:
+    spec:
+      hetzner:
+        type: cpx22
+        placementGroup: workers
+---
+apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+kind: CapstanConfigTemplate
+metadata:
+  name: hetzner-worker
+spec:
+  template:
+    spec:
+      joinConfiguration:
+        nodeRegistration:
+          kubeletExtraArgs:
+            - name: cloud-provider
+              value: external
