@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::upstream::{self, CORE, KUBEADM_BOOTSTRAP, KUBEADM_CONTROL_PLANE};
+use super::upstream::{self, CORE, KUBEADM_BOOTSTRAP, KUBEADM_CONTROL_PLANE, Upstream};
 use super::{Lab, management};
 use crate::command::Run;
 use crate::kubectl::{self, Kubectl};
@@ -18,15 +18,15 @@ const CERT_MANAGER_IMAGE: &str = "localhost/cert-manager:lab";
 
 /// Writes a development release, and a configuration under which clusterctl finds every provider on disk.
 pub fn package(lab: &Lab) -> Result<()> {
-    let release = lab.file("release");
-    release::write(&release, Profile::Dev)?;
-    let mut providers = vec![CORE.repository(lab)?];
-    providers.extend(PROVIDERS.map(|provider| provider.clusterctl_entry(&release)));
-    write_config(&lab.file("config/cluster-api/clusterctl.yaml"), &providers)?;
+    release::write(&lab.file("release"), Profile::Dev)?;
+    write_config(lab, &lab.file("config/cluster-api/clusterctl.yaml"), &[CORE])?;
     upstream_images().map(drop)
 }
 
-fn write_config(path: &Path, providers: &[Value]) -> Result<()> {
+/// clusterctl looks on GitHub for any provider that is installed and not listed here.
+fn write_config(lab: &Lab, path: &Path, upstream: &[Upstream]) -> Result<()> {
+    let mut providers = upstream.iter().map(|provider| provider.repository(lab)).collect::<Result<Vec<_>>>()?;
+    providers.extend(PROVIDERS.map(|provider| provider.clusterctl_entry(&lab.file("release"))));
     let config = json!({
         "providers": providers,
         "cert-manager": {"externallyProvisioned": "true"},
@@ -71,7 +71,7 @@ pub fn with_kubeadm(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> 
     ];
     management::load_images(lab, &upstream::image_archive("the kubeadm providers", &programs)?)?;
     let config = lab.file("config/kubeadm.yaml");
-    write_config(&config, &[KUBEADM_BOOTSTRAP.repository(lab)?, KUBEADM_CONTROL_PLANE.repository(lab)?])?;
+    write_config(lab, &config, &[CORE, KUBEADM_BOOTSTRAP, KUBEADM_CONTROL_PLANE])?;
     let clusterctl = |arguments: &[&str]| {
         let flags = [KUBEADM_BOOTSTRAP.flag(), KUBEADM_CONTROL_PLANE.flag()];
         progress!("clusterctl {} {}", arguments.join(" "), flags.join(" "));

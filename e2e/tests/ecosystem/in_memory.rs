@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use capstan_lab::command::Run;
 use capstan_lab::kubectl::{name, text};
 use capstan_lab::processes::{Api, Management, Provider, condition, parse_yaml};
-use capstan_lab::wait;
+use capstan_lab::scenario::CONTROL_PLANE_LABEL;
+use capstan_lab::{cmd, tools, wait};
 use serde_json::{Value, json};
 
 const PATIENCE: u64 = 300;
 const OLD: &str = "v1.33.4";
 const NEW: &str = "v1.34.3";
 const CONTROL_PLANE: &str = "CapstanControlPlane";
+const MEMBER_REMOVED: &str = "etcd.inmemory.infrastructure.cluster.x-k8s.io/member-removed";
 
 #[test]
 #[ignore = "needs the lab"]
@@ -29,7 +32,9 @@ fn plain(management: &Management) -> Result<()> {
     let api = create(management, "plain", include_str!("in_memory/plain.yaml"))?;
     let before = wait_until_settled(&api, OLD)?;
 
+    let foretold = foretold_order(management, &api)?;
     api.patch(CONTROL_PLANE, "plain", &json!({"spec": {"version": NEW}}))?;
+    assert_eq!(follow_rollout(management, &api, &foretold)?, foretold, "capstan plan foretold another order");
     api.patch("MachineDeployment", "plain", &json!({"spec": {"template": {"spec": {"version": NEW}}}}))?;
     let after = wait_until_settled(&api, NEW)?;
     assert!(before.is_disjoint(&after), "{before:?} became {after:?}");
@@ -51,7 +56,9 @@ fn from_a_class(management: &Management) -> Result<()> {
     assert_eq!(wait_until_settled(&api, OLD)?, before, "a label replaced a Machine");
 
     // The variable changes the workers' template too, which the topology controller finds out by a dry run.
+    let old = control_plane_machines(&api)?;
     edit(json!({"version": NEW, "variables": [{"name": "command", "value": "second"}]}))?;
+    follow_rollout(management, &api, &old)?;
     let after = wait_until_settled(&api, NEW)?;
     assert!(before.is_disjoint(&after), "{before:?} became {after:?}");
     for config in api.list("CapstanConfig")? {
@@ -79,7 +86,7 @@ fn wait_until_settled(api: &Api, version: &str) -> Result<BTreeSet<String>> {
         for machine in &machines {
             ensure!(machine["spec"]["version"] == version, "{} is old: {:#}", name(machine), control_plane["status"]);
             require(machine, &["Ready", "UpToDate"])?;
-            if machine["metadata"]["labels"]["cluster.x-k8s.io/control-plane"].is_string() {
+            if machine["metadata"]["labels"][CONTROL_PLANE_LABEL].is_string() {
                 require(machine, &["EtcdMemberHealthy"])?;
                 ensure!(machine["status"]["certificatesExpiryDate"].is_string(), "{} has no expiry", name(machine));
             }
@@ -98,6 +105,58 @@ fn require(object: &Value, conditions: &[&str]) -> Result<()> {
     Ok(())
 }
 
+fn control_plane_machines(api: &Api) -> Result<Vec<String>> {
+    let machines = api.list("Machine")?;
+    let is_control_plane = |machine: &&Value| machine["metadata"]["labels"][CONTROL_PLANE_LABEL].is_string();
+    Ok(machines.iter().filter(is_control_plane).map(|machine| name(machine).to_owned()).collect())
+}
+
+/// The Machines in the order in which `capstan plan` first names them, for an upgrade.
+fn foretold_order(management: &Management, api: &Api) -> Result<Vec<String>> {
+    let mut edited = api.get(CONTROL_PLANE, api.namespace())?;
+    edited["spec"]["version"] = json!(NEW);
+    let mut command = cmd!(tools::workspace_binary("capstan")?, "plan", "-f", "-");
+    command.env("KUBECONFIG", management.kubeconfig());
+    let plan = management.sandbox().within(|| command.feed(edited.to_string().as_bytes()))?;
+    let mut names = control_plane_machines(api)?;
+    ensure!(names.iter().all(|name| plan.contains(name)), "the plan is incomplete: {plan}");
+    names.sort_by_key(|name| plan.find(name));
+    Ok(names)
+}
+
+/// Gives the order in which the old Machines went. By the backend's own account, etcd keeps three or four members.
+fn follow_rollout(management: &Management, api: &Api, old: &[String]) -> Result<Vec<String>> {
+    wait::until("the control plane to say why it rolls out", PATIENCE, || {
+        let control_plane = api.list(CONTROL_PLANE)?.pop().unwrap_or_default();
+        let rolling_out = condition(&control_plane, "RollingOut");
+        ensure!(text(&rolling_out["message"]).contains("version"), "RollingOut is {rolling_out}");
+        Ok(())
+    })?;
+    let (workload, mut gone) = (workload(management, api)?, Vec::new());
+    while gone.len() < old.len() {
+        gone.push(wait::until("an old Machine to go", PATIENCE, || {
+            let (left, members) = (control_plane_machines(api)?, etcd_members(&workload)?);
+            assert!((3..=4).contains(&members.len()), "etcd's members are {members:?}");
+            let next = old.iter().find(|name| !left.contains(name) && !gone.contains(*name));
+            next.cloned().with_context(|| format!("the Machines are {left:?}"))
+        })?);
+    }
+    assert_eq!(etcd_members(&workload)?, control_plane_machines(api)?.into_iter().collect());
+    Ok(gone)
+}
+
+/// The backend keeps its member list as annotations on etcd's pods. A member is named after its Machine.
+fn etcd_members(workload: &Api) -> Result<BTreeSet<String>> {
+    let is_member = |pod: &&Value| pod["metadata"]["annotations"][MEMBER_REMOVED].is_null();
+    let pods = workload.list("Pod")?;
+    Ok(pods.iter().filter(is_member).filter_map(|pod| name(pod).strip_prefix("etcd-")).map(String::from).collect())
+}
+
+fn workload(management: &Management, api: &Api) -> Result<Api> {
+    let kubeconfig = api.secret(&format!("{}-kubeconfig", api.namespace()), "value")?;
+    Ok(management.connect(&kubeconfig)?.in_namespace("kube-system"))
+}
+
 /// As on real nodes, each old member goes only after a new machine has come, and kube-proxy follows.
 fn require_members_left_in_order(management: &Management, api: &Api) -> Result<()> {
     let mut events = api.list("Event")?;
@@ -107,10 +166,9 @@ fn require_members_left_in_order(management: &Management, api: &Api) -> Result<(
     let steps: Vec<_> = events.iter().map(|event| text(&event["reason"])).filter(|step| turn.contains(step)).collect();
     assert_eq!(steps, [["MachineCreated"; 3], turn, turn, turn].concat());
 
-    let workload = management.connect(&api.secret(&format!("{}-kubeconfig", api.namespace()), "value")?)?;
     let image = |set: &Value| text(&set["spec"]["template"]["spec"]["containers"][0]["image"]).to_owned();
     let is_new = |set: &Value| image(set).ends_with(NEW);
-    workload.in_namespace("kube-system").wait_for("DaemonSet", "kube-proxy", PATIENCE, is_new).map(drop)
+    workload(management, api)?.wait_for("DaemonSet", "kube-proxy", PATIENCE, is_new).map(drop)
 }
 
 fn delete(api: &Api) -> Result<()> {

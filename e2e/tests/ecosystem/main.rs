@@ -1,4 +1,11 @@
 //! Capstan beside programs that others wrote.
 #![cfg(test)]
 
+mod class;
 mod in_memory;
+mod kubeadm;
+mod moving;
+mod pool;
+mod specs;
+mod support;
+mod upgrades;
