@@ -51,9 +51,14 @@ fn open(host: Arc<Host>) -> Result<Arc<dyn Simulator>> {
 }
 
 impl Outscale {
-    /// Carries out an action as the account's owner would by hand. It is not logged, and meets no fault.
+    /// Carries out an action as the account's owner would by hand. It meets no fault, and only the API's own log has it.
     pub fn call(&self, action: &str, request: Value) -> Result<Value> {
-        self.state().call(action, &request).with_context(|| action.to_owned())
+        let mut state = self.state();
+        let reply = state.call(action, &request).with_context(|| action.to_owned())?;
+        if !action.starts_with("Read") {
+            state.log.push(api::log_entry(&http::HeaderMap::new(), action, 200));
+        }
+        Ok(reply)
     }
 
     /// While held, `ReadApiLogs` shows no further calls.

@@ -135,6 +135,7 @@ impl Outscale {
             let log = self.read_log(&trace.agent, &mut search.horizon).await?;
             if let Some((attempt, id)) = lost_resource(&log, &format!("Create{}", T::NAME), &idle)
                 && let Some(resource) = untagged.iter().find(|resource| resource.id() == id)
+                && !self.may_be_replaced::<T>(attempt).await?
             {
                 search.tag(resource, attempt).await?;
                 search.found = Some(resource.clone());
@@ -143,8 +144,17 @@ impl Outscale {
         Ok(search)
     }
 
+    /// Whether ours may have been deleted since the attempt, and another made.
+    async fn may_be_replaced<T: Resource>(&self, attempt: &str) -> Result<bool> {
+        let actions = ["Create", "Delete"].map(|verb| format!("{verb}{}", T::NAME));
+        let log = self.client.log::<Entry>(json!({"QueryCallNames": actions})).await?;
+        let (ours, others): (Vec<_>, Vec<_>) = log.iter().partition(|entry| entry.noted("attempt") == Some(attempt));
+        let is_later = |entry: &Entry| ours.first().is_none_or(|ours| entry.query_date >= ours.query_date);
+        Ok(actions.iter().all(|action| others.iter().any(|entry| entry.is_successful(action) && is_later(entry))))
+    }
+
     async fn read_log(&self, agent: &str, horizon: &mut Horizon) -> Result<Vec<Entry>> {
-        let log = match self.client.log::<Entry>(agent).await {
+        let log = match self.client.log::<Entry>(json!({"QueryUserAgents": [agent]})).await {
             Err(error) if error.kind == ErrorKind::Refused => {
                 tracing::warn!(cluster = self.id, %error, "cannot look for what an interrupted call may have left");
                 return Ok(Vec::new());

@@ -113,8 +113,8 @@ impl Client {
         self.pages(&format!("Read{}s", T::NAME), &format!("{}s", T::NAME), filters, trace).await
     }
 
-    pub async fn log<T: DeserializeOwned>(&self, agent: &str) -> Result<Vec<T>> {
-        self.pages(LOG_ACTION, "Logs", json!({"QueryUserAgents": [agent]}), None).await
+    pub async fn log<T: DeserializeOwned>(&self, filters: Value) -> Result<Vec<T>> {
+        self.pages(LOG_ACTION, "Logs", filters, None).await
     }
 
     async fn pages<T: DeserializeOwned>(

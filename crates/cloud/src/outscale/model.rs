@@ -95,9 +95,9 @@ macro_rules! resource {
 resource!(Net, "NetId", { ip_range: Ipv4Net });
 resource!(Subnet, "SubnetId", { net_id: String, ip_range: Ipv4Net, subregion_name: String, available_ips_count: usize });
 resource!(InternetService, "InternetServiceId", { net_id: String });
-resource!(PublicIp, "PublicIpId", { public_ip: String, link_public_ip_id: String, vm_id: String });
+resource!(PublicIp, "PublicIpId", { public_ip: String, link_public_ip_id: String });
 resource!(NatService, "NatServiceId", { subnet_id: String, public_ips: Vec<PublicIp> });
-resource!(RouteTable, "RouteTableId", { net_id: String, link_route_tables: Vec<TableLink>, routes: Vec<TableRoute> });
+resource!(RouteTable, "RouteTableId", { link_route_tables: Vec<TableLink>, routes: Vec<TableRoute> });
 resource!(SecurityGroup, "SecurityGroupId", {
     security_group_name: String,
     description: String,

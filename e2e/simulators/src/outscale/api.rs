@@ -102,7 +102,7 @@ impl Api for Outscale {
             Ok(body) if body.is_object() && request.method() == http::Method::POST => state.call(&action, &body),
             _ => Err(error(4045, "a call is a POST of a JSON object")),
         };
-        state.log.push(log_entry(&request, &action, outcome.as_ref().map_or_else(Error::status, |_| 200)));
+        state.log.push(log_entry(request.headers(), &action, outcome.as_ref().map_or_else(Error::status, |_| 200)));
         outcome.map_or_else(|error| failure(&request, &error), |body| reply(200, body))
     }
 }
@@ -125,16 +125,16 @@ fn elb_error(status: u16, code: &str) -> Reply {
     (StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST), body).into_response()
 }
 
-fn log_entry(request: &Request, action: &str, status: u16) -> Value {
-    let headers = request.headers().iter().map(|(name, value)| match name.as_str() {
+pub fn log_entry(headers: &http::HeaderMap, action: &str, status: u16) -> Value {
+    let lines = headers.iter().map(|(name, value)| match name.as_str() {
         "authorization" => "Authorization: *****".to_owned(),
         name => format!("{name}: {}", value.to_str().unwrap_or_default()),
     });
     json!({
         "AccountId": ACCOUNT, "QueryAccessKey": ACCESS_KEY, "QueryApiName": "oapi", "QueryCallName": action,
         "QueryDate": Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.3fZ").to_string(), "ResponseStatusCode": status,
-        "QueryUserAgent": request.headers().get("user-agent").and_then(|agent| agent.to_str().ok()).unwrap_or_default(),
-        "QueryHeaderRaw": headers.collect::<Vec<_>>().join("\\n"),
+        "QueryUserAgent": headers.get("user-agent").and_then(|agent| agent.to_str().ok()).unwrap_or_default(),
+        "QueryHeaderRaw": lines.collect::<Vec<_>>().join("\\n"),
     })
 }
 

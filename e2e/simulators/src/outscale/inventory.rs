@@ -62,7 +62,9 @@ impl State {
             let is_bastion = vm.tag("OscK8sRole/bastion").is_some();
             let (kind, loss) = if is_bastion { ("bastion", Repaired) } else { (Item::INSTANCE, Reported) };
             entries.push((Item::new(kind, provider_id(vm), name, loss), vec![]));
-            if let Some(address) = vm["PublicIp"].as_str() {
+            // A starting VM is sure to get the address that its tag names.
+            let promised = vm.tag("osc.fcu.eip.auto-attach").filter(|_| vm["State"] == "pending");
+            if let Some(address) = vm["PublicIp"].as_str().or(promised) {
                 let unlink = ("UnlinkPublicIp", json!({"PublicIp": address}));
                 entries.push((Item::new("public-ip-link", address, name, Repaired), vec![unlink]));
             }

@@ -42,7 +42,12 @@ pub fn verify(request: &Request, secret: &str, services: &[&str]) -> Option<()> 
         && end == format!("{}_request", seed.to_lowercase())
         && ["host", date_header].iter().all(|needed| names.split(';').any(|name| name == *needed));
 
-    let headers = names.split(';').map(|name| Some(format!("{name}:{}\n", header(request, name)?.trim())));
+    let headers = names.split(';').map(|name| {
+        let value = header(request, name)?.trim();
+        // The vendor's Python client signs the host without its port, which the real endpoint does not have.
+        let value = if (seed, name) == ("OSC4", "host") { value.split(':').next()? } else { value };
+        Some(format!("{name}:{value}\n"))
+    });
     let canonical = [
         request.method().as_str(),
         request.uri().path(),
