@@ -32,6 +32,18 @@ spec:
             apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
             kind: CapstanMachineTemplate
             name: podman-worker
+    machinePools:
+      - class: default-worker
+        bootstrap:
+          templateRef:
+            apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+            kind: CapstanConfigTemplate
+            name: podman-worker
+        infrastructure:
+          templateRef:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanMachinePoolTemplate
+            name: podman-pool
   variables:
     - name: credentials
       required: true
@@ -97,6 +109,17 @@ spec:
               path: /spec/template/spec/podman/image
               valueFrom:
                 variable: nodeImage
+        - selector: &pools
+            apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+            kind: CapstanMachinePoolTemplate
+            matchResources:
+              machinePoolClass:
+                names: [default-worker]
+          jsonPatches:
+            - op: replace
+              path: /spec/template/spec/template/podman/image
+              valueFrom:
+                variable: nodeImage
     - name: limits
       enabledIf: "{{ if .limits }}true{{ end }}"
       definitions:
@@ -104,6 +127,12 @@ spec:
           jsonPatches:
             - op: add
               path: /spec/template/spec/podman/limits
+              valueFrom:
+                variable: limits
+        - selector: *pools
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/template/podman/limits
               valueFrom:
                 variable: limits
     - name: coreDNSImageTag
@@ -144,6 +173,8 @@ spec:
             kind: CapstanConfigTemplate
             matchResources:
               machineDeploymentClass:
+                names: [default-worker]
+              machinePoolClass:
                 names: [default-worker]
           jsonPatches:
             - op: add
@@ -257,6 +288,17 @@ spec:
     spec:
       podman:
         image: localhost/capstan-node
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: CapstanMachinePoolTemplate
+metadata:
+  name: podman-pool
+spec:
+  template:
+    spec:
+      template:
+        podman:
+          image: localhost/capstan-node
 ---
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: CapstanConfigTemplate

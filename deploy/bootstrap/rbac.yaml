@@ -34,7 +34,7 @@ rules:
   # The lock that lets one machine run `kubeadm init`.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, create, patch]
+    verbs: [get, create, patch, delete]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -1,5 +1,6 @@
 //! A release: a clusterctl repository and the providers' images.
 
+mod ccm;
 mod next;
 
 use std::fs;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Value, json};
 
+pub use self::ccm::write_ccm;
 pub use self::next::{NEW_FIELD, NEXT_VERSION, write_next};
 use crate::command::Run;
 use crate::podman::Podman;

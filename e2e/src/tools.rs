@@ -61,8 +61,21 @@ pub fn python_linter(program: &str) -> Result<PathBuf> {
 
 /// The etcd of the minor line that kubeadm pairs with this Kubernetes version.
 pub fn etcd(kubernetes: &str) -> Result<PathBuf> {
-    let module = if kubernetes_version(kubernetes)? == OLD_KUBERNETES { "etcd-3.5" } else { "etcd-3.6" };
-    go::build(module, "go.etcd.io/etcd/server/v3", "etcd", "")
+    go::build(etcd_module(kubernetes)?, "go.etcd.io/etcd/server/v3", "etcd", "")
+}
+
+/// That etcd's tool for restoring a snapshot.
+pub fn etcdutl(kubernetes: &str) -> Result<PathBuf> {
+    go::build(etcd_module(kubernetes)?, "go.etcd.io/etcd/etcdutl/v3", "etcdutl", "")
+}
+
+fn etcd_module(kubernetes: &str) -> Result<&'static str> {
+    Ok(if kubernetes_version(kubernetes)? == OLD_KUBERNETES { "etcd-3.5" } else { "etcd-3.6" })
+}
+
+/// SeaweedFS, a store that speaks S3.
+pub fn seaweedfs() -> Result<PathBuf> {
+    Ok(conda::environment("seaweedfs-4.18", &["seaweedfs=4.18".into()])?.join("weed"))
 }
 
 pub fn coredns() -> Result<PathBuf> {

@@ -106,6 +106,7 @@ impl Pass<'_> {
                     controller.tokens.release(&key);
                 }
                 controller.report(&config, Report::Ready(self.seen.data_name())).await?;
+                self.remove_spent_lock().await?;
                 Ok(renew_in.map_or(Next::OnChange, Next::After))
             }
             Ok(Outcome::Waiting(blocker)) => {

@@ -20,6 +20,7 @@ use crate::fleet::{Fleet, owner_key};
 
 /// A Lease changes every few seconds, so it is read when needed and not watched.
 const LEASE_POLL: Duration = Duration::from_secs(15);
+const SHORTEST_RETRY: Duration = Duration::from_secs(5);
 
 struct Controller {
     lane: Lane,
@@ -80,9 +81,10 @@ impl Reconcile for Controller {
         }
         let Report { next, errors, .. } = report.unwrap_or(Report { next: LEASE_POLL, ..Report::default() });
         let next = if stands_down { next.min(LEASE_POLL) } else { next };
-        // One controller's lasting failure must not slow the others down.
-        self.queue.add_after(key, next);
-        errors.into_iter().next().map_or(Ok(Next::OnChange), Err)
+        let Some(error) = errors.into_iter().next() else { return Ok(Next::After(next)) };
+        // The back-off from one controller's lasting failure must not slow the others down.
+        self.queue.add_after(key, next.max(SHORTEST_RETRY));
+        Err(error)
     }
 
     fn forget(&self, key: &Key) {

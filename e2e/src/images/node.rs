@@ -43,7 +43,8 @@ fn sources() -> PathBuf {
 
 /// Text that changes whenever the image should. A tool's path holds its version or digest.
 pub fn inputs(version: &str) -> Result<String> {
-    let programs = [tools::node_root()?, tools::etcd(version)?, tools::coredns()?, tools::pause()?];
+    let programs =
+        [tools::node_root()?, tools::etcd(version)?, tools::etcdutl(version)?, tools::coredns()?, tools::pause()?];
     Ok(format!("{version} {programs:?} {:?} {}", preloaded::KUBE_PROXY_RUNS, cache::fingerprint(&sources())?))
 }
 

@@ -53,9 +53,9 @@ pub fn collect(version: &str, work: &Path) -> Result<Archive> {
         let (name, program) = (expected_name(each, "kube-proxy")?, tools::kubernetes(each, "kube-proxy")?);
         add(vec![name], &program, "/usr/local/bin/kube-proxy", &KUBE_PROXY_RUNS)?;
     }
-    add(vec![expected_name(version, "etcd")?], &tools::etcd(version)?, "/usr/local/bin/etcd", &[])?;
     add(every_name("coredns")?, &tools::coredns()?, "/coredns", &[])?;
     add(every_name("pause")?, &tools::pause()?, "/pause", &[])?;
+    add_etcd(&mut archive, version, &work.join("etcd"))?;
     add_busybox(&mut archive, &work.join("busybox"))?;
     Ok(archive)
 }
@@ -68,6 +68,16 @@ fn complete_iptables(root: &Path) -> Result<()> {
     // The statistic match, which spreads connections over endpoints, links the maths library.
     let copy = "cp --recursive --dereference --parents /usr/lib/*/xtables /lib/*/libm.so.6 /etc/protocols .";
     tools::in_node_root(root, "sh")?.args(["-c", copy]).run()
+}
+
+/// As in upstream's image, `etcdutl` is beside the server.
+fn add_etcd(archive: &mut Archive, version: &str, root: &Path) -> Result<()> {
+    const SERVER: &str = "/usr/local/bin/etcd";
+    from_node_root(root, &[])?;
+    place(&tools::etcd(version)?, root, SERVER)?;
+    place(&tools::etcdutl(version)?, root, "/usr/local/bin/etcdutl")?;
+    let image = Image::new(vec![archive.layer(root)?]).entrypoint(SERVER);
+    archive.add(&image, &[expected_name(version, "etcd")?])
 }
 
 fn add_busybox(archive: &mut Archive, root: &Path) -> Result<()> {

@@ -52,7 +52,7 @@ macro_rules! suite {
 }
 
 suite!(
-    // hetzner,
+    hetzner,
     outscale,
     cloudstack,
     pods,

@@ -24,7 +24,7 @@ fn quick_start_plain() -> Result<()> {
 #[test]
 #[ignore = "needs the lab"]
 fn quick_start_topology() -> Result<()> {
-    suite::run("quick-start-topology", Flavor::of(&TOPOLOGY)?)
+    suite::run("quick-start-topology", topology_with_pool(1)?)
 }
 
 #[test]
@@ -70,13 +70,20 @@ fn machine_pool() -> Result<()> {
 #[test]
 #[ignore = "needs the lab"]
 fn class_changes() -> Result<()> {
-    suite::run("clusterclass-changes", Flavor::of(&TOPOLOGY)?)
+    let mut flavor = topology_with_pool(0)?;
+    // The spec copies a template to another namespace once for each reference, so no two may share one.
+    let mut config = flavor.object("CapstanConfigTemplate")?.clone();
+    config["metadata"]["name"] = json!("podman-pool");
+    flavor.objects.push(config);
+    flavor.spec("ClusterClass")?["workers"]["machinePools"][0]["bootstrap"]["templateRef"]["name"] =
+        json!("podman-pool");
+    suite::run("clusterclass-changes", flavor)
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn class_rollout() -> Result<()> {
-    let mut flavor = Flavor::of(&TOPOLOGY)?;
+    let mut flavor = topology_with_pool(0)?;
     let taints = [("always", "Always"), ("on-initialization", "OnInitialization")].map(|(name, propagation)| {
         let (key, value) = (format!("pre-existing-{name}-taint"), format!("{name}-value"));
         json!({"key": key, "value": value, "effect": "PreferNoSchedule", "propagation": propagation})
@@ -98,7 +105,7 @@ fn class_rollout() -> Result<()> {
 #[test]
 #[ignore = "needs the lab"]
 fn class_upgrade() -> Result<()> {
-    let mut flavor = Flavor::of(&TOPOLOGY)?;
+    let mut flavor = topology_with_pool(1)?;
     let coredns = json!({"name": "coreDNSImageTag", "value": suite::coredns_tag(OLD_KUBERNETES)?});
     push(&mut flavor.spec("Cluster")?["topology"]["variables"], coredns);
     suite::run("cluster-upgrade", flavor)
@@ -108,6 +115,13 @@ fn class_upgrade() -> Result<()> {
 #[ignore = "needs the lab"]
 fn node_drain() -> Result<()> {
     suite::run("node-drain", Flavor::of(&TOPOLOGY)?)
+}
+
+fn topology_with_pool(replicas: u32) -> Result<Flavor> {
+    let mut flavor = Flavor::of(&TOPOLOGY)?;
+    let pool = json!({"class": "default-worker", "name": "mp-0", "replicas": replicas});
+    flavor.spec("Cluster")?["topology"]["workers"]["machinePools"] = json!([pool]);
+    Ok(flavor)
 }
 
 /// Watches for the Node condition that the remediation specs set.

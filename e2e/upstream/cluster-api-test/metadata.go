@@ -35,8 +35,12 @@ func checkMetadata(ctx context.Context, r run, namespace, cluster string, hasCla
 	framework.ValidateFinalizersResilience(ctx, r.management, namespace, cluster, objects,
 		core, framework.ExpFinalizersAssertion, ourFinalizers(clusterID(ctx, r, namespace)))
 
+	// A pool's bootstrap data changes with its token. Upstream makes the same exception, by its own kind.
+	settled := func(object unstructured.Unstructured) bool {
+		return objects(object) && !(object.GetKind() == "Secret" && strings.HasPrefix(object.GetName(), cluster+"-mp-0-"))
+	}
 	framework.ValidateResourceVersionStable(ctx, framework.ValidateResourceVersionStableInput{
-		ClusterProxy: r.management, Namespace: namespace, OwnerGraphFilterFunction: objects,
+		ClusterProxy: r.management, Namespace: namespace, OwnerGraphFilterFunction: settled,
 		WaitToBecomeStable: r.config.GetIntervals(r.name, "wait-resource-versions-become-stable"),
 		WaitToRemainStable: r.config.GetIntervals(r.name, "wait-resource-versions-remain-stable"),
 	})
@@ -81,9 +85,10 @@ func ourFinalizers(clusterID string) finalizerChecks {
 		return func(types.NamespacedName) []string { return []string{finalizer} }
 	}
 	return finalizerChecks{
-		controlPlaneKind: only("control-plane.capstan.cluster.x-k8s.io/machines"),
-		"CapstanCluster": only("capstan.cluster.x-k8s.io/cluster"),
-		"CapstanMachine": only("capstan.cluster.x-k8s.io/machine"),
+		controlPlaneKind:     only("control-plane.capstan.cluster.x-k8s.io/machines"),
+		"CapstanCluster":     only("capstan.cluster.x-k8s.io/cluster"),
+		"CapstanMachine":     only("capstan.cluster.x-k8s.io/machine"),
+		"CapstanMachinePool": only("capstan.cluster.x-k8s.io/machine-pool"),
 		"Secret": func(secret types.NamespacedName) []string {
 			if secret.Name == credentials {
 				return []string{"capstan.cluster.x-k8s.io/cluster-" + clusterID}

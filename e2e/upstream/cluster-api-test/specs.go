@@ -107,6 +107,10 @@ func classChanges(ctx context.Context, r run) {
 		ModifyMachineDeploymentInfrastructureMachineTemplateFields: map[string]any{
 			"spec.template.spec.podman.imagePullPolicy": "Never",
 		},
+		ModifyMachinePoolBootstrapConfigTemplateFields: verbose,
+		ModifyMachinePoolInfrastructureMachinePoolTemplateFields: map[string]any{
+			"spec.template.spec.template.podman.imagePullPolicy": "Never",
+		},
 	}))
 }
 

@@ -1,7 +1,7 @@
 //! The init lock: a ConfigMap that names the one Machine which may run `kubeadm init`.
 //!
-//! It changes hands only when its holder is gone, and lasts as long as the Cluster. Were it removed once the control
-//! plane is up, a pass with an older view of the Cluster could take it again.
+//! It changes hands only when its holder is gone, and is removed once the control plane is up. A pass with an older
+//! view of the Cluster could then take it again, so a holder reads the Cluster afresh before it acts on the lock.
 
 use std::sync::Arc;
 
@@ -11,11 +11,11 @@ use capstan_api::meta::Meta;
 use capstan_runtime::{is_conflict, owners};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
 use super::Pass;
-use crate::plan::Lock;
+use crate::plan::{Lock, OwnerKind};
 
 // The name and content are those of the kubeadm provider's lock, so the two exclude each other.
 const ENTRY: &str = "lock-information";
@@ -33,12 +33,14 @@ impl Pass<'_> {
         if controller.machines.get(namespace, &holder).is_some()
             || controller.machines.get_live(namespace, &holder).await?.is_some()
         {
+            if holder == self.seen.owner.name {
+                self.refresh_cluster().await?;
+            }
             self.seen.lock = Some(Lock::HeldBy(holder));
             return Ok(());
         }
         // The holder may have founded the cluster before it went, with our cache yet to show it.
-        let cluster = controller.clusters.get_live(namespace, self.seen.cluster.name()).await?;
-        self.seen.cluster = Arc::new(cluster.context("the Cluster is gone")?);
+        self.refresh_cluster().await?;
         self.seen.lock = Some(Lock::Free);
         Ok(())
     }
@@ -64,11 +66,33 @@ impl Pass<'_> {
                     let note = format!("the Machine {gone} is gone, so {machine} founds the cluster");
                     self.controller.operator.events.normal(&*self.seen.config, "InitLockTakenOver", note);
                 }
+                self.refresh_cluster().await?;
                 self.seen.lock = Some(Lock::HeldBy(machine));
             }
             Err(error) if is_conflict(&error) => self.seen.lock = None,
             Err(error) => return Err(error),
         }
+        Ok(())
+    }
+
+    /// Removes a lock that has done its job. Workers leave that to the control plane's few configs.
+    pub(super) async fn remove_spent_lock(&self) -> Result<()> {
+        if self.seen.owner.kind != OwnerKind::ControlPlaneMachine || !self.seen.cluster.control_plane_initialized() {
+            return Ok(());
+        }
+        let lock = self.locks().get_opt(&self.lock_name()).await.context("reading the init lock")?;
+        if lock.as_ref().and_then(holder).is_none() {
+            return Ok(());
+        }
+        match self.locks().delete(&self.lock_name(), &DeleteParams::default()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+            outcome => outcome.map(drop).context("removing the init lock"),
+        }
+    }
+
+    async fn refresh_cluster(&mut self) -> Result<()> {
+        let cluster = self.controller.clusters.get_live(self.seen.config.ns(), self.seen.cluster.name()).await?;
+        self.seen.cluster = Arc::new(cluster.context("the Cluster is gone")?);
         Ok(())
     }
 

@@ -123,7 +123,32 @@ fn trim_secret(secret: &mut Secret) {
         entries.retain(|key, _| match key.as_str() {
             "tls.crt" | "tls.key" => is_certificate,
             data::VALUE => is_kubeconfig,
-            other => [data::FORMAT, data::TOKEN, data::NEXT_TOKEN].contains(&other),
+            other => [data::FORMAT, data::TOKEN, data::NEXT_TOKEN, data::GENERATION].contains(&other),
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cache_keeps_all_that_the_plan_reads_of_a_data_secret() {
+        let (mut secret, config) = (Secret::default(), CapstanConfig::new("pool", Default::default()));
+        for (key, value) in [
+            (data::VALUE, "#cloud-config"),
+            (data::TOKEN, "abcdef.0123456789abcdef"),
+            (data::NEXT_TOKEN, "ghijkl.0123456789abcdef"),
+            (data::GENERATION, "2"),
+        ] {
+            data::set_entry(&mut secret, key, Some(value.into()));
+        }
+        let whole = data::Data::new(&secret, &config, "prod");
+        // No `..`, so that a new field has to be added here.
+        let data::Data { origin: _, token, next_token, generation } = &whole;
+        assert!(token.is_some() && next_token.is_some() && generation.is_some());
+
+        trim_secret(&mut secret);
+        assert_eq!((data::Data::new(&secret, &config, "prod"), data::entry(&secret, data::VALUE)), (whole, None));
     }
 }

@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use super::CloudStack;
 use super::call::Call;
 use super::marks::{CLUSTER, Marks};
-use super::model::{Address, Network};
+use super::model::{Address, Network, Rule};
 use crate::names::{self, label};
 use crate::{ErrorKind, Result};
 
@@ -82,7 +82,7 @@ impl CloudStack {
             if address.state == "Allocating" {
                 return Err(ErrorKind::Pending.with(format!("Waiting for CloudStack to allocate {ip}")));
             }
-            if address.serves(network) && address.tags.iter().next().is_none() && self.is_idle(&address).await? {
+            if address.serves(network) && self.is_untouched(&address).await? {
                 self.tag_address(address, owner).await?;
             }
         }
@@ -116,6 +116,14 @@ impl CloudStack {
         Ok(!address.isstaticnat
             && self.listeners_on(address).await?.is_empty()
             && self.forwards_on(address).await?.is_empty())
+    }
+
+    /// Anything on it shows that somebody else came by the address that we meant to take.
+    async fn is_untouched(&self, address: &Address) -> Result<bool> {
+        let rules = Call::in_project("listFirewallRules").with("ipaddressid", &address.id);
+        Ok(address.tags.iter().next().is_none()
+            && self.is_idle(address).await?
+            && self.client.list::<Rule>(rules).await?.is_empty())
     }
 
     /// Gives up an address of ours, unless something still uses it.

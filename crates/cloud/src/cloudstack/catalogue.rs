@@ -53,6 +53,19 @@ pub fn by_name(name: &str) -> CloudStackRef {
     CloudStackRef { id: None, name: Some(name.to_owned()) }
 }
 
+/// Without what a label cannot hold, as the vendor's cloud-controller-manager has it.
+pub fn label_value(name: &str) -> Option<String> {
+    let kept: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || "-_.".contains(*c)).take(63).collect();
+    Some(kept.trim_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()).filter(|value| !value.is_empty())
+}
+
+impl Zone {
+    /// A failure domain's name is a label value, which a zone's need not be.
+    pub fn is(&self, name: &str) -> bool {
+        self.name == name || label_value(&self.name).as_deref() == Some(name)
+    }
+}
+
 impl CloudStack {
     pub(super) async fn look_up(&self, shelf: Shelf, wanted: &CloudStackRef, zone: Option<&Zone>) -> Result<Entry> {
         let (call, what, kind) = shelf.listing(zone);
@@ -82,12 +95,12 @@ impl CloudStack {
     }
 
     pub(super) async fn zone(&self, name: &str) -> Result<Zone> {
-        if let Some(zone) = self.known_zones.lock().iter().find(|zone| zone.name == name) {
+        if let Some(zone) = self.known_zones.lock().iter().find(|zone| zone.is(name)) {
             return Ok(zone.clone());
         }
         let zones = self.zones().await?;
         self.known_zones.lock().clone_from(&zones);
-        zones.iter().find(|zone| zone.name == name).cloned().ok_or_else(|| {
+        zones.iter().find(|zone| zone.is(name)).cloned().ok_or_else(|| {
             ErrorKind::InvalidSpec.with(format!("the zone {name:?} does not exist; there are {}", zone_names(&zones)))
         })
     }
@@ -130,4 +143,15 @@ pub fn capacity(settings: &CloudStackMachine, offering: &Entry, template: &Entry
         disk_bytes: root_gib.map(|size| size.saturating_mul(1 << 30)).or(template.size),
         architecture: if template.arch.as_deref() == Some("aarch64") { "arm64" } else { "amd64" }.to_owned(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_offerings_name_becomes_a_label_value() {
+        assert_eq!(label_value("Large Instance (4 GB).").as_deref(), Some("LargeInstance4GB"));
+        assert_eq!(label_value("大"), None);
+    }
 }

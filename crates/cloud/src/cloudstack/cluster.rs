@@ -35,11 +35,12 @@ impl CloudStack {
     }
 
     pub(super) async fn check_control_plane_zone(&self, zone: &str) -> Result<()> {
-        let home = &self.home_zone().await?.name;
-        match self.settings.is_balanced() && zone != home {
+        let home = self.home_zone().await?;
+        match self.settings.is_balanced() && !home.is(zone) {
             true => Err(invalid(format!(
-                "the load balancer in the zone {home} cannot reach a control plane in {zone}; \
-                 give that failure domain controlPlane: false, or supply the endpoint yourself"
+                "the load balancer in the zone {} cannot reach a control plane in {zone}; \
+                 give that failure domain controlPlane: false, or supply the endpoint yourself",
+                home.name
             ))),
             false => Ok(()),
         }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::CloudStack;
 use super::call::Call;
+use super::catalogue::label_value;
 use super::model::{Capabilities, Vm, Volume};
 use crate::names::label;
 use crate::{Instance, Reach, Result, State, resource, wait};
@@ -43,12 +44,6 @@ impl Vm {
     fn is_busy(&self) -> bool {
         self.jobid.is_some() || matches!(self.state.as_str(), "Starting" | "Stopping" | "Migrating")
     }
-}
-
-/// Without what a label cannot hold, as the vendor's cloud-controller-manager has it.
-fn label_value(name: &str) -> Option<String> {
-    let kept: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || "-_.".contains(*c)).take(63).collect();
-    Some(kept.trim_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()).filter(|value| !value.is_empty())
 }
 
 /// The VM's ID, from either spelling that is in use.
@@ -198,11 +193,5 @@ mod tests {
         for other in [id, "cloudstack:///", "cloudstack:///17", "hcloud://17"] {
             assert_eq!(normal_provider_id(other), None);
         }
-    }
-
-    #[test]
-    fn an_offerings_name_becomes_a_label_value() {
-        assert_eq!(label_value("Large Instance (4 GB).").as_deref(), Some("LargeInstance4GB"));
-        assert_eq!(label_value("大"), None);
     }
 }

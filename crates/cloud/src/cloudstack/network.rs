@@ -53,14 +53,14 @@ impl CloudStack {
     pub(super) async fn other_zones(&self) -> Result<Vec<Zone>> {
         let home = self.home_zone().await?;
         let mut zones = Vec::new();
-        for domain in self.domains.iter().filter(|domain| domain.name != home.name) {
+        for domain in self.domains.iter().filter(|domain| !home.is(&domain.name)) {
             zones.push(self.zone(&domain.name).await?);
         }
         Ok(zones)
     }
 
     fn brought_in(&self, zone: &Zone) -> Option<CloudStackRef> {
-        let domain = self.domains.iter().find(|domain| domain.name == zone.name);
+        let domain = self.domains.iter().find(|domain| zone.is(&domain.name));
         let named = domain.and_then(|domain| domain.attributes.as_ref()?.get(NETWORK_ATTRIBUTE));
         named.map(|name| by_name(name)).or_else(|| self.settings.brought_network())
     }

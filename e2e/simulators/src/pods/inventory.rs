@@ -17,7 +17,7 @@ const TARGET: &str = "target.capstan.cluster.x-k8s.io/";
 pub fn items(namespace: &Namespace) -> Result<Vec<Item>> {
     let mut all = Vec::new();
     for pod in namespace.list("pods")? {
-        all.push(Item::new(Item::INSTANCE, provider_id(&pod), name(&pod), Loss::Reported));
+        all.push(Item::new(Item::INSTANCE, provider_id(&pod), full_name(&pod), Loss::Reported));
         let labels = pod["metadata"]["labels"].as_object().into_iter().flatten();
         for service in labels.filter_map(|(key, _)| key.strip_prefix(TARGET)) {
             let link = format!("{service} {}", name(&pod));
@@ -27,7 +27,12 @@ pub fn items(namespace: &Namespace) -> Result<Vec<Item>> {
     for service in namespace.list("services")? {
         let (id, is_endpoint) =
             (text(&service["metadata"]["uid"]), service["metadata"]["labels"][SERVICE_UID].is_null());
-        all.push(Item::new("service", id, name(&service), if is_endpoint { Loss::Reported } else { Loss::Repaired }));
+        all.push(Item::new(
+            "service",
+            id,
+            full_name(&service),
+            if is_endpoint { Loss::Reported } else { Loss::Repaired },
+        ));
         for field in ["selector", "loadBalancerSourceRanges"].into_iter().filter(|it| !service["spec"][it].is_null()) {
             let part = format!("{} {field}", name(&service));
             all.push(Item::new("service-field", &part, &part, Loss::Repaired));
@@ -35,16 +40,18 @@ pub fn items(namespace: &Namespace) -> Result<Vec<Item>> {
     }
     // A claim in use cannot be removed, and a Secret is not read again once its machine has started.
     for (kind, plural) in [("secret", "secrets"), ("claim", "persistentvolumeclaims")] {
-        let item = |object: Value| Item::new(kind, text(&object["metadata"]["uid"]), name(&object), Loss::Impossible);
+        let item =
+            |object: Value| Item::new(kind, text(&object["metadata"]["uid"]), full_name(&object), Loss::Impossible);
         all.extend(namespace.list(plural)?.into_iter().map(item));
     }
     Ok(all)
 }
 
 pub fn remove(namespace: &Namespace, item: &Item) -> Result<()> {
-    match (item.kind, item.name.split_once(' ')) {
-        (Item::INSTANCE, _) => namespace.remove(&format!("pods/{}", item.name)),
-        ("service", _) => namespace.remove(&format!("services/{}", item.name)),
+    let name = item.name.rsplit('/').next().unwrap_or_default();
+    match (item.kind, name.split_once(' ')) {
+        (Item::INSTANCE, _) => namespace.remove(&format!("pods/{name}")),
+        ("service", _) => namespace.remove(&format!("services/{name}")),
         ("target", Some((service, pod))) => namespace
             .patch(&format!("pods/{pod}"), &json!({"metadata": {"labels": {format!("{TARGET}{service}"): null}}})),
         ("service-field", Some((service, field))) => {
@@ -99,7 +106,11 @@ fn listener(spec: &Value, port: &Value, pods: &[Value]) -> Result<Listener> {
 }
 
 fn provider_id(pod: &Value) -> String {
-    format!("pods:///{}/{}", text(&pod["metadata"]["namespace"]), name(pod))
+    format!("pods:///{}", full_name(pod))
+}
+
+fn full_name(object: &Value) -> String {
+    format!("{}/{}", text(&object["metadata"]["namespace"]), name(object))
 }
 
 fn address(value: &Value) -> Option<Ipv4Addr> {

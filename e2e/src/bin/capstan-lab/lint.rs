@@ -14,7 +14,7 @@ pub fn run() -> Result<()> {
     progress!("shellcheck");
     apt::ensure(&[apt::SHELLCHECK])?;
     let mut shellcheck = cmd!("shellcheck");
-    for folder in [".ci", "hack", "e2e"] {
+    for folder in [".ci", "hack", "crates", "e2e"] {
         shellcheck.args(cache::files(&tools::repository().join(folder))?.iter().filter(|file| is_shell_script(file)));
     }
     shellcheck.show()?;

@@ -23,10 +23,14 @@ impl Flavor {
         Ok(Self { objects })
     }
 
-    /// The spec of the first object of a kind.
-    pub fn spec(&mut self, kind: &str) -> Result<&mut Value> {
+    /// The first object of a kind.
+    pub fn object(&mut self, kind: &str) -> Result<&mut Value> {
         let object = self.objects.iter_mut().find(|object| object["kind"] == kind);
-        Ok(&mut object.with_context(|| format!("the template has no {kind}"))?["spec"])
+        object.with_context(|| format!("the template has no {kind}"))
+    }
+
+    pub fn spec(&mut self, kind: &str) -> Result<&mut Value> {
+        Ok(&mut self.object(kind)?["spec"])
     }
 
     /// Writes a clusterctl repository that has this flavor, and returns the configuration that names it.

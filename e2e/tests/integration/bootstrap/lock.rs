@@ -73,6 +73,23 @@ fn one_machine_founds_the_cluster_and_hands_over_only_when_it_is_gone() -> Resul
 
 #[test]
 #[ignore = "needs the lab"]
+fn the_lock_goes_once_the_control_plane_is_up() -> Result<()> {
+    let scene = Scene::new("spent-lock")?;
+    let _operator = scene.launch(&[])?;
+    scene.control_plane_machine("cp-0", json!({}))?;
+    let data = scene.data("cp-0")?;
+    scene.api.get("ConfigMap", "prod-lock")?;
+
+    scene.initialize()?;
+    scene.api.wait_until_gone("ConfigMap", "prod-lock", PATIENCE)?;
+    scene.control_plane_machine("cp-1", json!({}))?;
+    assert!(!scene.data("cp-1")?.contains("kubeadm init"));
+    assert_eq!((scene.data("cp-0")?, scene.api.find("ConfigMap", "prod-lock")?), (data, None));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn restored_objects_keep_their_data() -> Result<()> {
     let scene = Scene::new("restore")?;
     let operator = scene.launch(&[])?;

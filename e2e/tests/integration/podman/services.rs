@@ -1,5 +1,6 @@
 //! Services' load balancers, before stand-ins for node ports.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{IpAddr, TcpStream};
 use std::sync::{Arc, Mutex};
@@ -51,13 +52,11 @@ fn a_service_gets_what_it_asks_for_and_leaves_nothing() -> Result<()> {
             panic!("no address")
         };
         let answers = async |at, expected: &[&str]| {
-            let differ = || {
-                let mut seen: Vec<_> = (0..4).map(|_| ask(at, 80)).collect();
-                seen.sort();
-                seen.dedup();
-                seen.len() != expected.len() || seen.iter().zip(expected).any(|(seen, it)| !seen.starts_with(it))
+            let match_up = || {
+                let kinds = (0..4).map(|_| ask(at, 80)).map(|seen| expected.iter().position(|it| seen.starts_with(it)));
+                kinds.collect::<Option<BTreeSet<_>>>().is_some_and(|kinds| kinds.len() == expected.len())
             };
-            eventually(&format!("answers like {expected:?}"), async || Ok(!differ())).await
+            eventually(&format!("answers like {expected:?}"), async || Ok(match_up())).await
         };
         answers(address, &["a hello", "b hello"]).await?;
         assert!(ask(address, 9999).ends_with("hello"));
