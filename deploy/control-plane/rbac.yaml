@@ -19,10 +19,10 @@ metadata:
     capstan.cluster.x-k8s.io/aggregate-to-control-plane: "true"
 rules:
   - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: [capstancontrolplanes]
+    resources: [capstancontrolplanes, capstanrestores]
     verbs: [get, list, watch, patch]
   - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: [capstancontrolplanes/status]
+    resources: [capstancontrolplanes/status, capstanrestores/status]
     verbs: [patch]
   # An owner reference that blocks its owner's deletion needs this.
   - apiGroups: [controlplane.cluster.x-k8s.io]
@@ -51,7 +51,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
-  # No Secret is deleted, but changing one's owner references needs that right.
+  # Only a restore's link is deleted, but changing a Secret's owner references needs that right too.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, delete]

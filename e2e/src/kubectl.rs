@@ -100,6 +100,11 @@ pub fn conditions(object: &Value) -> &[Value] {
     items(&object["status"]["conditions"])
 }
 
+/// Null if the object has none of this type.
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    conditions(object).iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
 /// Fails, with the condition's own words, unless it is true.
 pub fn require(object: &Value, kind: &str) -> Result<()> {
     let subject = format!("{} {}", text(&object["kind"]), name(object));

@@ -3,6 +3,7 @@
 mod bare_machine;
 mod diagnostics;
 mod operators;
+pub mod steps;
 mod workload;
 
 use std::fs;

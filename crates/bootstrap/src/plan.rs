@@ -96,13 +96,18 @@ fn create(seen: &Observed) -> Or<Step> {
     if !seen.cluster.infrastructure_provisioned() {
         return Ok(Step::Wait(Blocker::Infrastructure));
     }
+    let restores = seen.config.spec.capstan.restore.is_some();
+    if let Some(machine) = seen.old_member.as_ref().filter(|_| restores) {
+        return Ok(Step::Wait(Blocker::OldMember(machine.clone())));
+    }
     let role = match (seen.owner.kind == OwnerKind::ControlPlaneMachine, seen.cluster.control_plane_initialized()) {
+        (true, _) if restores => Role::Init,
         (true, true) => Role::ControlPlane,
         (true, false) => Role::Init,
         (false, true) => Role::Worker,
         (false, false) => return Ok(Step::Wait(Blocker::ControlPlane)),
     };
-    let lacks_lock = role == Role::Init && !holds_lock(seen)?;
+    let lacks_lock = role == Role::Init && !restores && !holds_lock(seen)?;
     let token = render::needs_token(&seen.config.spec, role).then(|| seen.spare_token.clone());
     let content = content::render(seen, role, token.as_ref())?;
     // Only with the data in hand, so that a config which cannot be rendered does not keep the others out.

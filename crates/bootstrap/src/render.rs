@@ -10,6 +10,7 @@ mod go_template;
 mod ignition;
 mod jinja;
 mod kubeadm;
+mod restore;
 #[cfg(test)]
 mod tests;
 mod users;

@@ -1,10 +1,14 @@
 //! The control-plane provider: `observe` reads, `plan` decides, and `operator` carries the decision out.
 
+#[cfg(feature = "operator")]
+mod backup;
 pub mod observe;
 #[cfg(feature = "operator")]
 pub mod operator;
 pub mod plan;
 #[cfg(feature = "operator")]
 mod replica;
+#[cfg(feature = "operator")]
+mod tls;
 #[cfg(feature = "operator")]
 mod workload;

@@ -2,9 +2,13 @@
 
 mod create;
 mod execute;
+mod job;
 mod memory;
 mod pass;
+mod restore;
 mod secrets;
+mod snapshots;
+mod space;
 mod status;
 mod stores;
 mod upkeep;
@@ -14,13 +18,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use capstan_api::capi::Cluster;
-use capstan_api::control_plane::{CapstanControlPlane, CapstanControlPlaneTemplate, FINALIZER};
+use capstan_api::control_plane::{CapstanControlPlane, CapstanControlPlaneTemplate, CapstanRestore, FINALIZER};
 use capstan_api::meta::Meta;
 use capstan_runtime::{Events, Key, Next, Operator, Reconcile, Webhooks, Workloads};
 use parking_lot::Mutex;
 
 use self::memory::Memory;
 use self::pass::Pass;
+use self::restore::Requests;
 use self::stores::Stores;
 use crate::observe;
 use crate::workload::Watched;
@@ -30,6 +35,7 @@ pub fn webhooks() -> Webhooks {
         .admit::<CapstanControlPlane>()
         .scale::<CapstanControlPlane>()
         .admit::<CapstanControlPlaneTemplate>()
+        .admit::<CapstanRestore>()
         .convert(capstan_api::v1beta1::convert)
 }
 
@@ -41,14 +47,26 @@ pub async fn run(operator: Operator) -> Result<()> {
         Watched::start(&connection, move || waker.wake(&cluster))
     });
     let events = operator.events.clone();
-    let reconciler = Arc::new(Reconciler { stores, workloads, events, memories: Mutex::default() });
-    operator.control(&reconciler.stores.control_planes, &reconciler.stores.waker.queue, reconciler.clone()).await
+    let requests = Arc::new(Requests::start(&operator, &stores.control_planes, &stores.waker.queue));
+    let snapshots = snapshots::Shared::new(&operator.metrics);
+    let reconciler = Reconciler { stores, workloads, events, requests, snapshots, memories: Mutex::default() };
+    let reconciler = Arc::new(reconciler);
+    let Reconciler { stores, requests, .. } = &*reconciler;
+    // A pass that did not know of a request could prune its snapshot.
+    requests.cache.ready().await;
+    tokio::try_join!(
+        operator.control(&stores.control_planes, &stores.waker.queue, reconciler.clone()),
+        operator.control(&requests.cache, &requests.queue, requests.clone()),
+    )
+    .map(drop)
 }
 
 struct Reconciler {
     stores: Stores,
     workloads: Workloads<Watched>,
     events: Events,
+    requests: Arc<Requests>,
+    snapshots: snapshots::Shared,
     memories: Mutex<HashMap<Key, Memory>>,
 }
 
@@ -70,6 +88,7 @@ impl Reconcile for Reconciler {
                 self.forget(&key);
                 let activity = if paused { "paused" } else { "no Cluster has taken up this control plane yet" };
                 status::write_halted(control_planes, &control_plane, paused, activity).await?;
+                self.requests.report_halt(&control_plane, activity).await?;
                 return Ok(Next::OnChange);
             }
         };
@@ -93,6 +112,7 @@ impl Reconcile for Reconciler {
         let memory = self.memories.lock().remove(key);
         if let Some(cluster) = memory.and_then(|memory| memory.cluster) {
             self.workloads.close(&cluster);
+            self.snapshots.forget(&cluster);
         }
     }
 }

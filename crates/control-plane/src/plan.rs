@@ -24,7 +24,9 @@ mod quorum;
 mod recall;
 mod remediation;
 mod removal;
+pub mod restore;
 mod rollout;
+pub mod space;
 mod status;
 mod step;
 mod view;
@@ -34,7 +36,9 @@ pub use decide::plan;
 pub use desired::Desired;
 pub use drift::{drift, expects_taint};
 pub use machine_health::readiness_gates;
-pub use observed::{Controller, Deletion, Etcd, Inside, Machine, Member, Node, Observed, Pod, Remediation, Workload};
+pub use observed::{
+    Controller, Deletion, Etcd, Inside, Machine, Member, Node, Observed, Pod, Remediation, Size, Workload,
+};
 pub use pods::CONTROL_PLANE_ROLE;
 pub use preview::{Change, Preview, preview};
 pub use recall::recall_health;

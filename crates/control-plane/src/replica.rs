@@ -3,7 +3,7 @@
 pub mod in_place;
 
 use anyhow::{Context, Result};
-use capstan_api::bootstrap::CapstanConfig;
+use capstan_api::bootstrap::{CapstanConfig, CapstanConfigSpec};
 use capstan_api::capi::{Machine, MachineSpec, ObjectRef};
 use capstan_api::contract::{BOOTSTRAP_GROUP, annotation};
 use capstan_api::control_plane::annotation::REMEDIATION_FOR;
@@ -14,7 +14,7 @@ use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
 
 use crate::observe::Management;
-use crate::plan::{self, Remediation, Role};
+use crate::plan::Remediation;
 
 /// Builds a new replica's objects, which share one name.
 pub struct Blueprint<'a> {
@@ -23,8 +23,7 @@ pub struct Blueprint<'a> {
 }
 
 impl Blueprint<'_> {
-    pub fn config(&self, role: Role) -> CapstanConfig {
-        let spec = plan::config_for(&self.management.control_plane.spec, role);
+    pub fn config(&self, spec: CapstanConfigSpec) -> CapstanConfig {
         CapstanConfig { metadata: self.part_metadata(TemplateMeta::default()), spec, status: None }
     }
 
@@ -102,6 +101,7 @@ mod tests {
 
     use super::*;
     use crate::observe::Replica;
+    use crate::plan::{self, Role};
 
     fn management() -> Management {
         let reference = json!({"apiGroup": "example.com", "kind": "MetalTemplate", "name": "small"});
@@ -137,7 +137,7 @@ mod tests {
             let infrastructure = serde_json::from_value(blueprint.infrastructure(&template()).unwrap()).unwrap();
             let replica = Replica {
                 machine: Arc::new(blueprint.machine(None, None)),
-                config: Some(Arc::new(blueprint.config(role))),
+                config: Some(Arc::new(blueprint.config(plan::config_for(&management.control_plane.spec, role)))),
                 infrastructure: Some(Arc::new(infrastructure)),
             };
             let seen = replica.observed(&management.control_plane);

@@ -5,6 +5,7 @@ mod corefile;
 pub mod etcd;
 pub mod expiry;
 pub mod kubeadm;
+pub mod nodes;
 pub mod tunnel;
 
 use std::collections::BTreeMap;
@@ -95,6 +96,6 @@ fn trim_pod(pod: &mut Pod) {
     pod.spec = None;
 }
 
-async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(deadline, work).await.map_err(|_| anyhow!("no answer in {} s", deadline.as_secs()))?
 }

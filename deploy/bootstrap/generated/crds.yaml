@@ -77,6 +77,54 @@ spec:
                     description: Fields of a KubeletConfiguration (`kubelet.config.k8s.io/v1beta1`) for the machines that use this config.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  restore:
+                    description: |-
+                      Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
+                      certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                    properties:
+                      caCertificate:
+                        description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
+                        maxLength: 20000
+                        minLength: 1
+                        type: string
+                      revisionBump:
+                        description: |-
+                          Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
+                          snapshot. The default is 1000000000.
+                        format: int64
+                        minimum: 1.0
+                        type: integer
+                      sha256:
+                        description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                        pattern: ^[0-9a-f]{64}$
+                        type: string
+                      urlFrom:
+                        description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
+                        properties:
+                          secret:
+                            description: The Secret, which must be in this object's namespace.
+                            properties:
+                              key:
+                                description: The entry's key.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        required:
+                        - secret
+                        type: object
+                    required:
+                    - sha256
+                    - urlFrom
+                    type: object
                   strict:
                     description: Stops the boot at the first command that fails, and prints the step and its exit code.
                     type: boolean
@@ -1686,6 +1734,54 @@ spec:
                     description: Fields of a KubeletConfiguration (`kubelet.config.k8s.io/v1beta1`) for the machines that use this config.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  restore:
+                    description: |-
+                      Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
+                      certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                    properties:
+                      caCertificate:
+                        description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
+                        maxLength: 20000
+                        minLength: 1
+                        type: string
+                      revisionBump:
+                        description: |-
+                          Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
+                          snapshot. The default is 1000000000.
+                        format: int64
+                        minimum: 1.0
+                        type: integer
+                      sha256:
+                        description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                        pattern: ^[0-9a-f]{64}$
+                        type: string
+                      urlFrom:
+                        description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
+                        properties:
+                          secret:
+                            description: The Secret, which must be in this object's namespace.
+                            properties:
+                              key:
+                                description: The entry's key.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        required:
+                        - secret
+                        type: object
+                    required:
+                    - sha256
+                    - urlFrom
+                    type: object
                   strict:
                     description: Stops the boot at the first command that fails, and prints the step and its exit code.
                     type: boolean
@@ -3503,6 +3599,54 @@ spec:
                             description: Fields of a KubeletConfiguration (`kubelet.config.k8s.io/v1beta1`) for the machines that use this config.
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
+                          restore:
+                            description: |-
+                              Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
+                              certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                            properties:
+                              caCertificate:
+                                description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
+                                maxLength: 20000
+                                minLength: 1
+                                type: string
+                              revisionBump:
+                                description: |-
+                                  Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
+                                  snapshot. The default is 1000000000.
+                                format: int64
+                                minimum: 1.0
+                                type: integer
+                              sha256:
+                                description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                                pattern: ^[0-9a-f]{64}$
+                                type: string
+                              urlFrom:
+                                description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
+                                properties:
+                                  secret:
+                                    description: The Secret, which must be in this object's namespace.
+                                    properties:
+                                      key:
+                                        description: The entry's key.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secret
+                                type: object
+                            required:
+                            - sha256
+                            - urlFrom
+                            type: object
                           strict:
                             description: Stops the boot at the first command that fails, and prints the step and its exit code.
                             type: boolean
@@ -5027,6 +5171,54 @@ spec:
                             description: Fields of a KubeletConfiguration (`kubelet.config.k8s.io/v1beta1`) for the machines that use this config.
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
+                          restore:
+                            description: |-
+                              Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
+                              certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                            properties:
+                              caCertificate:
+                                description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
+                                maxLength: 20000
+                                minLength: 1
+                                type: string
+                              revisionBump:
+                                description: |-
+                                  Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
+                                  snapshot. The default is 1000000000.
+                                format: int64
+                                minimum: 1.0
+                                type: integer
+                              sha256:
+                                description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                                pattern: ^[0-9a-f]{64}$
+                                type: string
+                              urlFrom:
+                                description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
+                                properties:
+                                  secret:
+                                    description: The Secret, which must be in this object's namespace.
+                                    properties:
+                                      key:
+                                        description: The entry's key.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secret
+                                type: object
+                            required:
+                            - sha256
+                            - urlFrom
+                            type: object
                           strict:
                             description: Stops the boot at the first command that fails, and prints the step and its exit code.
                             type: boolean

@@ -69,6 +69,69 @@ spec:
               capstan:
                 description: Settings that only Capstan has.
                 properties:
+                  etcd:
+                    description: Snapshots and defragmentation. Not for external etcd.
+                    properties:
+                      defragment:
+                        description: Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. True by default.
+                        type: boolean
+                      snapshots:
+                        description: Copies of etcd's data, from which a CapstanRestore brings the cluster back. They hold every Secret.
+                        properties:
+                          after:
+                            description: Once this time has passed, one is taken unless there is a newer one. Set it to now to ask for a snapshot.
+                            format: date-time
+                            type: string
+                          beforeUpgrade:
+                            description: A change of version waits until one has been taken. True by default. Repair never waits.
+                            type: boolean
+                          keep:
+                            description: How many of the newest to keep; 10 by default.
+                            format: int32
+                            maximum: 10000.0
+                            minimum: 1.0
+                            type: integer
+                          schedule:
+                            description: |-
+                              When to take one, in cron's five fields. "0 */6 * * *" is every six hours. A cluster that has none, or has
+                              missed a time, gets one at once.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          store:
+                            description: Where they are kept.
+                            properties:
+                              bucket:
+                                description: The bucket, which must exist.
+                                maxLength: 63
+                                minLength: 3
+                                type: string
+                              prefix:
+                                description: A folder within it, such as `etcd/prod`. Clusters may share one.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              secretName:
+                                description: |-
+                                  The Secret, in this namespace, with the store's `url`, `access-key` and `secret-key`, and optionally its
+                                  `region`, `ca.crt` and a `session-token`.
+                                type: string
+                              virtualHosted:
+                                description: Puts the bucket in the host name and not in the path, for stores that require that. False by default.
+                                type: boolean
+                            required:
+                            - bucket
+                            - secretName
+                            type: object
+                          timeZone:
+                            description: The schedule's time zone, by its IANA name, such as Europe/Paris. The default is UTC.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        required:
+                        - store
+                        type: object
+                    type: object
                   maintenanceWindow:
                     description: |-
                       Rollouts start only inside this window. One that has started goes on to its end, and repair and scaling
@@ -126,6 +189,54 @@ spec:
                         description: Fields of a KubeletConfiguration (`kubelet.config.k8s.io/v1beta1`) for the machines that use this config.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      restore:
+                        description: |-
+                          Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
+                          certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                        properties:
+                          caCertificate:
+                            description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
+                            maxLength: 20000
+                            minLength: 1
+                            type: string
+                          revisionBump:
+                            description: |-
+                              Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
+                              snapshot. The default is 1000000000.
+                            format: int64
+                            minimum: 1.0
+                            type: integer
+                          sha256:
+                            description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          urlFrom:
+                            description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
+                            properties:
+                              secret:
+                                description: The Secret, which must be in this object's namespace.
+                                properties:
+                                  key:
+                                    description: The entry's key.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secret
+                            type: object
+                        required:
+                        - sha256
+                        - urlFrom
+                        type: object
                       strict:
                         description: Stops the boot at the first command that fails, and prints the step and its exit code.
                         type: boolean
@@ -1787,6 +1898,25 @@ spec:
                   activity:
                     description: What the provider is doing or waiting for, in a line for people. Absent when there is nothing to do.
                     type: string
+                  lastSnapshot:
+                    description: The newest snapshot of etcd.
+                    properties:
+                      name:
+                        description: What a CapstanRestore calls it.
+                        type: string
+                      sizeBytes:
+                        description: Its size.
+                        format: int64
+                        type: integer
+                      time:
+                        description: When it was begun.
+                        format: date-time
+                        type: string
+                    required:
+                    - name
+                    - sizeBytes
+                    - time
+                    type: object
                 type: object
               conditions:
                 description: The main conditions, in the old form. `v1beta2.conditions` has them all.
@@ -1882,7 +2012,8 @@ spec:
                   conditions:
                     description: |-
                       Available, Initialized, CertificatesAvailable, EtcdClusterHealthy, ControlPlaneComponentsHealthy,
-                      MachinesReady, MachinesUpToDate, RollingOut, ScalingUp, ScalingDown, Remediating, Deleting and Paused.
+                      MachinesReady, MachinesUpToDate, RollingOut, ScalingUp, ScalingDown, Remediating, Deleting and Paused. With
+                      snapshots, also SnapshotsHealthy.
                     items:
                       description: One aspect of an object's state.
                       properties:
@@ -2013,6 +2144,69 @@ spec:
               capstan:
                 description: Settings that only Capstan has.
                 properties:
+                  etcd:
+                    description: Snapshots and defragmentation. Not for external etcd.
+                    properties:
+                      defragment:
+                        description: Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. True by default.
+                        type: boolean
+                      snapshots:
+                        description: Copies of etcd's data, from which a CapstanRestore brings the cluster back. They hold every Secret.
+                        properties:
+                          after:
+                            description: Once this time has passed, one is taken unless there is a newer one. Set it to now to ask for a snapshot.
+                            format: date-time
+                            type: string
+                          beforeUpgrade:
+                            description: A change of version waits until one has been taken. True by default. Repair never waits.
+                            type: boolean
+                          keep:
+                            description: How many of the newest to keep; 10 by default.
+                            format: int32
+                            maximum: 10000.0
+                            minimum: 1.0
+                            type: integer
+                          schedule:
+                            description: |-
+                              When to take one, in cron's five fields. "0 */6 * * *" is every six hours. A cluster that has none, or has
+                              missed a time, gets one at once.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          store:
+                            description: Where they are kept.
+                            properties:
+                              bucket:
+                                description: The bucket, which must exist.
+                                maxLength: 63
+                                minLength: 3
+                                type: string
+                              prefix:
+                                description: A folder within it, such as `etcd/prod`. Clusters may share one.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              secretName:
+                                description: |-
+                                  The Secret, in this namespace, with the store's `url`, `access-key` and `secret-key`, and optionally its
+                                  `region`, `ca.crt` and a `session-token`.
+                                type: string
+                              virtualHosted:
+                                description: Puts the bucket in the host name and not in the path, for stores that require that. False by default.
+                                type: boolean
+                            required:
+                            - bucket
+                            - secretName
+                            type: object
+                          timeZone:
+                            description: The schedule's time zone, by its IANA name, such as Europe/Paris. The default is UTC.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        required:
+                        - store
+                        type: object
+                    type: object
                   maintenanceWindow:
                     description: |-
                       Rollouts start only inside this window. One that has started goes on to its end, and repair and scaling
@@ -2070,6 +2264,54 @@ spec:
                         description: Fields of a KubeletConfiguration (`kubelet.config.k8s.io/v1beta1`) for the machines that use this config.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      restore:
+                        description: |-
+                          Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
+                          certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                        properties:
+                          caCertificate:
+                            description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
+                            maxLength: 20000
+                            minLength: 1
+                            type: string
+                          revisionBump:
+                            description: |-
+                              Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
+                              snapshot. The default is 1000000000.
+                            format: int64
+                            minimum: 1.0
+                            type: integer
+                          sha256:
+                            description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          urlFrom:
+                            description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
+                            properties:
+                              secret:
+                                description: The Secret, which must be in this object's namespace.
+                                properties:
+                                  key:
+                                    description: The entry's key.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secret
+                            type: object
+                        required:
+                        - sha256
+                        - urlFrom
+                        type: object
                       strict:
                         description: Stops the boot at the first command that fails, and prints the step and its exit code.
                         type: boolean
@@ -3902,11 +4144,31 @@ spec:
                   activity:
                     description: What the provider is doing or waiting for, in a line for people. Absent when there is nothing to do.
                     type: string
+                  lastSnapshot:
+                    description: The newest snapshot of etcd.
+                    properties:
+                      name:
+                        description: What a CapstanRestore calls it.
+                        type: string
+                      sizeBytes:
+                        description: Its size.
+                        format: int64
+                        type: integer
+                      time:
+                        description: When it was begun.
+                        format: date-time
+                        type: string
+                    required:
+                    - name
+                    - sizeBytes
+                    - time
+                    type: object
                 type: object
               conditions:
                 description: |-
                   Available, Initialized, CertificatesAvailable, EtcdClusterHealthy, ControlPlaneComponentsHealthy,
-                  MachinesReady, MachinesUpToDate, RollingOut, ScalingUp, ScalingDown, Remediating, Deleting and Paused.
+                  MachinesReady, MachinesUpToDate, RollingOut, ScalingUp, ScalingDown, Remediating, Deleting and Paused. With
+                  snapshots, also SnapshotsHealthy.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -4101,6 +4363,69 @@ spec:
                       capstan:
                         description: Settings that only Capstan has.
                         properties:
+                          etcd:
+                            description: Snapshots and defragmentation. Not for external etcd.
+                            properties:
+                              defragment:
+                                description: Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. True by default.
+                                type: boolean
+                              snapshots:
+                                description: Copies of etcd's data, from which a CapstanRestore brings the cluster back. They hold every Secret.
+                                properties:
+                                  after:
+                                    description: Once this time has passed, one is taken unless there is a newer one. Set it to now to ask for a snapshot.
+                                    format: date-time
+                                    type: string
+                                  beforeUpgrade:
+                                    description: A change of version waits until one has been taken. True by default. Repair never waits.
+                                    type: boolean
+                                  keep:
+                                    description: How many of the newest to keep; 10 by default.
+                                    format: int32
+                                    maximum: 10000.0
+                                    minimum: 1.0
+                                    type: integer
+                                  schedule:
+                                    description: |-
+                                      When to take one, in cron's five fields. "0 */6 * * *" is every six hours. A cluster that has none, or has
+                                      missed a time, gets one at once.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  store:
+                                    description: Where they are kept.
+                                    properties:
+                                      bucket:
+                                        description: The bucket, which must exist.
+                                        maxLength: 63
+                                        minLength: 3
+                                        type: string
+                                      prefix:
+                                        description: A folder within it, such as `etcd/prod`. Clusters may share one.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      secretName:
+                                        description: |-
+                                          The Secret, in this namespace, with the store's `url`, `access-key` and `secret-key`, and optionally its
+                                          `region`, `ca.crt` and a `session-token`.
+                                        type: string
+                                      virtualHosted:
+                                        description: Puts the bucket in the host name and not in the path, for stores that require that. False by default.
+                                        type: boolean
+                                    required:
+                                    - bucket
+                                    - secretName
+                                    type: object
+                                  timeZone:
+                                    description: The schedule's time zone, by its IANA name, such as Europe/Paris. The default is UTC.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - store
+                                type: object
+                            type: object
                           maintenanceWindow:
                             description: |-
                               Rollouts start only inside this window. One that has started goes on to its end, and repair and scaling
@@ -4156,6 +4481,54 @@ spec:
                                 description: Fields of a KubeletConfiguration (`kubelet.config.k8s.io/v1beta1`) for the machines that use this config.
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                              restore:
+                                description: |-
+                                  Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
+                                  certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                                properties:
+                                  caCertificate:
+                                    description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
+                                    maxLength: 20000
+                                    minLength: 1
+                                    type: string
+                                  revisionBump:
+                                    description: |-
+                                      Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
+                                      snapshot. The default is 1000000000.
+                                    format: int64
+                                    minimum: 1.0
+                                    type: integer
+                                  sha256:
+                                    description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                                    pattern: ^[0-9a-f]{64}$
+                                    type: string
+                                  urlFrom:
+                                    description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
+                                    properties:
+                                      secret:
+                                        description: The Secret, which must be in this object's namespace.
+                                        properties:
+                                          key:
+                                            description: The entry's key.
+                                            maxLength: 256
+                                            minLength: 1
+                                            type: string
+                                          name:
+                                            description: The Secret's name.
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    required:
+                                    - secret
+                                    type: object
+                                required:
+                                - sha256
+                                - urlFrom
+                                type: object
                               strict:
                                 description: Stops the boot at the first command that fails, and prints the step and its exit code.
                                 type: boolean
@@ -5787,6 +6160,69 @@ spec:
                       capstan:
                         description: Settings that only Capstan has.
                         properties:
+                          etcd:
+                            description: Snapshots and defragmentation. Not for external etcd.
+                            properties:
+                              defragment:
+                                description: Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. True by default.
+                                type: boolean
+                              snapshots:
+                                description: Copies of etcd's data, from which a CapstanRestore brings the cluster back. They hold every Secret.
+                                properties:
+                                  after:
+                                    description: Once this time has passed, one is taken unless there is a newer one. Set it to now to ask for a snapshot.
+                                    format: date-time
+                                    type: string
+                                  beforeUpgrade:
+                                    description: A change of version waits until one has been taken. True by default. Repair never waits.
+                                    type: boolean
+                                  keep:
+                                    description: How many of the newest to keep; 10 by default.
+                                    format: int32
+                                    maximum: 10000.0
+                                    minimum: 1.0
+                                    type: integer
+                                  schedule:
+                                    description: |-
+                                      When to take one, in cron's five fields. "0 */6 * * *" is every six hours. A cluster that has none, or has
+                                      missed a time, gets one at once.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  store:
+                                    description: Where they are kept.
+                                    properties:
+                                      bucket:
+                                        description: The bucket, which must exist.
+                                        maxLength: 63
+                                        minLength: 3
+                                        type: string
+                                      prefix:
+                                        description: A folder within it, such as `etcd/prod`. Clusters may share one.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      secretName:
+                                        description: |-
+                                          The Secret, in this namespace, with the store's `url`, `access-key` and `secret-key`, and optionally its
+                                          `region`, `ca.crt` and a `session-token`.
+                                        type: string
+                                      virtualHosted:
+                                        description: Puts the bucket in the host name and not in the path, for stores that require that. False by default.
+                                        type: boolean
+                                    required:
+                                    - bucket
+                                    - secretName
+                                    type: object
+                                  timeZone:
+                                    description: The schedule's time zone, by its IANA name, such as Europe/Paris. The default is UTC.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - store
+                                type: object
+                            type: object
                           maintenanceWindow:
                             description: |-
                               Rollouts start only inside this window. One that has started goes on to its end, and repair and scaling
@@ -5842,6 +6278,54 @@ spec:
                                 description: Fields of a KubeletConfiguration (`kubelet.config.k8s.io/v1beta1`) for the machines that use this config.
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                              restore:
+                                description: |-
+                                  Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
+                                  certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                                properties:
+                                  caCertificate:
+                                    description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
+                                    maxLength: 20000
+                                    minLength: 1
+                                    type: string
+                                  revisionBump:
+                                    description: |-
+                                      Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
+                                      snapshot. The default is 1000000000.
+                                    format: int64
+                                    minimum: 1.0
+                                    type: integer
+                                  sha256:
+                                    description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                                    pattern: ^[0-9a-f]{64}$
+                                    type: string
+                                  urlFrom:
+                                    description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
+                                    properties:
+                                      secret:
+                                        description: The Secret, which must be in this object's namespace.
+                                        properties:
+                                          key:
+                                            description: The entry's key.
+                                            maxLength: 256
+                                            minLength: 1
+                                            type: string
+                                          name:
+                                            description: The Secret's name.
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    required:
+                                    - secret
+                                    type: object
+                                required:
+                                - sha256
+                                - urlFrom
+                                type: object
                               strict:
                                 description: Stops the boot at the first command that fails, and prints the step and its exit code.
                                 type: boolean
@@ -7612,3 +8096,131 @@ spec:
           name: capstan
           namespace: system
           path: /convert
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    cluster.x-k8s.io/v1beta2: v1beta2
+  name: capstanrestores.controlplane.cluster.x-k8s.io
+spec:
+  group: controlplane.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: CapstanRestore
+    plural: capstanrestores
+    singular: capstanrestore
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.controlPlane.name
+      name: Control plane
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Completed")].reason
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Completed")].message
+      name: Message
+      type: string
+    - jsonPath: .spec.snapshot
+      name: Snapshot
+      priority: 1
+      type: string
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: Destroys a control plane's machines, and starts it again from a snapshot. Later changes are lost.
+        properties:
+          spec:
+            description: What to restore. It cannot be changed.
+            properties:
+              controlPlane:
+                description: The CapstanControlPlane, in this namespace.
+                properties:
+                  name:
+                    description: Its name.
+                    type: string
+                  uid:
+                    description: Its `metadata.uid`. A move or a backup tool changes that, so a copy of this object does nothing.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                - uid
+                type: object
+              linkLifetimeSeconds:
+                description: |-
+                  How long the link works by which the first machine downloads the snapshot; 900 by default. The link is in
+                  that machine's user data. Raise this for machines that take longer to boot.
+                format: int32
+                maximum: 86400.0
+                minimum: 60.0
+                type: integer
+              snapshot:
+                description: The snapshot's name in the control plane's store, as `status.capstan.lastSnapshot.name` gives it.
+                maxLength: 512
+                minLength: 1
+                type: string
+            required:
+            - controlPlane
+            - snapshot
+            type: object
+          status:
+            description: How far the restore has come.
+            properties:
+              conditions:
+                description: |-
+                  Completed, whose reason is the phase: Verifying, DeletingMachines, StartingFirstMachine, RemovingStaleNodes,
+                  Growing, and at the end Completed or Refused.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people. May be empty.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was computed from.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, as a CamelCase word that programs can rely on.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect described, in CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+        required:
+        - spec
+        title: CapstanRestore
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

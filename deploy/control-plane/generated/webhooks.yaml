@@ -48,6 +48,27 @@ webhooks:
     - UPDATE
     resources:
     - capstancontrolplanetemplates
+- name: mutate.capstanrestores.controlplane.cluster.x-k8s.io
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capstan
+      namespace: system
+      path: /mutate/capstanrestores
+  failurePolicy: Fail
+  matchPolicy: Equivalent
+  sideEffects: None
+  rules:
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - capstanrestores
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -118,3 +139,24 @@ webhooks:
     - UPDATE
     resources:
     - capstancontrolplanetemplates
+- name: validate.capstanrestores.controlplane.cluster.x-k8s.io
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capstan
+      namespace: system
+      path: /validate/capstanrestores
+  failurePolicy: Fail
+  matchPolicy: Equivalent
+  sideEffects: None
+  rules:
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - capstanrestores

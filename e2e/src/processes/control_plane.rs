@@ -66,7 +66,10 @@ impl ControlPlane {
     pub fn start_controllers(&mut self, sandbox: &Sandbox) -> Result<()> {
         let mut manager = cmd!(tools::kubernetes(NEW_KUBERNETES, "kube-controller-manager")?);
         manager.args(["--kubeconfig", ADMIN_KUBECONFIG, "--leader-elect=false", "--secure-port=0"]);
-        manager.args(["--controllers=garbagecollector,namespace,pvc-protection,clusterrole-aggregation", "--kube-api-qps=200"]);
+        manager.args([
+            "--controllers=garbagecollector,namespace,pvc-protection,clusterrole-aggregation",
+            "--kube-api-qps=200",
+        ]);
         self.processes.push(sandbox.spawn("kube-controller-manager", &manager)?);
         Ok(())
     }

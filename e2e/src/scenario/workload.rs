@@ -11,15 +11,20 @@ use crate::{images, wait};
 impl Cluster {
     /// etcd's own list of its members, each with `name`, `peerURLs` and, on a learner, `isLearner`.
     pub fn etcd_members(&self) -> Result<Vec<Value>> {
+        Ok(items(&self.ask_etcd("cluster/member/list")?["members"]).to_vec())
+    }
+
+    /// Makes a call without arguments to etcd's JSON API, on a ready machine if there is one.
+    pub fn ask_etcd(&self, call: &str) -> Result<Value> {
         let machines = self.control_plane_machines()?;
-        let ready = machines.iter().find(|machine| kubectl::require(machine, "Ready").is_ok());
-        let node = text(&ready.context("no control-plane Machine is ready")?["status"]["nodeRef"]["name"]);
+        let ready = machines.iter().min_by_key(|machine| kubectl::require(machine, "Ready").is_err());
+        let node = text(&ready.context("there is no control-plane Machine")?["status"]["nodeRef"]["name"]);
         let mut curl = self.lab.podman().exec(node);
         curl.args(["curl", "--silent", "--show-error", "--fail", "--max-time", "10", "--data", "{}"]);
         for (flag, file) in [("--cacert", "ca.crt"), ("--cert", "peer.crt"), ("--key", "peer.key")] {
             curl.args([flag, &format!("/etc/kubernetes/pki/etcd/{file}")]);
         }
-        Ok(items(&curl.arg("https://127.0.0.1:2379/v3/cluster/member/list").json()?["members"]).to_vec())
+        curl.arg(format!("https://127.0.0.1:2379/v3/{call}")).json()
     }
 
     /// Fails unless etcd's members are all voters, and are exactly the control plane's Nodes.
@@ -39,7 +44,27 @@ impl Cluster {
         self.with_pod_network(|_| Ok(()))
     }
 
-    /// The same, and then `more`, which can ask whether the one pod still reaches the other.
+    /// Has a pod on each Node ping one on every other.
+    pub fn require_pods_reach_each_other(&self) -> Result<()> {
+        let workload = self.workload()?.in_namespace("default");
+        let nodes = workload.list("nodes")?;
+        let pods: Vec<_> = nodes.iter().map(|node| pod(name(node), name(node), "exec sleep 3600")).collect();
+        wait::until("the test pods to be accepted", 60, || workload.apply(&pods))?;
+        let address = |pod: &Value| -> Result<String> {
+            let address = workload.get("pod", name(pod))?["status"]["podIP"].take();
+            Ok(address.as_str().with_context(|| format!("{} has none", name(pod)))?.to_owned())
+        };
+        let addresses: Vec<_> = wait::until("the pods' addresses", 120, || pods.iter().map(address).collect())?;
+        for pod in &pods {
+            let script = r#"for address; do ping -c 1 -W 2 "$address"; done"#;
+            let ping =
+                || workload.command(&["exec", name(pod), "--", "sh", "-ec", script, "sh"]).args(&addresses).run();
+            wait::until(&format!("{} to reach every other pod", name(pod)), 120, ping)?;
+        }
+        workload.send(&["delete"], &pods).map(drop)
+    }
+
+    /// As [`Self::require_pod_network`], and then `more`, which can ask whether the one pod still reaches the other.
     pub fn with_pod_network(&self, more: impl FnOnce(&dyn Fn() -> Result<bool>) -> Result<()>) -> Result<()> {
         const SERVER: &str = r#"mkdir -p /tmp/cgi-bin && cd /tmp
             printf '#!/bin/sh\necho\necho $REMOTE_ADDR\n' > cgi-bin/caller && chmod +x cgi-bin/caller

@@ -51,10 +51,4 @@ macro_rules! suite {
     )*};
 }
 
-suite!(
-    hetzner,
-    outscale,
-    cloudstack,
-    pods,
-    podman,
-);
+suite!(hetzner, outscale, cloudstack, pods, podman,);

@@ -11,59 +11,13 @@ mod scaling;
 mod upgrade;
 mod writer;
 
-use std::time::Instant;
-
 use anyhow::{Context, Result, ensure};
 use capstan_lab::command::Run;
-use capstan_lab::kubectl::{self, items, name, text};
-use capstan_lab::scenario::{Cluster, Shape};
-use capstan_lab::{progress, tools, wait};
+use capstan_lab::kubectl::{condition, items, name, text};
+use capstan_lab::scenario::Cluster;
+use capstan_lab::scenario::steps::*;
+use capstan_lab::{progress, tools};
 use serde_json::Value;
-
-const CONTROL_PLANE: &str = "capstancontrolplane";
-/// Long, because nodes share their cores. A passing scenario waits for events, never for this.
-const PATIENCE: u64 = 900;
-
-fn create(cluster: &Cluster, shape: Shape) -> Result<()> {
-    timed(&format!("Creating {}", cluster.name), || {
-        cluster.apply()?;
-        settle(cluster, shape)
-    })
-}
-
-/// Waits until the cluster has this shape and its control plane has nothing left to do.
-fn settle(cluster: &Cluster, shape: Shape) -> Result<()> {
-    cluster.wait_for(shape, PATIENCE)?;
-    wait_for_control_plane(cluster, "to settle", |control_plane| {
-        let (status, activity) = (&control_plane["status"], activity(control_plane));
-        ensure!(status["observedGeneration"] == control_plane["metadata"]["generation"], "its status is behind");
-        ensure!(activity.is_empty(), "{activity}");
-        ensure!(status["upToDateReplicas"] == shape.control_planes, "{} are up to date", status["upToDateReplicas"]);
-        kubectl::require(control_plane, "Available")
-    })
-}
-
-fn wait_for_control_plane(cluster: &Cluster, what: &str, check: impl Fn(&Value) -> Result<()>) -> Result<()> {
-    wait::until(&format!("the control plane {what}"), 180, || check(&cluster.only(CONTROL_PLANE)?))
-}
-
-fn wait_for_activity(cluster: &Cluster, words: &str) -> Result<()> {
-    wait_for_control_plane(cluster, &format!("to say {words:?}"), |control_plane| {
-        ensure!(activity(control_plane).contains(words), "it says {:?}", activity(control_plane));
-        Ok(())
-    })
-}
-
-fn activity(control_plane: &Value) -> &str {
-    text(&control_plane["status"]["capstan"]["activity"])
-}
-
-fn timed<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let began = Instant::now();
-    let outcome = work()?;
-    progress!("{what} took {} s", began.elapsed().as_secs());
-    Ok(outcome)
-}
 
 fn scale(cluster: &Cluster, replicas: usize) -> Result<()> {
     let (control_plane, replicas) = (cluster.only(CONTROL_PLANE)?, format!("--replicas={replicas}"));
@@ -75,10 +29,6 @@ fn machine_names(cluster: &Cluster) -> Result<Vec<String>> {
     let mut machines = cluster.control_plane_machines()?;
     machines.sort_by_key(|machine| text(&machine["metadata"]["creationTimestamp"]).to_owned());
     Ok(machines.iter().map(|machine| name(machine).to_owned()).collect())
-}
-
-fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    kubectl::conditions(object).iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }
 
 fn require_controller(object: &Value, owner: &Value) -> Result<()> {

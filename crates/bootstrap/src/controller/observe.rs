@@ -32,6 +32,11 @@ impl<'a> Pass<'a> {
         if pass.seen.owner.kind == OwnerKind::ControlPlaneMachine && !pass.seen.cluster.control_plane_initialized() {
             pass.seen.started_machine = pass.started_machine();
         }
+        if pass.seen.owner.kind == OwnerKind::ControlPlaneMachine && pass.seen.config.spec.capstan.restore.is_some() {
+            let machines = controller.machines.in_cluster(pass.seen.config.ns(), pass.seen.cluster.name());
+            let other = machines.iter().find(|it| it.is_control_plane() && it.name() != pass.seen.owner.name);
+            pass.seen.old_member = other.map(|machine| machine.name().to_owned());
+        }
         pass
     }
 

@@ -12,6 +12,8 @@ pub enum Blocker {
     ControlPlane,
     #[error("waiting for the control plane to be initialized; the Machine {0} started first")]
     Started(String),
+    #[error("spec.capstan.restore waits until the control-plane Machine {0} is gone")]
+    OldMember(String),
     #[error("waiting for the Cluster's spec.controlPlaneEndpoint")]
     Endpoint,
     #[error("the owner is being deleted or no longer refers to this config")]
@@ -48,6 +50,7 @@ impl Blocker {
             Self::NoCluster(_) => "WaitingForCluster",
             Self::Infrastructure => "WaitingForClusterInfrastructure",
             Self::ControlPlane | Self::Started(_) => "WaitingForControlPlaneInitialized",
+            Self::OldMember(_) => "WaitingForOldControlPlane",
             Self::Endpoint => "WaitingForControlPlaneEndpoint",
             Self::NotNeeded => "NotNeeded",
             Self::NoSecret { .. } => "SecretNotFound",

@@ -100,6 +100,7 @@ fn certificates(seen: &Observed, role: Role) -> Or<Certificates<'_>> {
 fn is_ours_to_make(seen: &Observed, secret: &str) -> bool {
     let is_external = |purpose| purpose == Purpose::EtcdCa && seen.has_external_etcd();
     seen.cluster.spec.control_plane_ref.is_none()
+        && seen.config.spec.capstan.restore.is_none()
         && Purpose::GENERATED
             .into_iter()
             .any(|purpose| !is_external(purpose) && purpose.secret_name(seen.cluster.name()) == secret)

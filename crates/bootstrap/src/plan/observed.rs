@@ -20,6 +20,8 @@ pub struct Observed {
     pub owner: Owner,
     /// Another Machine which shows that `kubeadm init` has been handed out.
     pub started_machine: Option<String>,
+    /// Another control-plane Machine, beside which a restored etcd must not serve.
+    pub old_member: Option<String>,
     pub token_lifetime: SignedDuration,
     /// The plan's randomness, for when it needs a new token.
     pub spare_token: BootstrapToken,
@@ -85,6 +87,7 @@ impl Observed {
             cluster,
             owner,
             started_machine: None,
+            old_member: None,
             token_lifetime,
             spare_token: BootstrapToken::generate(),
             data: None,

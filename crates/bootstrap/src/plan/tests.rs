@@ -29,6 +29,18 @@ fn the_founder_makes_certificates_and_takes_the_lock_before_it_writes() {
 }
 
 #[test]
+fn a_restore_waits_for_the_old_machines_and_never_makes_a_ca() {
+    let mut world = World::joining(ControlPlaneMachine)
+        .with_spec("capstan: {restore: {urlFrom: {secret: {name: link, key: url}}, sha256: abc}}");
+    world.secrets.insert("link".into(), [("url".into(), b"https://store.example/a".into())].into());
+    world.old_member = Some("b".into());
+    ends_with(&mut world, "WaitingForOldControlPlane");
+    world.old_member = None;
+    ends_with(&mut world.clone().lacking("prod-ca"), "CertificatesNotFound");
+    assert_eq!(world.pass(), "read Secret link, read Certificates, write Init, ready");
+}
+
+#[test]
 fn the_holder_carries_on_after_a_crash() {
     let mut world = World::founding(ControlPlaneMachine);
     world.lock = Lock::HeldBy("a".into());

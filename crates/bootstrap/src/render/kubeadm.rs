@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::components::{KUBE_PROXY, KUBELET};
 use super::files::{Content, Document, File};
-use super::{Input, Role, given, needs_token, without_unset};
+use super::{Input, Role, given, needs_token, restore, without_unset};
 
 /// Cluster API lifts this taint once it has put a Machine's labels on the Node.
 const UNINITIALIZED: &str = "node.cluster.x-k8s.io/uninitialized";
@@ -20,10 +20,11 @@ const PATCH_DIRECTORY: &str = "/etc/kubernetes/capstan-patches";
 /// The files that the configuration refers to, and then the configuration at `path`.
 pub fn files(input: &Input, path: &str, permissions: &str, warnings: &mut Vec<String>) -> Result<Vec<File>> {
     let (spec, version) = (input.spec, input.kubernetes_version);
-    let mut files = Vec::new();
+    let mut files = restore::files(input)?;
     let mut documents = Vec::new();
     if input.role == Role::Init {
         let mut init = spec.init_configuration.clone();
+        restore::adapt_init(input, &mut init);
         files.extend(kubelet_patch(input, &mut init.patches, warnings)?);
         let cluster = kubeadm::cluster_configuration(spec, version, input.cluster)?;
         documents.push(document("clusterConfiguration", cluster, warnings));

@@ -1,6 +1,7 @@
 //! What can be checked without cloud-init, kubeadm and Ignition. `e2e/tests/rendering` runs those.
 
 mod ignition;
+mod restore;
 mod strict;
 
 use std::sync::LazyLock;
@@ -14,7 +15,12 @@ static CERTIFICATES: LazyLock<ClusterCertificates> =
     LazyLock::new(|| ClusterCertificates::generate(KeyAlgorithm::EcdsaP256, 1, jiff::Timestamp::now()).unwrap());
 
 fn try_render(spec: Value, role: Role, kubernetes_version: &str) -> Result<UserData> {
-    let secrets = [("hash", b"$6$x\n".as_slice()), ("binary", b"\x1f\x8b\xff"), ("text", b"hunter2 {{ .hunter2 }}")];
+    let secrets = [
+        ("hash", b"$6$x\n".as_slice()),
+        ("binary", b"\x1f\x8b\xff"),
+        ("text", b"hunter2 {{ .hunter2 }}"),
+        ("link", b"https://store.example/a?b=$(c)&d='e'\n"),
+    ];
     render(&Input {
         spec: &serde_json::from_value(spec).unwrap(),
         role,

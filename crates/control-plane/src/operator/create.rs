@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use capstan_api::bootstrap::CapstanConfig;
+use capstan_api::bootstrap::{CapstanConfig, Restore};
 use capstan_api::capi::Machine;
 use capstan_api::contract::CORE_GROUP;
 use capstan_api::meta::Meta;
@@ -29,13 +29,15 @@ impl Pass<'_> {
     pub async fn create_replica(
         &self,
         role: Role,
+        restore: Option<Restore>,
         failure_domain: Option<&str>,
         remediation_for: Option<&Remediation>,
     ) -> Result<String> {
         let (stores, management) = (&self.reconciler.stores, &self.management);
         let (spec, cluster) = (&management.control_plane.spec, &management.cluster);
         let template = self.template().await?;
-        let config_spec = plan::config_for(spec, role);
+        let mut config_spec = plan::config_for(spec, role);
+        config_spec.capstan.restore = restore;
         if role == Role::Join {
             let workload = self.workload.as_ref().context("the cluster has no kubeconfig")?;
             kubeadm::prepare_join(&workload.client, &config_spec, &spec.version.parse()?).await?;
@@ -65,7 +67,11 @@ impl Pass<'_> {
         let blueprint = Blueprint { management, name: &name };
         let infrastructure_machine = blueprint.infrastructure(&template)?;
         if !has_config {
-            stores.configs.create(&blueprint.config(role)).await.map_err(|error| refused_config(error, &name))?;
+            stores
+                .configs
+                .create(&blueprint.config(config_spec))
+                .await
+                .map_err(|error| refused_config(error, &name))?;
         }
         if !has_infrastructure {
             infrastructure.create(&infrastructure_machine).await?;
@@ -75,13 +81,16 @@ impl Pass<'_> {
     }
 
     /// Finds out, without creating it, whether a replica's template is there and its config would be accepted.
-    pub async fn rehearse_replica(&self) -> Result<()> {
+    pub async fn rehearse_replica(&self, restore: Option<Restore>) -> Result<()> {
         let (operator, name) = (&self.reconciler.stores.operator, self.new_name()?);
         let blueprint = Blueprint { management: &self.management, name: &name };
         blueprint.infrastructure(&self.template().await?)?;
         let api = Api::<CapstanConfig>::namespaced(operator.client.clone(), self.management.cluster.ns());
         let dry_run = PatchParams::apply(operator.name).dry_run().validation_strict();
-        let outcome = api.patch(&name, &dry_run, &Patch::Apply(blueprint.config(Role::Join))).await;
+        let role = if restore.is_some() { Role::Init } else { Role::Join };
+        let mut spec = plan::config_for(&self.management.control_plane.spec, role);
+        spec.capstan.restore = restore;
+        let outcome = api.patch(&name, &dry_run, &Patch::Apply(blueprint.config(spec))).await;
         outcome.map(drop).map_err(|error| refused_config(error.into(), &name))
     }
 
@@ -99,6 +108,13 @@ impl Pass<'_> {
             self.discard(&config).await?;
         }
         Ok(())
+    }
+
+    /// The infrastructure machines that may have an instance, whether or not their Machines still exist.
+    pub async fn claimed_infrastructure(&self) -> Result<Vec<String>> {
+        let (cache, cluster) = (self.infrastructure_machines().await?, &self.management.cluster);
+        let all = cache.list_live(cluster.ns(), &observe::selector(cluster.name())).await?;
+        Ok(all.iter().filter(|made| !self.is_unclaimed(*made)).map(|made| made.name().to_owned()).collect())
     }
 
     fn is_leftover(&self, config: &CapstanConfig, machines: &[Arc<Machine>]) -> bool {

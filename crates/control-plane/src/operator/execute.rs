@@ -41,12 +41,13 @@ impl Pass<'_> {
                 self.tell("Initialized", "The control plane accepts requests".into());
             }
             Step::CreateMachine { role, failure_domain, remediation_for } => {
-                let name = self.create_replica(*role, failure_domain.as_deref(), remediation_for.as_ref()).await?;
+                let name =
+                    self.create_replica(*role, None, failure_domain.as_deref(), remediation_for.as_ref()).await?;
                 self.tell("MachineCreated", format!("Created Machine {name}"));
             }
             Step::DeleteMachine { machine, cause } => {
                 if *cause == Cause::Rollout && control_plane.spec.max_surge() == 0 {
-                    self.rehearse_replica().await.context("its replacement could not be created")?;
+                    self.rehearse_replica(None).await.context("its replacement could not be created")?;
                 }
                 stores.machines.delete(&self.management.replica(machine)?.machine).await?;
                 self.tell("MachineDeleted", format!("Deleted Machine {machine} {cause}"));

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use capstan_runtime::Key;
 use jiff::Timestamp;
 
+use super::restore::Verification;
+use super::{snapshots, space};
 use crate::plan::Step;
 use crate::workload::etcd::Credential;
 
@@ -17,6 +19,9 @@ pub struct Memory {
     pub cluster: Option<Key>,
     pub credential: Option<Credential>,
     pub addons: Option<AddonCheck>,
+    pub snapshots: snapshots::State,
+    pub space: space::State,
+    pub verification: Verification,
     /// Since when the workload cluster has been out of sight.
     lost_at: Option<Timestamp>,
     last_step: Option<Step>,

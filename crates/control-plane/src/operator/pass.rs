@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use super::Reconciler;
 use super::execute::Progress;
 use super::memory::Memory;
+use super::restore::Restoring;
 use super::secrets::Authorities;
 use crate::observe::Management;
 use crate::plan::{self, Blocker, Desired, Inside, Observed, Step, Workload};
@@ -82,11 +83,18 @@ impl<'a> Pass<'a> {
     /// has changed or gone meanwhile, which starts another pass.
     async fn advance(&mut self) -> Result<Option<(Desired, Decision, Option<anyhow::Error>)>> {
         let desired = Desired::new(&self.management.control_plane.spec).map_err(|problem| anyhow!(problem))?;
+        self.collect_snapshot();
+        self.collect_chore();
         self.load_cached_machines().await?;
         if !self.management.control_plane.is_deleting() {
             self.prepare_secrets().await?;
             let owned = self.own_template().await;
             self.tolerate(owned);
+            match self.restore(&desired).await? {
+                Restoring::No => {}
+                Restoring::Outdated => return Ok(None),
+                Restoring::Yes(decision, failure) => return Ok(Some((desired, *decision, failure))),
+            }
         }
         let mut steps = 0;
         loop {
@@ -97,7 +105,7 @@ impl<'a> Pass<'a> {
                 if !self.is_current().await? {
                     return Ok(None);
                 }
-                self.load_machines(self.reconciler.stores.live_machines(&self.management.cluster).await?).await?;
+                self.load_live_machines().await?;
                 decision = self.decide(&desired, decision.observed.workload).await?;
             }
             if !is_action(&decision.step) || steps == STEPS_PER_PASS {
@@ -125,6 +133,8 @@ impl<'a> Pass<'a> {
             self.memory.reset_polling();
         }
         self.tend_workload(decision).await;
+        self.tend_snapshots(decision).await;
+        self.tend_space(desired, decision);
         let failure = failure.or(self.setback.take());
         self.write_status(desired, decision, failure.as_ref()).await?;
         if let Some(error) = failure {
@@ -138,7 +148,13 @@ impl<'a> Pass<'a> {
             self.memory.reset_polling();
             HEALTH_CHECK
         };
-        let deadline = plan::next_deadline(desired, observed, *now);
+        let deadlines = [
+            plan::next_deadline(desired, observed, *now),
+            self.memory.snapshots.next_look,
+            self.memory.space.next_look(),
+            self.memory.verification.setback.as_ref().map(|setback| setback.retry_at),
+        ];
+        let deadline = deadlines.into_iter().flatten().filter(|at| at > now).min();
         let until_deadline = deadline.and_then(|at| Duration::try_from(at.duration_since(*now)).ok());
         Ok(Next::After(until_deadline.map_or(poll, |until| poll.min(until))))
     }
@@ -170,15 +186,21 @@ impl<'a> Pass<'a> {
         self.load_machines(self.reconciler.stores.machines.in_cluster(cluster.ns(), cluster.name())).await
     }
 
+    pub async fn load_live_machines(&mut self) -> Result<()> {
+        self.load_machines(self.reconciler.stores.live_machines(&self.management.cluster).await?).await
+    }
+
     async fn load_machines(&mut self, machines: Vec<Arc<Machine>>) -> Result<()> {
         self.management.replicas = self.reconciler.stores.replicas(machines).await?;
         if self.management.control_plane.is_deleting() { Ok(()) } else { self.update_in_place().await }
     }
 
-    async fn decide(&self, desired: &Desired, workload: Workload) -> Result<Decision> {
+    pub async fn decide(&self, desired: &Desired, workload: Workload) -> Result<Decision> {
         let mut observed = self.management.observed();
         observed.certificates_problem.clone_from(&self.authorities.problem);
         observed.workload = workload;
+        observed.lacks_upgrade_snapshot = self.lacks_upgrade_snapshot();
+        observed.defragmenting = self.memory.space.defragmenting();
         if observed.deleting {
             observed.workers = self.reconciler.stores.count_workers(&self.management.cluster).await?;
         }
@@ -186,7 +208,7 @@ impl<'a> Pass<'a> {
         Ok(Decision { step: plan::plan(desired, &observed, now), observed, now })
     }
 
-    async fn observe_workload(&mut self) -> Result<Workload> {
+    pub async fn observe_workload(&mut self) -> Result<Workload> {
         let Management { control_plane, replicas, .. } = &self.management;
         let inside = if control_plane.is_deleting() || replicas.is_empty() {
             self.reconciler.workloads.close(&self.cluster_key());
@@ -255,5 +277,7 @@ fn is_watched(blocker: &Blocker) -> bool {
             | Blocker::RetryPeriod { .. }
             | Blocker::RetriesExhausted { .. }
             | Blocker::MaintenanceWindow { .. }
+            | Blocker::Snapshot
+            | Blocker::Defragmenting { .. }
     )
 }

@@ -35,10 +35,15 @@ impl Pass<'_> {
                 *condition = Condition::new(&condition.type_, true, &condition.reason, message.trim_start());
             }
         }
-        let activity = failure.or_else(|| self.activity(step));
+        let chore = self.memory.space.activity();
+        let etcd = report.conditions.iter_mut().find(|it| it.type_ == "EtcdClusterHealthy" && it.is_false());
+        if let Some((condition, chore)) = etcd.zip(chore.as_ref()) {
+            condition.message = format!("{}\n* {chore}", condition.message);
+        }
+        let activity = failure.or(chore).or_else(|| self.activity(step));
 
         let stores = &self.reconciler.stores;
-        let mut outcome = Ok(());
+        let mut outcome = self.report_restore(activity.as_deref()).await;
         for replica in &self.management.replicas {
             let Some(wanted) = report.machine_conditions.remove(replica.machine.name()) else { continue };
             let set = |machine: &mut Machine| {
@@ -54,6 +59,7 @@ impl Pass<'_> {
         let write = |control_plane: &mut CapstanControlPlane| {
             let generation = control_plane.metadata.generation;
             let status = control_plane.status.get_or_insert_default();
+            self.memory.snapshots.report(status, control_plane.spec.capstan.etcd.snapshots.as_ref(), generation);
             fill(status, report, generation, *now);
             status.selector = Some(observe::selector(self.management.cluster.name()));
             status.capstan.activity = activity;

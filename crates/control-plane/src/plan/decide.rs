@@ -79,11 +79,14 @@ fn run(view: &View) -> Result<Step, Blocker> {
     };
     removal::check_none_under_way(view)?;
     let blocker = match rollout::next(view) {
-        Ok(Some(step)) => return Ok(step),
+        Ok(Some(step)) => match &view.seen.defragmenting {
+            Some(member) => Some(Blocker::Defragmenting { member: member.clone() }),
+            None => return Ok(step),
+        },
         Ok(None) => None,
         Err(blocker) => Some(blocker),
     };
-    let nothing_to_create = matches!(blocker, None | Some(Blocker::MaintenanceWindow { .. }));
+    let nothing_to_create = matches!(blocker, None | Some(Blocker::MaintenanceWindow { .. } | Blocker::Snapshot));
     if nothing_to_create && remediation::awaiting_replacement(view).is_some() {
         return Ok(Step::ClearRemediation);
     }

@@ -4,6 +4,8 @@ use capstan_api::control_plane::{CapstanControlPlaneSpec, MaintenanceWindow};
 use capstan_api::version::Version;
 use jiff::{SignedDuration, Timestamp};
 
+const DEFAULT_ETCD_QUOTA: i64 = 2 << 30;
+
 /// A spec with its defaults filled in. What a machine should look like enters through [`drift`](super::drift).
 #[derive(Clone, Debug, PartialEq)]
 pub struct Desired {
@@ -18,6 +20,9 @@ pub struct Desired {
     pub max_retry: Option<u32>,
     pub retry_period: SignedDuration,
     pub min_healthy_period: SignedDuration,
+    pub defragment: bool,
+    /// etcd's quota in bytes, for members that do not report theirs.
+    pub etcd_quota: i64,
 }
 
 impl Desired {
@@ -40,6 +45,13 @@ impl Desired {
             max_retry: spec.remediation.max_retry.map(|limit| u32::try_from(limit).unwrap_or(0)),
             retry_period: seconds(spec.remediation.retry_period_seconds, 0),
             min_healthy_period: seconds(spec.remediation.min_healthy_period_seconds, 3600),
+            defragment: spec.capstan.etcd.defragment != Some(false),
+            etcd_quota: etcd_quota(spec).unwrap_or(DEFAULT_ETCD_QUOTA),
         })
     }
+}
+
+fn etcd_quota(spec: &CapstanControlPlaneSpec) -> Option<i64> {
+    let flags = &spec.kubeadm_config_spec.cluster_configuration.etcd.local.extra_args;
+    flags.iter().find(|flag| flag.name == "quota-backend-bytes")?.value.parse().ok().filter(|quota| *quota > 0)
 }

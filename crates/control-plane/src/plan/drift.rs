@@ -11,7 +11,7 @@ use super::pods::CONTROL_PLANE_ROLE;
 
 /// Fields that are changed in place, are read only while a machine or the cluster is first set up, or are rewritten
 /// by conversion between API versions.
-const IGNORED: [(&str, &str); 8] = [
+const IGNORED: [(&str, &str); 9] = [
     ("/clusterConfiguration", "dns"),
     ("/clusterConfiguration", "controlPlaneEndpoint"),
     ("/initConfiguration", "bootstrapTokens"),
@@ -19,6 +19,7 @@ const IGNORED: [(&str, &str); 8] = [
     ("/joinConfiguration", "discovery"),
     ("/joinConfiguration/timeouts", "controlPlaneComponentHealthCheckSeconds"),
     ("/capstan", "kubeProxyConfiguration"),
+    ("/capstan", "restore"),
     ("/capstan", KUBELET_CONFIGURATION),
 ];
 

@@ -34,6 +34,10 @@ pub struct Observed {
     pub machines: Vec<Machine>,
     /// How many worker Machines and MachinePools the Cluster has. Only read while `deleting`.
     pub workers: usize,
+    /// An upgrade has to wait for a snapshot of etcd.
+    pub lacks_upgrade_snapshot: bool,
+    /// The etcd member that is being defragmented.
+    pub defragmenting: Option<String>,
     pub workload: Workload,
 }
 
@@ -180,6 +184,20 @@ pub struct Etcd {
     /// The names of the members that answered a Status call in this pass, and knew a leader. Ask every named member
     /// of the list, at its own pod. A Node takes most of a minute to be marked unreachable; this does not.
     pub answering: BTreeSet<String>,
+    /// The newest that any member reports.
+    pub revision: i64,
+    /// By name, for the members that answered.
+    pub sizes: BTreeMap<String, Size>,
+}
+
+/// A member's database, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Size {
+    pub file: i64,
+    /// What a defragmentation would leave.
+    pub used: i64,
+    /// etcd reports it from 3.6.
+    pub quota: Option<i64>,
 }
 
 /// An etcd member.

@@ -42,11 +42,20 @@ fn roll(view: &View) -> Result<Step, Blocker> {
     if let Some(lost) = view.staying().find(|machine| is_outdated(view, machine) && is_lost(machine)) {
         return remove(view, lost, Cause::Rollout);
     }
-    if view.staying().count() < view.desired.replicas + view.desired.max_surge {
-        return add(view);
-    }
-    let victim = placement::victim(view).ok_or(Blocker::NoMachines)?;
-    remove(view, victim, if is_outdated(view, victim) { Cause::Rollout } else { Cause::ScaleDown })
+    let step = if view.staying().count() < view.desired.replicas + view.desired.max_surge {
+        add(view)?
+    } else {
+        let victim = placement::victim(view).ok_or(Blocker::NoMachines)?;
+        remove(view, victim, if is_outdated(view, victim) { Cause::Rollout } else { Cause::ScaleDown })?
+    };
+    if awaits_snapshot(view) { Err(Blocker::Snapshot) } else { Ok(step) }
+}
+
+/// Only before an upgrade's first machine. Making up for a missing machine is repair, which never waits.
+fn awaits_snapshot(view: &View) -> bool {
+    view.seen.lacks_upgrade_snapshot
+        && view.staying().count() >= view.desired.replicas
+        && view.staying().all(|machine| machine.version.parse().ok().as_ref() != Some(&view.desired.version))
 }
 
 /// A move or a restore drops `nodeRef`. Until core has set it again, a working machine looks as if it never came up.

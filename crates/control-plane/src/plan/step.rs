@@ -92,6 +92,9 @@ pub enum Blocker {
     RetriesExhausted { machine: String, retries: u32 },
     MaintenanceWindow { opens: Option<Timestamp> },
     Workers(usize),
+    Snapshot,
+    Defragmenting { member: String },
+    Restore(String),
 }
 
 impl fmt::Display for Blocker {
@@ -131,6 +134,9 @@ impl fmt::Display for Blocker {
             Self::MaintenanceWindow { opens: Some(opens) } => write!(f, "the maintenance window opens at {opens}"),
             Self::MaintenanceWindow { opens: None } => write!(f, "the maintenance window never opens"),
             Self::Workers(count) => write!(f, "{count} worker Machines or MachinePools are deleted first"),
+            Self::Snapshot => write!(f, "a snapshot of etcd is taken before the upgrade"),
+            Self::Defragmenting { member } => write!(f, "etcd member {member} is being defragmented"),
+            Self::Restore(state) => write!(f, "restoring etcd: {state}"),
         }
     }
 }

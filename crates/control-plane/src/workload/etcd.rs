@@ -1,26 +1,30 @@
 //! Stacked etcd, reached at each member's pod.
 
+mod maintenance;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use capstan_pki::{Authority, KeyAlgorithm, KeyPair};
-use etcd_client::{AlarmAction, AlarmType};
+use etcd_client::{AlarmAction, AlarmType, StatusResponse};
 use futures::future::join_all;
 use hyper_util::rt::TokioIo;
 use jiff::{SignedDuration, Timestamp};
 use rustls::ClientConfig;
 use tonic::transport::Endpoint;
 
-use super::tunnel::{self, Forward, Route, Target};
+use super::tunnel::{Forward, Route, Target};
 use super::within;
-use crate::plan;
+use crate::{plan, tls};
 
 const CLIENT_PORT: u16 = 2379;
 /// A member that takes longer than this counts as down, which can only make the planner wait.
 const READ_DEADLINE: Duration = Duration::from_secs(5);
 const CHANGE_DEADLINE: Duration = Duration::from_secs(15);
+/// A defragmentation is silent for longer than proxies keep an idle connection.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
 const CREDENTIAL_LIFETIME: SignedDuration = SignedDuration::from_hours(48);
 
 /// A client certificate for one cluster's etcd. It never leaves this process.
@@ -37,7 +41,7 @@ impl Credential {
         let name = "cluster-api.x-k8s.io";
         let identity =
             Authority::load(ca, now)?.issue_client(name, &[], KeyAlgorithm::EcdsaP256, CREDENTIAL_LIFETIME, now)?;
-        let mut tls = tunnel::tls_config(&ca.cert, Some(&identity))?;
+        let mut tls = tls::config(Some(&ca.cert), Some(&identity))?;
         tls.alpn_protocols = vec![b"h2".to_vec()];
         Ok(Self { ca: ca.cert.clone(), issued: now, tls: Arc::new(tls) })
     }
@@ -47,7 +51,7 @@ impl Credential {
     }
 }
 
-/// Connections that last for one pass.
+/// Connections that last for one pass, or for the job that it hands them to.
 pub struct Session {
     route: Route,
     credential: Credential,
@@ -67,15 +71,22 @@ impl Session {
 
     /// Reads the members' state, starting from those on `nodes`. `None` if no member can speak for a quorum.
     pub async fn read(&mut self, nodes: BTreeSet<String>) -> Option<plan::Etcd> {
-        let mut leaders = self.leaders(&nodes).await;
-        let members = self.members(leaders.keys()).await?;
+        let mut statuses = self.statuses(&nodes).await;
+        let members = self.members(statuses.keys()).await?;
         let named = members.iter().map(|member| &member.name).filter(|name| !name.is_empty());
         let unasked = named.filter(|name| !nodes.contains(*name)).cloned().collect();
-        leaders.extend(self.leaders(&unasked).await);
+        statuses.extend(self.statuses(&unasked).await);
         // A member that was just removed may go on answering for a moment.
-        leaders.retain(|name, _| members.iter().any(|member| member.name == *name));
-        let (_, leader) = leaders.values().copied().max()?;
-        Some(plan::Etcd { members, leader, answering: leaders.into_keys().collect() })
+        statuses.retain(|name, _| members.iter().any(|member| member.name == *name));
+        let (_, leader) = statuses.values().map(|status| (status.raft_term(), status.leader())).max()?;
+        let revision = statuses.values().filter_map(|status| Some(status.header()?.revision())).max().unwrap_or(0);
+        let size = |status: &StatusResponse| plan::Size {
+            file: status.db_size(),
+            used: status.raft_used_db_size(),
+            quota: Some(status.db_size_quota()).filter(|quota| *quota > 0),
+        };
+        let sizes = statuses.iter().map(|(name, status)| (name.clone(), size(status))).collect();
+        Some(plan::Etcd { members, leader, answering: statuses.into_keys().collect(), revision, sizes })
     }
 
     pub async fn move_leader(&self, from: &str, to: u64) -> Result<()> {
@@ -103,8 +114,8 @@ impl Session {
         Ok(connection.etcd.clone())
     }
 
-    /// The raft term and leader that each member reports, for those that answer and have a leader.
-    async fn leaders(&mut self, nodes: &BTreeSet<String>) -> BTreeMap<String, (u64, u64)> {
+    /// What each member reports, for those that answer and have a leader.
+    async fn statuses(&mut self, nodes: &BTreeSet<String>) -> BTreeMap<String, StatusResponse> {
         let open: Vec<_> = nodes.iter().map(|node| (node, self.connections.remove(node))).collect();
         let this = &*self;
         let answers = open.into_iter().map(|(node, open)| async move {
@@ -114,22 +125,22 @@ impl Session {
                     None => this.connect(node).await?,
                 };
                 let status = connection.etcd.status().await.map_err(explain)?;
-                Ok((connection, (status.raft_term(), status.leader())))
+                Ok((connection, status))
             };
             (node, within(READ_DEADLINE, ask).await)
         });
-        let mut leaders = BTreeMap::new();
+        let mut statuses = BTreeMap::new();
         for (node, answer) in join_all(answers).await {
             match answer {
-                Ok((_, (_, 0))) => tracing::debug!(node, "the etcd member has no leader"),
-                Ok((connection, leader)) => {
+                Ok((_, status)) if status.leader() == 0 => tracing::debug!(node, "the etcd member has no leader"),
+                Ok((connection, status)) => {
                     self.connections.insert(node.clone(), connection);
-                    leaders.insert(node.clone(), leader);
+                    statuses.insert(node.clone(), status);
                 }
                 Err(error) => tracing::debug!(node, "the etcd member does not answer: {error:#}"),
             }
         }
-        leaders
+        statuses
     }
 
     async fn members(&self, nodes: impl Iterator<Item = &String>) -> Option<Vec<plan::Member>> {
@@ -167,7 +178,8 @@ impl Session {
         let connector =
             tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the port-forward has closed")));
         // The connector supplies the stream, already encrypted; this address only names the member.
-        let channel = Endpoint::from_shared(format!("http://{pod}"))?.connect_with_connector(connector).await?;
+        let endpoint = Endpoint::from_shared(format!("http://{pod}"))?.http2_keep_alive_interval(KEEP_ALIVE);
+        let channel = endpoint.connect_with_connector(connector).await?;
         let etcd = etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel), None).await?;
         Ok(Connection { etcd, _forward: forward })
     }

@@ -78,6 +78,9 @@ impl Scene {
             ["unmarked"] => seen.marked_initialized = false,
             ["deleting"] => seen.deleting = true,
             ["workers", count] => seen.workers = count.parse().unwrap(),
+            ["no", "snapshot"] => seen.lacks_upgrade_snapshot = true,
+            ["defragmenting", member] => seen.defragmenting = Some(member.into()),
+            ["no", "defragment"] => desired.defragment = false,
             ["rolling"] => seen.rollout_started = true,
             ["remediating", machine] => seen.remediation = Some(record(machine, 0)),
             ["no", "infrastructure"] => seen.infrastructure_provisioned = false,
@@ -141,6 +144,12 @@ impl Scene {
                 ("learner", _) => (member.learner, answers) = (true, false),
                 ("nameless", _) => member.name.clear(),
                 ("alarm", _) => member.alarms.push("NOSPACE".into()),
+                ("corrupt", _) => member.alarms.push("CORRUPT".into()),
+                ("mib", sizes) => {
+                    let (used, file) = sizes.split_once('/').unwrap();
+                    let [used, file] = [used, file].map(|size| size.parse::<i64>().unwrap() << 20);
+                    etcd.sizes.insert(name.clone(), Size { file, used, quota: None });
+                }
                 ("silent", _) => answers = false,
                 ("down", _) => (answers, node.unreachable, machine.infrastructure_failed) = (false, true, true),
                 ("etcd-stopped", _) => (answers, node.etcd) = (false, Pod::Missing),

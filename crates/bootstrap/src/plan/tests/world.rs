@@ -23,6 +23,7 @@ pub struct World {
     pub cluster: Cluster,
     pub owner: Owner,
     pub started_machine: Option<String>,
+    pub old_member: Option<String>,
     pub data: Option<Data>,
     pub content: String,
     pub lock: Lock,
@@ -56,6 +57,7 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
                 is_deleting: false,
             },
             started_machine: None,
+            old_member: None,
             data: None,
             content: String::new(),
             lock: Lock::Free,
@@ -109,6 +111,7 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
         let (config, cluster) = (Arc::new(self.config.clone()), Arc::new(self.cluster.clone()));
         let mut seen = Observed::new(config, cluster, self.owner.clone(), LIFETIME);
         seen.started_machine.clone_from(&self.started_machine);
+        seen.old_member.clone_from(&self.old_member);
         let mut done = Vec::new();
         for _ in 0..steps {
             seen.data.clone_from(&self.data);

@@ -11,10 +11,20 @@ use serde_json::Value;
 const UNIT: &str = "unit";
 const LIFECYCLE: &str = "lifecycle";
 /// Each tier after the first is the test targets in `e2e/tests` whose names begin with its own.
-const TIERS: [&str; 9] =
-    [UNIT, "rendering", "compatibility", "integration", "end-to-end", LIFECYCLE, "ecosystem", "backends", "ccm"];
+const TIERS: [&str; 10] = [
+    UNIT,
+    "rendering",
+    "compatibility",
+    "integration",
+    "end-to-end",
+    LIFECYCLE,
+    "ecosystem",
+    "backends",
+    "ccm",
+    "recovery",
+];
 /// The tiers that the default run leaves out.
-const LONG: [&str; 4] = [LIFECYCLE, "ecosystem", "backends", "ccm"];
+const LONG: [&str; 5] = [LIFECYCLE, "ecosystem", "backends", "ccm", "recovery"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Needs {

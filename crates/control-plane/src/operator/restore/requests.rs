@@ -1,0 +1,134 @@
+//! CapstanRestore objects: their status, and the refusal of those that name no control plane of ours.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use capstan_api::conditions::{self, Condition};
+use capstan_api::control_plane::{CapstanControlPlane, CapstanRestore, RESTORE_OUTCOME};
+use capstan_api::meta::Meta;
+use capstan_runtime::{Cache, Events, Key, Next, Operator, Queue, Reconcile};
+use jiff::Timestamp;
+
+use crate::operator::execute::annotate;
+
+const COMPLETED: &str = "Completed";
+const REFUSED: &str = "Refused";
+pub const VERIFYING: &str = "Verifying";
+
+pub struct Requests {
+    pub cache: Cache<CapstanRestore>,
+    pub queue: Queue,
+    control_planes: Cache<CapstanControlPlane>,
+    events: Events,
+}
+
+impl Requests {
+    /// A change to a request asks `control_plane_queue` for a pass.
+    pub fn start(
+        operator: &Operator,
+        control_planes: &Cache<CapstanControlPlane>,
+        control_plane_queue: &Queue,
+    ) -> Self {
+        let (cache, queue) = (operator.cache::<CapstanRestore>(), Queue::default());
+        control_plane_queue.follow(&cache, |request| [Key::new(request.ns(), &request.spec.control_plane.name)]);
+        let (requests, orphans) = (cache.clone(), queue.clone());
+        control_planes.on_change(move |old, new| {
+            if let (Some(gone), None) = (old, new) {
+                open(&requests, gone).iter().for_each(|request| orphans.add(Key::of(&**request)));
+            }
+        });
+        Self { cache, queue, control_planes: control_planes.clone(), events: operator.events.clone() }
+    }
+
+    /// Those for this very control plane that have not ended, oldest first.
+    pub fn open(&self, control_plane: &CapstanControlPlane) -> Vec<Arc<CapstanRestore>> {
+        open(&self.cache, control_plane)
+    }
+
+    /// Whether the API server still has it, and it has not ended.
+    pub async fn is_open(&self, request: &CapstanRestore) -> Result<bool> {
+        let live = self.cache.get_live(request.ns(), request.name()).await?;
+        Ok(live
+            .is_some_and(|live| live.metadata.uid == request.metadata.uid && !live.has_ended() && !live.is_deleting()))
+    }
+
+    pub async fn report(&self, request: &Arc<CapstanRestore>, phase: &str, message: &str) -> Result<()> {
+        let set = |request: &mut CapstanRestore| {
+            let (generation, status) = (request.metadata.generation, request.status.get_or_insert_default());
+            let condition = Condition::new(COMPLETED, phase == COMPLETED, phase, message);
+            conditions::set(&mut status.conditions, condition, generation, Timestamp::now());
+        };
+        self.cache.edit_status(request, set).await.map(drop)
+    }
+
+    /// Says why the control plane is not being worked on, and keeps the phase.
+    pub async fn report_halt(&self, control_plane: &CapstanControlPlane, why: &str) -> Result<()> {
+        for request in self.open(control_plane) {
+            self.report(&request, phase(&request).unwrap_or(VERIFYING), &format!("waiting: {why}")).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn refuse(&self, request: &Arc<CapstanRestore>, why: &str) -> Result<()> {
+        self.end(request, &format!("{REFUSED}: {why}")).await?;
+        self.events.warning(&**request, REFUSED, why);
+        Ok(())
+    }
+
+    pub async fn complete(&self, request: &Arc<CapstanRestore>) -> Result<()> {
+        self.end(request, COMPLETED).await
+    }
+
+    /// The annotation is the record. Status follows from it, in this kind's own pass.
+    async fn end(&self, request: &Arc<CapstanRestore>, outcome: &str) -> Result<()> {
+        let current = self.cache.get(request.ns(), request.name()).filter(|it| it.metadata.uid == request.metadata.uid);
+        let record = |it: &mut CapstanRestore| annotate(&mut it.metadata, RESTORE_OUTCOME, Some(outcome.to_owned()));
+        self.cache.edit(current.as_ref().unwrap_or(request), record).await?;
+        self.queue.add(Key::of(&**request));
+        Ok(())
+    }
+}
+
+impl Reconcile for Requests {
+    type Object = CapstanRestore;
+
+    async fn reconcile(&self, request: Arc<CapstanRestore>) -> Result<Next> {
+        if let Some(outcome) = request.annotation(RESTORE_OUTCOME) {
+            let (phase, message) = match outcome.strip_prefix(COMPLETED) {
+                Some(_) => (COMPLETED, ""),
+                None => (REFUSED, outcome.trim_start_matches(REFUSED).trim_start_matches(": ")),
+            };
+            self.report(&request, phase, message).await?;
+            return Ok(Next::OnChange);
+        }
+        let wanted = &request.spec.control_plane;
+        let is_it = |control_plane: &CapstanControlPlane| control_plane.metadata.uid.as_ref() == Some(&wanted.uid);
+        if self.control_planes.get(request.ns(), &wanted.name).is_some_and(|it| is_it(&it)) {
+            return Ok(Next::OnChange);
+        }
+        let why = match self.control_planes.get_live(request.ns(), &wanted.name).await? {
+            Some(control_plane) if is_it(&control_plane) => return Ok(Next::OnChange),
+            Some(_) => format!("CapstanControlPlane {} has another UID than spec.controlPlane.uid", wanted.name),
+            None => format!("there is no CapstanControlPlane {}", wanted.name),
+        };
+        self.refuse(&request, &why).await?;
+        Ok(Next::OnChange)
+    }
+}
+
+fn open(cache: &Cache<CapstanRestore>, control_plane: &CapstanControlPlane) -> Vec<Arc<CapstanRestore>> {
+    let mut requests = cache.all();
+    requests.retain(|request| {
+        let wanted = &request.spec.control_plane;
+        (request.ns(), &*wanted.name, Some(&wanted.uid))
+            == (control_plane.ns(), control_plane.name(), control_plane.metadata.uid.as_ref())
+            && !request.has_ended()
+            && !request.is_deleting()
+    });
+    requests.sort_by_key(|request| (request.metadata.creation_timestamp.clone(), request.name().to_owned()));
+    requests
+}
+
+fn phase(request: &CapstanRestore) -> Option<&str> {
+    Some(&conditions::find(&request.status.as_ref()?.conditions, COMPLETED)?.reason)
+}

@@ -1,0 +1,103 @@
+//! SeaweedFS, serving S3 over TLS in the lab's network namespace.
+
+use std::fs::{self, File};
+use std::process::{Child, Command};
+
+use anyhow::Result;
+use capstan_lab::command::Run;
+use capstan_lab::kubectl::{items, text};
+use capstan_lab::lab::Lab;
+use capstan_lab::proxy::ADDRESS;
+use capstan_lab::scenario::Cluster;
+use capstan_lab::tools::apt;
+use capstan_lab::{tools, wait};
+use capstan_pki::{Authority, KeyAlgorithm};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub const SECRET_KEY: &str = "lab-secret-key-0123456789";
+const ACCESS_KEY: &str = "lab-access-key";
+const PORT: u16 = 8333;
+/// The test reads and damages objects through the store's own file interface, not through our client.
+const FILES: &str = "http://127.0.0.1:8888/buckets/etcd";
+
+pub struct Store {
+    lab: Lab,
+    process: Child,
+    authority: String,
+    _folder: TempDir,
+}
+
+impl Store {
+    pub fn start(lab: &Lab) -> Result<Self> {
+        apt::ensure(apt::DOWNLOADS)?;
+        let (algorithm, now) = (KeyAlgorithm::EcdsaP256, Timestamp::now());
+        let (ca, lifetime) = (capstan_pki::generate_ca("store", algorithm, 1, now)?, SignedDuration::from_hours(12));
+        let server =
+            Authority::load(&ca, now)?.issue_server("s3", &[&ADDRESS.to_string()], algorithm, lifetime, now)?;
+        let keys = json!([{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]);
+        let users = json!({"identities": [{"name": "lab", "credentials": keys, "actions": ["Read", "Write", "List"]}]});
+
+        let folder = tempfile::tempdir()?;
+        let mut weed = lab.command(tools::seaweedfs()?);
+        weed.args(["server", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=256"]);
+        weed.args(["-volume.max=30", "-s3", &format!("-s3.ip.bind={ADDRESS}"), &format!("-s3.port={PORT}")]);
+        for (flag, content) in [("config", &users.to_string()), ("cert.file", &server.cert), ("key.file", &server.key)]
+        {
+            fs::write(folder.path().join(flag), content)?;
+            weed.arg(format!("-s3.{flag}={flag}"));
+        }
+        let log = File::create(lab.file("seaweedfs.log"))?;
+        let process = weed.current_dir(&folder).stdout(log.try_clone()?).stderr(log).spawn()?;
+        let store = Self { lab: lab.clone(), process, authority: ca.cert, _folder: folder };
+        wait::until("the store to take a file", 120, || store.write("ready", b"yes"))?;
+        Ok(store)
+    }
+
+    /// Adds snapshots to a manifest that is not applied yet.
+    pub fn configure(&self, cluster: &mut Cluster) -> Result<()> {
+        let store = json!({"bucket": "etcd", "prefix": "lab", "secretName": "store-credentials"});
+        cluster.object("CapstanControlPlane")?["spec"]["capstan"] = json!({"etcd": {"snapshots": {"store": store}}});
+        self.set_key(cluster, SECRET_KEY)
+    }
+
+    pub fn set_key(&self, cluster: &Cluster, secret_key: &str) -> Result<()> {
+        let url = format!("https://{ADDRESS}:{PORT}");
+        let data = json!({"url": url, "access-key": ACCESS_KEY, "secret-key": secret_key, "ca.crt": self.authority});
+        let metadata = json!({"name": "store-credentials"});
+        cluster
+            .management
+            .apply(&[json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})])
+    }
+
+    pub fn read(&self, object: &str) -> Result<Vec<u8>> {
+        let file = tempfile::NamedTempFile::new()?;
+        self.curl(object).arg("--output").arg(file.path()).run()?;
+        Ok(fs::read(file)?)
+    }
+
+    pub fn write(&self, object: &str, content: &[u8]) -> Result<()> {
+        self.curl(object).args(["--form", "file=@-"]).feed(content).map(drop)
+    }
+
+    /// The objects beside this snapshot, its own among them.
+    pub fn neighbours(&self, snapshot: &str) -> Result<Vec<String>> {
+        let folder = snapshot.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let listing = self.curl(&format!("{folder}/")).args(["--header", "Accept: application/json"]).json()?;
+        let name = |entry: &Value| text(&entry["FullPath"]).trim_start_matches("/buckets/etcd/lab/").to_owned();
+        Ok(items(&listing["Entries"]).iter().map(name).collect())
+    }
+
+    fn curl(&self, object: &str) -> Command {
+        let mut curl = self.lab.command("curl");
+        curl.args(["--silent", "--show-error", "--fail", "--max-time", "60"]).arg(format!("{FILES}/lab/{object}"));
+        curl
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
