@@ -1,8 +1,5 @@
-//! Each backend on real nodes, and what is particular to each cloud. `backends_suite` holds what they share.
+//! Each backend on real nodes. `backends_suite` holds what they share, and `backends_clouds` what they do not.
 #![cfg(test)]
 
-mod cloudstack;
-mod description;
-mod hetzner;
-mod outscale;
+mod nodes;
 mod pods;
