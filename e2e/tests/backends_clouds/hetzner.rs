@@ -87,8 +87,9 @@ impl Project {
 
     fn check_calls(&self) -> Result<()> {
         let Some(description) = OpenApi::load("hetzner-hcloud-openapi.json")? else { return Ok(()) };
-        // The description is older than the removal of data centres.
-        description.check(&self.account.calls().log(), &["server.datacenter"])
+        // The description is older than the removal of data centres, and than two fields that Hetzner's client needs.
+        let waivers = ["server.datacenter", "server_type.locations.available", "server_type.locations.recommended"];
+        description.check(&self.account.calls().log(), &waivers)
     }
 }
 

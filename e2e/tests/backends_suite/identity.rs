@@ -30,8 +30,10 @@ pub fn copied_objects_create_nothing_and_delete_everything(cloud: Cloud) -> Resu
         copies.push(Value::Object(object));
     }
     for (kind, name) in kinds.into_iter().rev() {
+        // In this order, since core puts a finalizer back on an object that is not being deleted.
+        source.delete(kind, name)?;
         source.patch(kind, name, &json!({"metadata": {"finalizers": null}}))?;
-        delete(&source, kind, name)?;
+        source.wait_until_gone(kind, name, PATIENCE)?;
     }
 
     let creates = |scene: &Scene| scene.account.calls().count(|call| call.kind.is_create());

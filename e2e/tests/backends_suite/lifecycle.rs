@@ -51,7 +51,11 @@ pub fn a_supplied_endpoint_replaces_the_load_balancer(cloud: Cloud) -> Result<()
 }
 
 pub fn a_pool_grows_and_goes(cloud: Cloud) -> Result<()> {
-    let scene = Scene::running(cloud, "pool", ClusterSample::Minimal)?;
+    let scene = Scene::new(cloud, "pool", ClusterSample::Minimal)?;
+    scene.lend_api_server()?;
+    let mut cluster = scene.cluster(CLUSTER);
+    cluster[0]["spec"]["cloudControllers"] = json!({"node": false});
+    create(&scene.api, &cluster)?;
     let template = scene.machine_spec(MachineSample::Minimal)?.context("there is no minimal machine")?;
     let machine = machine_spec(CLUSTER, reference("CapstanMachinePool", "pool"));
     let pool = json!({"clusterName": CLUSTER, "replicas": 2, "template": {"spec": machine}});
@@ -60,9 +64,9 @@ pub fn a_pool_grows_and_goes(cloud: Cloud) -> Result<()> {
         scene.object("MachinePool", "pool", pool),
     ];
     create(&scene.api, &objects)?;
-    let instances = || anyhow::Ok(census(&scene.made()?)[Item::INSTANCE]);
+    let instances = || anyhow::Ok(census(&scene.made()?).get(Item::INSTANCE).copied().unwrap_or_default());
     wait::until("the pool's instances", PATIENCE, || {
-        ensure!(instances()? == 3, "there are {} with the control plane's", instances()?);
+        ensure!(instances()? == 2, "there are {}", instances()?);
         Ok(())
     })?;
     scene.finish()

@@ -68,6 +68,14 @@ impl Scene {
         Ok(api)
     }
 
+    /// Core makes a pool's Machines only once it reaches the cluster, so the management cluster stands in for that.
+    pub fn lend_api_server(&self) -> Result<()> {
+        let kubeconfig = std::fs::read_to_string(management()?.kubeconfig())?;
+        let mut secret = secret(&format!("{CLUSTER}-kubeconfig"), json!({"value": kubeconfig}));
+        secret["metadata"]["labels"] = json!({"cluster.x-k8s.io/cluster-name": CLUSTER});
+        self.api.create(&secret).map(drop)
+    }
+
     pub fn start_operator(&mut self) -> Result<()> {
         let filter = format!("--watch-filter={}", self.name);
         self.operator = Some(management()?.launch(Provider::Infrastructure, &[&filter])?);

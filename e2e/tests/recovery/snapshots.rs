@@ -50,7 +50,9 @@ fn require_readable(cluster: &Cluster, store: &Store, snapshot: &str) -> Result<
         (store.read(&format!("{snapshot}.db"))?, last_snapshot(cluster)?, tempfile::tempdir()?);
     ensure!(status["sizeBytes"] == content.len(), "{status} is not of {} bytes", content.len());
     std::fs::write(folder.path().join("db"), content)?;
-    cmd!(tools::etcdutl(OLD_KUBERNETES)?, "snapshot", "restore", "db").current_dir(&folder).run()?;
+    cmd!(tools::etcdutl(OLD_KUBERNETES)?, "snapshot", "restore", "db", "--data-dir=restored")
+        .current_dir(&folder)
+        .run()?;
 
     let operators = cluster.management.in_namespace(&OPERATOR.namespace());
     let pod = operators.list("pods")?.pop().context("the operator has no pod")?;

@@ -85,8 +85,8 @@ impl ServerType {
 
     pub fn json(&self) -> Value {
         let locations = LOCATIONS.iter().filter(|location| self.is_offered_in(location));
-        let locations: Vec<_> =
-            locations.map(|it| json!({"id": it.id, "name": it.name, "deprecation": null})).collect();
+        let offer = |it: &Location| json!({"id": it.id, "name": it.name, "deprecation": null, "available": true, "recommended": false});
+        let locations: Vec<_> = locations.map(offer).collect();
         json!({
             "id": self.id, "name": self.name, "description": self.name, "architecture": self.architecture,
             "cores": self.cores, "memory": self.memory, "disk": self.disk, "storage_type": "local",
