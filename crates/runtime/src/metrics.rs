@@ -10,7 +10,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
-/// An operator's Prometheus metrics. No label holds an object's name, so their number does not grow with the fleet.
+/// An operator's Prometheus metrics. These have no object's name in a label, so they do not grow with the fleet.
 #[derive(Clone)]
 pub struct Metrics {
     registry: Arc<RwLock<Registry>>,

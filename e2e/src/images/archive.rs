@@ -31,6 +31,14 @@ impl Image {
         self.with("Entrypoint", json!([program]))
     }
 
+    /// Lets a Go program collect its garbage less often, since a lab is short of cores long before memory.
+    pub fn thrifty_with_cores(mut self) -> Self {
+        if let Some(variables) = self.config["Env"].as_array_mut() {
+            variables.push("GOGC=300".into());
+        }
+        self
+    }
+
     pub fn label(mut self, name: &str, value: &str) -> Self {
         self.config["Labels"][name] = value.into();
         self

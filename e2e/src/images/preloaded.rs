@@ -34,7 +34,7 @@ pub fn collect(version: &str, work: &Path) -> Result<Archive> {
             complete_iptables(root.path())?;
         }
         place(program, root.path(), path)?;
-        let image = Image::new(vec![archive.layer(root.path())?]).entrypoint(path);
+        let image = Image::new(vec![archive.layer(root.path())?]).entrypoint(path).thrifty_with_cores();
         archive.add(&image, &names)
     };
     let every_name = |component| -> Result<Vec<String>> {
@@ -76,7 +76,7 @@ fn add_etcd(archive: &mut Archive, version: &str, root: &Path) -> Result<()> {
     from_node_root(root, &[])?;
     place(&tools::etcd(version)?, root, SERVER)?;
     place(&tools::etcdutl(version)?, root, "/usr/local/bin/etcdutl")?;
-    let image = Image::new(vec![archive.layer(root)?]).entrypoint(SERVER);
+    let image = Image::new(vec![archive.layer(root)?]).entrypoint(SERVER).thrifty_with_cores();
     archive.add(&image, &[expected_name(version, "etcd")?])
 }
 

@@ -86,7 +86,7 @@ pub fn image_archive(what: &str, programs: &[(&str, PathBuf)]) -> Result<PathBuf
             let root = tempfile::tempdir_in(folder)?;
             images::empty_root(root.path())?;
             images::place(program, root.path(), "/manager")?;
-            let image = Image::new(vec![archive.layer(root.path())?]).entrypoint("/manager");
+            let image = Image::new(vec![archive.layer(root.path())?]).entrypoint("/manager").thrifty_with_cores();
             archive.add(&image, &[name])?;
         }
         archive.write(&folder.join("images.tar"))

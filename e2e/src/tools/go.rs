@@ -23,6 +23,8 @@ pub fn go() -> Result<Command> {
     };
     let mut go = cmd!(program);
     go.env("CGO_ENABLED", "0").env("GOWORK", "off");
+    // Both spare the compiler's time; the programs are stripped anyway.
+    go.env("GOGC", "400").env("GOFLAGS", "-buildvcs=false -gcflags=all=-dwarf=false");
     Ok(go)
 }
 
@@ -35,13 +37,7 @@ pub fn build(module: &str, package: &str, program: &str, link_flags: &str) -> Re
     let name = format!("{program}-{}", cache::fingerprint(&source)?);
     let folder = cache::entry(&name, &format!("{program} from its Go source"), |folder| {
         let mut go = go()?;
-        go.current_dir(&source).args([
-            "build",
-            "-buildvcs=false",
-            "-tags=e2e",
-            &format!("-ldflags=-s -w {link_flags}"),
-            "-o",
-        ]);
+        go.current_dir(&source).args(["build", "-tags=e2e", &format!("-ldflags=-s -w {link_flags}"), "-o"]);
         netns::on_host(|| go.arg(folder.join(program)).arg(package).run())
     })?;
     Ok(folder.join(program))

@@ -88,7 +88,7 @@ impl Project {
     fn check_calls(&self) -> Result<()> {
         let Some(description) = OpenApi::load("hetzner-hcloud-openapi.json")? else { return Ok(()) };
         // The description is older than the removal of data centres, and than two fields that Hetzner's client needs.
-        let waivers = ["server.datacenter", "server_type.locations.available", "server_type.locations.recommended"];
+        let waivers = ["server.datacenter", "server_type_location.available", "server_type_location.recommended"];
         description.check(&self.account.calls().log(), &waivers)
     }
 }

@@ -10,19 +10,15 @@ use capstan_api::bootstrap::{CapstanConfig, Restore};
 use capstan_api::capi::Machine;
 use capstan_api::contract::CORE_GROUP;
 use capstan_api::meta::Meta;
-use capstan_runtime::{Cache, status_of};
+use capstan_runtime::{Cache, random_suffix, status_of};
 use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};
-use rand::seq::IndexedRandom;
 
 use super::pass::Pass;
 use crate::observe::{self, Opaque};
 use crate::plan::{self, Remediation, Role};
 use crate::replica::{self, Blueprint};
 use crate::workload::kubeadm;
-
-/// Kubernetes' own choice for generated names, which spells no words.
-const NAME_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
 impl Pass<'_> {
     /// Gives the new Machine's name. The pass's Machines must have come from the API server.
@@ -159,9 +155,7 @@ impl Pass<'_> {
 
     fn new_name(&self) -> Result<String> {
         let (control_plane, cluster) = (&self.management.control_plane, &self.management.cluster);
-        let random: String =
-            (0..5).filter_map(|_| NAME_ALPHABET.choose(&mut rand::rng()).copied().map(char::from)).collect();
-        let name = control_plane.spec.machine_naming.name(cluster.name(), control_plane.name(), &random);
+        let name = control_plane.spec.machine_naming.name(cluster.name(), control_plane.name(), &random_suffix());
         name.map_err(|problem| anyhow!("spec.machineNaming.template: {problem}"))
     }
 }

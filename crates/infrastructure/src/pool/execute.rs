@@ -7,17 +7,14 @@ use capstan_api::capi::{Machine, MachinePool, MachineSpec};
 use capstan_api::contract::label;
 use capstan_api::infrastructure::{CapstanMachine, CapstanMachinePool};
 use capstan_api::meta::Meta;
-use capstan_runtime::owners;
+use capstan_runtime::{owners, random_suffix};
 use kube::ResourceExt;
-use rand::seq::IndexedRandom;
 
 use super::Controller;
 use super::launch::{LAUNCH, Launch};
 use super::observe::{Identity, Member};
 use super::plan::Step;
 
-/// Without vowels, so that it spells no words.
-const NAME_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 /// With the suffix, a name is then short enough for a host name.
 const LONGEST_PREFIX: usize = 57;
 
@@ -81,9 +78,7 @@ fn hand_down(template: &MachineSpec, machine: &mut Machine) {
 
 fn new_member(pool: &CapstanMachinePool, identity: &Identity, launch: &Launch) -> Result<CapstanMachine> {
     let prefix: String = pool.name_any().chars().take(LONGEST_PREFIX).collect();
-    let suffix: String =
-        (0..5).filter_map(|_| NAME_ALPHABET.choose(&mut rand::rng()).copied().map(char::from)).collect();
-    let name = format!("{}-{suffix}", prefix.trim_end_matches(['.', '-']));
+    let name = format!("{}-{}", prefix.trim_end_matches(['.', '-']), random_suffix());
     let mut member = CapstanMachine::new(&name, launch.template.clone());
     member.metadata.namespace = pool.namespace();
     let labels = [
