@@ -41,6 +41,8 @@ impl Kubectl {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.network.command(&self.program);
         command.env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.kubeconfig.with_extension("cache"));
+        // It ends long before its garbage matters, and collecting takes a fifth of its time.
+        command.env("GOGC", "off").env("GOMEMLIMIT", "1GiB");
         command.args(self.namespace.iter().map(|namespace| format!("--namespace={namespace}")));
         command.arg("--request-timeout=60s").args(arguments);
         command

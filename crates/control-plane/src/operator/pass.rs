@@ -146,7 +146,7 @@ impl<'a> Pass<'a> {
             self.memory.poll_delay()
         } else {
             self.memory.reset_polling();
-            HEALTH_CHECK
+            plan::space::time_to_fill(desired, observed).map_or(HEALTH_CHECK, |time| time.min(HEALTH_CHECK))
         };
         let deadlines = [
             plan::next_deadline(desired, observed, *now),

@@ -1,16 +1,20 @@
 //! Giving etcd's unused space back.
 
 use std::fmt;
+use std::time::Duration;
 
 use capstan_api::control_plane::WindowState;
 use jiff::Timestamp;
 
 use super::view::View;
-use super::{Desired, Etcd, Member, Observed, Size, Step};
+use super::{Desired, Etcd, Member, Observed, Size, Step, Workload};
 
 const ALARM: &str = "NOSPACE";
 /// Less than this is not worth a member's pause.
 const WORTH_RECLAIMING: i64 = 100 << 20;
+/// Bytes a second by which a busy cluster's etcd may grow.
+const FAST_GROWTH: i64 = 1 << 20;
+const SHORTEST_LOOK: i64 = 15;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Chore {
@@ -61,6 +65,14 @@ pub fn plan(desired: &Desired, seen: &Observed, step: &Step, compacted: Option<i
         Some(size) => Some(Chore::Full { quota: quota(size) }),
         None => defragment(etcd, |size| exceeds(size, size.file, 90)),
     }
+}
+
+/// How soon etcd could be full. It then takes no write, so no watch would tell of it.
+pub fn time_to_fill(desired: &Desired, seen: &Observed) -> Option<Duration> {
+    let Workload::Reachable(inside) = &seen.workload else { return None };
+    let room = |size: &Size| size.quota.unwrap_or(desired.etcd_quota).saturating_sub(size.file);
+    let least = inside.etcd.as_ref()?.sizes.values().map(room).min()?;
+    Some(Duration::from_secs((least / FAST_GROWTH).max(SHORTEST_LOOK).unsigned_abs()))
 }
 
 /// The leader goes last. The order is fixed, so a restarted operator waits for the member that it had begun.

@@ -51,6 +51,16 @@ fn a_full_quota_is_compacted_once_and_the_alarm_cleared_when_there_is_room() {
 }
 
 #[test]
+fn the_fullest_member_says_how_soon_to_look_again() {
+    let seconds = |scene| {
+        let parsed = Scene::parse(scene);
+        space::time_to_fill(&parsed.desired, &parsed.seen).map(|time| time.as_secs())
+    };
+    assert_eq!(seconds("want 3; a leader mib=90/90, b mib=90/2000, c mib=90/90"), Some(48));
+    assert_eq!(seconds("want 1; a leader mib=90/2100"), Some(15));
+}
+
+#[test]
 fn a_rollout_waits_for_a_defragmentation_but_repair_does_not() {
     check("want 3, defragmenting b; a leader old, b old, c old", "wait: etcd member b is being defragmented");
     check("want 3, defragmenting b; a leader, b, c down marked", "record the remediation of c");

@@ -36,7 +36,7 @@ impl Session {
             let mut etcd = self.connection(member)?;
             match etcd.compact(revision, Some(CompactionOptions::new().with_physical())).await {
                 Err(etcd_client::Error::GRpcStatus(status)) if status.message().contains("has been compacted") => {}
-                outcome => drop(outcome.map_err(explain)?),
+                outcome => outcome.map(drop).map_err(explain)?,
             }
             // Freed pages are counted two commits later, and with the alarm raised only a hash forces a commit.
             for _ in 0..2 {
