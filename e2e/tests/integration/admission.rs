@@ -57,7 +57,7 @@ const CLUSTER: Case = Case {
     kind: "infrastructure.cluster.x-k8s.io/v1beta2/CapstanCluster",
     spec: "{identityRef: {name: podman}, podman: {}}",
     bad: &[
-        ("podman: null", "podman"),
+        ("hetzner: {}", "hetzner"),
         ("identityRef: null", "identityRef"),
         ("podman: {network: {subnet: 10.0.0.0/33}}", "podman.network.subnet"),
         ("clusterID: Not/An/ID", "clusterID"),
@@ -67,7 +67,7 @@ const MACHINE: Case = Case {
     kind: "infrastructure.cluster.x-k8s.io/v1beta2/CapstanMachine",
     spec: "podman: {}",
     bad: &[
-        ("podman: null", "podman"),
+        ("hetzner: {}", "hetzner"),
         ("podman: {image: 'two words'}", "podman.image"),
         ("podman: {limits: {memory: 1Mi}}", "podman.limits.memory"),
         ("podman: {extraMounts: [{hostPath: relative, containerPath: /a}]}", "podman.extraMounts[0].hostPath"),
@@ -119,6 +119,10 @@ fn every_kind_refuses_a_bad_spec_by_the_fields_path() -> Result<()> {
         for (patch, path) in case.bad {
             assert_refused(create(&api, &case.template(patch)), &format!("spec.template.spec.{path}"));
         }
+    }
+    for case in [CLUSTER, MACHINE] {
+        assert_refused(create(&api, &case.object("podman: null")), "spec: needs one of podman");
+        assert_refused(create(&api, &case.template("podman: null")), "spec.template.spec: needs one of podman");
     }
     Ok(())
 }

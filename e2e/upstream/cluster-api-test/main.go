@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
@@ -54,6 +55,9 @@ func main() {
 	}
 
 	gomega.RegisterFailHandler(ginkgo.Fail)
+	// Some waits take no interval, such as the quick start's for a pool, and would give up after a second.
+	gomega.SetDefaultEventuallyTimeout(5 * time.Minute)
+	gomega.SetDefaultEventuallyPollingInterval(time.Second)
 	klog.SetOutput(ginkgo.GinkgoWriter)
 	ctrl.SetLogger(klog.Background())
 	scheme := runtime.NewScheme()
