@@ -75,14 +75,15 @@ pub fn a_failed_or_lost_route_is_made_good(cloud: Cloud) -> Result<()> {
         scene.account.calls().inject(When::Kind(kind), Fault::Refuse(Refusal::Quota));
     }
     let routes = [assign(&scene, &workers[0], "10.244.0.0/24")?, assign(&scene, &workers[1], "10.244.1.0/24")?];
-    scene.until("the failure to show", || require_network(&scene, &workers[0], "NoRouteCreated"))?;
-    scene.told(&scene.api.get("Node", &workers[0].machine)?, &["Warning FailedToCreateRoute"])?;
+    // On Podman a machine holds only the others' routes, and the first may be seen before there is another.
+    scene.until("the failure to show", || require_network(&scene, &workers[1], "NoRouteCreated"))?;
+    scene.told(&scene.api.get("Node", &workers[1].machine)?, &["Warning FailedToCreateRoute"])?;
     scene.account.calls().clear();
 
     assign(&scene, &workers[2], "10.0.0.0/8")?;
     scene.until("the routes", || {
         require_routes(&scene, &routes)?;
-        require_network(&scene, &workers[0], "RouteCreated")?;
+        require_network(&scene, &workers[1], "RouteCreated")?;
         require_network(&scene, &workers[2], "NoRouteCreated")
     })?;
 

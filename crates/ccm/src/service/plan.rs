@@ -172,6 +172,10 @@ pub fn set_ingress(service: &mut Service, wanted: &[Ingress]) {
     let entry = |ingress: &Ingress| match ingress {
         Ingress::Address(ip) => LoadBalancerIngress { ip: text(ip), ip_mode: text(&"VIP"), ..blank() },
         Ingress::ProxiedAddress(ip) => LoadBalancerIngress { ip: text(ip), ip_mode: text(&"Proxy"), ..blank() },
+        // The API server refuses an address in a host name's place.
+        Ingress::Hostname(ip) if ip.parse::<IpAddr>().is_ok() => {
+            LoadBalancerIngress { ip: text(ip), ip_mode: text(&"Proxy"), ..blank() }
+        }
         Ingress::Hostname(name) => LoadBalancerIngress { hostname: text(name), ..blank() },
     };
     let wanted = Vec::from_iter(wanted.iter().map(entry));

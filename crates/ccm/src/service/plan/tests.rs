@@ -76,6 +76,13 @@ fn a_port_that_no_cloud_can_serve_gives_a_warning() {
 }
 
 #[test]
+fn a_host_name_that_is_an_address_is_published_as_one() {
+    let mut web = service(json!({}), json!({}));
+    set_ingress(&mut web, &["web.example", "192.0.2.1"].map(|name| Ingress::Hostname(name.into())));
+    assert_eq!(json!(ingress(&web)), json!([{"hostname": "web.example"}, {"ip": "192.0.2.1", "ipMode": "Proxy"}]));
+}
+
+#[test]
 fn every_node_is_a_target_unless_it_is_excluded_or_leaving() {
     for (fields, is_target) in [
         (json!({"spec": {"unschedulable": true}}), true),
