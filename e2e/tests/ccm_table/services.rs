@@ -74,9 +74,17 @@ pub fn a_node_without_an_instance_is_skipped(cloud: Cloud) -> Result<()> {
 }
 
 pub fn source_ranges_are_never_left_open(cloud: Cloud) -> Result<()> {
+    // Of the host's Services, only one of type LoadBalancer has source ranges.
+    if cloud.name == "pods" {
+        restrict_sources(cloud, ClusterSample::Full, true)?;
+    }
+    restrict_sources(cloud, ClusterSample::Minimal, !["hetzner", "pods"].contains(&cloud.name))
+}
+
+fn restrict_sources(cloud: Cloud, sample: ClusterSample, can_enforce: bool) -> Result<()> {
     const FRIEND: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 7);
     const STRANGER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 7);
-    let scene = Scene::new(cloud, ClusterSample::Minimal)?;
+    let scene = Scene::new(cloud, sample)?;
     let (workers, web) = (scene.workers(1)?, scene.create(service("web"))?);
     let address = scene.served("web", &workers)?.address;
     let is_open_to = |client| {
@@ -95,7 +103,7 @@ pub fn source_ranges_are_never_left_open(cloud: Cloud) -> Result<()> {
         }
         Ok(is_enforced)
     })?;
-    assert_eq!(is_enforced, cloud.name != "hetzner");
+    assert_eq!(is_enforced, can_enforce);
 
     let malformed = json!({"service.beta.kubernetes.io/load-balancer-source-ranges": "192.0.2"});
     let patch = json!({"metadata": {"annotations": malformed}, "spec": {"loadBalancerSourceRanges": null}});

@@ -8,8 +8,8 @@ use super::error::{Outcome, error, require};
 use super::fields::Fields;
 use super::state::{BALANCER, Kind, SUBNET, State};
 
-/// `ResultsPerPage` is only a maximum. Short pages make a client prove that it follows the token.
-const LONGEST_PAGE: usize = 25;
+/// `ResultsPerPage` is only a maximum. A short first page makes a client prove that it follows the token.
+const FIRST_PAGE: usize = 25;
 /// The filters that are not simply a field's name in the plural.
 const IRREGULAR_FILTERS: [(&str, &str); 3] =
     [("LinkNetIds", "NetId"), ("VmStateNames", "State"), ("AccountAliases", "AccountAlias")];
@@ -77,13 +77,14 @@ fn filter<'a>(resources: impl Iterator<Item = &'a Value>, request: &Value) -> Ou
 }
 
 fn page(key: &str, found: Vec<Value>, request: &Value) -> Outcome {
-    let size = match request["ResultsPerPage"] {
-        Value::Null => usize::MAX,
-        _ => usize::from(request.number("ResultsPerPage", 1..=1000)?).min(LONGEST_PAGE),
-    };
     let decode = |token: &str| String::from_utf8(BASE64_STANDARD.decode(token).ok()?).ok()?.parse::<usize>().ok();
     let start =
         request["NextPageToken"].as_str().map_or(Some(0), decode).ok_or_else(|| error(4047, "NextPageToken"))?;
+    let longest = if start == 0 { FIRST_PAGE } else { usize::MAX };
+    let size = match request["ResultsPerPage"] {
+        Value::Null => usize::MAX,
+        _ => usize::from(request.number("ResultsPerPage", 1..=1000)?).min(longest),
+    };
     let end = start.saturating_add(size);
     let mut reply = json!({key: found.iter().skip(start).take(size).collect::<Vec<_>>()});
     if end < found.len() {
