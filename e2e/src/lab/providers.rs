@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::upstream::{self, CORE, KUBEADM_BOOTSTRAP, KUBEADM_CONTROL_PLANE, Upstream};
@@ -78,7 +78,13 @@ pub fn with_kubeadm(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> 
         lab.clusterctl(arguments).args(flags).arg("--config").arg(&config).run()
     };
     let outcome = clusterctl(&["init", "--wait-providers"]).and_then(|()| work());
-    outcome.and(clusterctl(&["delete", "--include-crd", "--include-namespace"]))
+    outcome.and(clusterctl(&["delete", "--include-crd", "--include-namespace"]))?;
+    // While its namespace lingers, the next `clusterctl init` would take a provider for installed.
+    wait::until("the kubeadm providers' namespaces to go", 180, || {
+        let namespaces = lab.kubectl()?.list("namespaces")?;
+        ensure!(namespaces.iter().all(|it| !kubectl::name(it).starts_with("capi-kubeadm-")), "one is left");
+        Ok(())
+    })
 }
 
 pub fn with_next_release(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> {
