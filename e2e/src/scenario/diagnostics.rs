@@ -27,7 +27,8 @@ pub fn dump(cluster: &Cluster) -> String {
     section("core", core.command(&["logs", "deployment/capi-controller-manager", "--tail=15"]).text());
     let listing = ["get", "nodes,pods", "--all-namespaces", "--output=wide", "--request-timeout=5s"];
     section("workload", cluster.workload().and_then(|workload| workload.command(&listing).text()));
-    for container in cluster.containers().unwrap_or_default() {
+    // A load balancer has neither of these logs.
+    for container in cluster.containers().unwrap_or_default().into_iter().filter(|name| !name.ends_with("-lb")) {
         let script = "tail -n 12 /var/log/cloud-init-output.log; journalctl --unit=kubelet --lines=6 --output=cat";
         section(&container, cluster.lab.podman().exec(&container).args(["sh", "-c", script]).text());
     }

@@ -204,7 +204,7 @@ mod tests {
             let spec = json!({"template": {"spec": {"template": {"podman": {"image": image}}}}});
             CapstanMachinePoolTemplate::new("a", from_value(spec).unwrap())
         };
-        let (old, new) = (template("old"), template("new"));
+        let (old, new) = (template("localhost/old"), template("localhost/new"));
         assert!(check(&new, Change::update(&old)).refusal().unwrap().contains("cannot be changed"));
         assert_eq!(check(&new, Change { old: Some(&old), topology_dry_run: true }).refusal(), None);
     }
