@@ -25,9 +25,9 @@ pub fn run() -> Result<()> {
     for (linter, arguments) in [
         ("ruff", ["check", "--no-cache", "--line-length=120"].as_slice()),
         ("ruff", &["format", "--check", "--no-cache", "--line-length=120"]),
-        ("mypy", &["--strict", "--ignore-missing-imports", "--cache-dir=/dev/null"]),
+        ("mypy", &["--strict", "--ignore-missing-imports", "--explicit-package-bases", "--cache-dir=/dev/null"]),
     ] {
-        cmd!(tools::python_linter(linter)?).args(arguments).args(&scripts).run()?;
+        cmd!(tools::python_linter(linter)?).current_dir(tools::repository()).args(arguments).args(&scripts).run()?;
     }
 
     progress!("Clippy");

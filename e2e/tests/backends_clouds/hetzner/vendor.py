@@ -43,7 +43,9 @@ settings = {
     "labels": labels,
 }
 keys = client.ssh_keys.get_all()
-made = client.servers.create("a", networks=[network], volumes=[volume], placement_group=group, ssh_keys=keys, **settings)
+made = client.servers.create(
+    "a", networks=[network], volumes=[volume], placement_group=group, ssh_keys=keys, **settings
+)
 for action in [made.action, *made.next_actions]:
     action.wait_until_finished()
 server = client.servers.get_by_name("a")
@@ -58,7 +60,9 @@ network.add_route(NetworkRoute("10.244.0.0/24", "10.0.0.2")).wait_until_finished
 with refused("invalid_input"):
     network.add_route(NetworkRoute("10.244.0.0/16", "10.0.0.2"))
 
-made = client.load_balancers.create("a", client.load_balancer_types.get_by_name("lb11"), location=location, network=network)
+made = client.load_balancers.create(
+    "a", client.load_balancer_types.get_by_name("lb11"), location=location, network=network
+)
 made.action.wait_until_finished()
 balancer = made.load_balancer
 check = LoadBalancerHealthCheck(protocol="tcp", port=6443, interval=5, timeout=3, retries=2)
