@@ -87,7 +87,11 @@ impl Project {
             "load_balancer_type": balancer.kind.json(),
             "location": balancer.location.json(),
             "algorithm": balancer.algorithm,
-            "public_net": {"enabled": balancer.is_public, "ipv4": {"ip": balancer.ipv4}, "ipv6": {"ip": ipv6}},
+            "public_net": {
+                "enabled": balancer.is_public,
+                "ipv4": {"ip": balancer.ipv4, "dns_ptr": null},
+                "ipv6": {"ip": ipv6, "dns_ptr": null},
+            },
             "private_net": balancer.attachment.as_slice(),
             "services": balancer.services,
             "targets": balancer.targets.iter().map(target).collect::<Vec<_>>(),
