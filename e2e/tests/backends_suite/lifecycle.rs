@@ -15,7 +15,9 @@ pub fn status_lists_what_was_made_and_what_a_template_gives(cloud: Cloud) -> Res
     let (api, made) = (&scene.api, scene.made()?);
     for (kind, name) in [("CapstanCluster", CLUSTER), ("CapstanMachine", "control")] {
         let object = api.wait_for(kind, name, PATIENCE, |object| object["status"]["resources"].is_array())?;
-        let exists = |id: &str| made.iter().any(|item| item.id == id || item.name == id);
+        // An instance is listed by its provider ID, which ends in the cloud's own.
+        let is = |item: &Item, id: &str| item.id == id || item.name == id || item.id.rsplit('/').next() == Some(id);
+        let exists = |id: &str| made.iter().any(|item| is(item, id));
         let resources = items(&object["status"]["resources"]);
         assert!(resources.iter().any(|resource| exists(text(&resource["id"]))), "{resources:?} against {made:?}");
     }
