@@ -43,8 +43,7 @@ pub fn plan(desired: &Desired, seen: &Observed, step: &Step, compacted: Option<i
     if !is_still {
         return None;
     }
-    let quota = |size: &Size| size.quota.unwrap_or(desired.etcd_quota);
-    let exceeds = |size: &Size, bytes: i64, percent: i64| bytes > quota(size) / 100 * percent;
+    let exceeds = |size: &Size, bytes: i64, percent: i64| bytes > quota(desired, size) / 100 * percent;
     if etcd.members.iter().all(|member| member.alarms.is_empty()) {
         let is_open = desired.window.as_ref().is_none_or(|it| matches!(it.state(now), Ok(WindowState::Open { .. })));
         let is_wasteful = |size: &Size| {
@@ -62,7 +61,7 @@ pub fn plan(desired: &Desired, seen: &Observed, step: &Step, compacted: Option<i
     }
     match etcd.sizes.values().find(|size| exceeds(size, size.used, 85)) {
         Some(_) if compacted != Some(etcd.revision) => Some(Chore::Compact { revision: etcd.revision }),
-        Some(size) => Some(Chore::Full { quota: quota(size) }),
+        Some(size) => Some(Chore::Full { quota: quota(desired, size) }),
         None => defragment(etcd, |size| exceeds(size, size.file, 90)),
     }
 }
@@ -70,9 +69,14 @@ pub fn plan(desired: &Desired, seen: &Observed, step: &Step, compacted: Option<i
 /// How soon etcd could be full. It then takes no write, so no watch would tell of it.
 pub fn time_to_fill(desired: &Desired, seen: &Observed) -> Option<Duration> {
     let Workload::Reachable(inside) = &seen.workload else { return None };
-    let room = |size: &Size| size.quota.unwrap_or(desired.etcd_quota).saturating_sub(size.file);
+    let room = |size: &Size| quota(desired, size).saturating_sub(size.file);
     let least = inside.etcd.as_ref()?.sizes.values().map(room).min()?;
     Some(Duration::from_secs((least / FAST_GROWTH).max(SHORTEST_LOOK).unsigned_abs()))
+}
+
+/// Before etcd 3.6, a member does not report its own.
+fn quota(desired: &Desired, size: &Size) -> i64 {
+    size.quota.unwrap_or(desired.etcd_quota)
 }
 
 /// The leader goes last. The order is fixed, so a restarted operator waits for the member that it had begun.
