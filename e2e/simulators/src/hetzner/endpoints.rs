@@ -164,7 +164,9 @@ impl Project {
             "load_balancers" => {
                 self.balancers.require_unprotected(id)?;
                 self.require_idle(("load_balancer", id))?;
-                self.balancers.remove(id)
+                self.balancers.remove(id);
+                let action = self.begin("delete_load_balancer", ("load_balancer", id), |_, _| Ok(()));
+                return Ok((200, json!({"action": action})));
             }
             "volumes" => {
                 self.volumes.require_unprotected(id)?;

@@ -6,8 +6,13 @@ from contextlib import contextmanager
 
 from hcloud import APIException, Client
 from hcloud.firewalls import FirewallResource, FirewallResourceLabelSelector, FirewallRule
+from hcloud.images import Image
+from hcloud.load_balancer_types import LoadBalancerType
 from hcloud.load_balancers import LoadBalancerHealthCheck, LoadBalancerService, LoadBalancerTarget
+from hcloud.locations import Location
 from hcloud.networks import NetworkRoute, NetworkSubnet
+from hcloud.server_types import ServerType
+from hcloud.ssh_keys import SSHKey
 
 
 @contextmanager
@@ -24,9 +29,11 @@ with refused("unauthorized"):
     Client(token="wrong", api_endpoint=os.environ["url"]).servers.get_all()
 client = Client(token=os.environ["token"], api_endpoint=os.environ["url"], poll_interval=0.05)
 labels = {"example.com/cluster": "a"}
-location = client.locations.get_by_name("hel1")
+found = client.locations.get_by_name("hel1")
+# Given an ID, the client sends a number where the description has only text. So the catalogue is used by name.
+location = Location(name=found.name)
 
-subnet = NetworkSubnet(ip_range="10.0.0.0/24", type="cloud", network_zone=location.network_zone)
+subnet = NetworkSubnet(ip_range="10.0.0.0/24", type="cloud", network_zone=found.network_zone)
 network = client.networks.create("a", "10.0.0.0/8", subnets=[subnet], labels=labels)
 everyone = FirewallResource("label_selector", label_selector=FirewallResourceLabelSelector("example.com/cluster=a"))
 rule = FirewallRule("in", "tcp", source_ips=["192.0.2.0/24"], port="22")
@@ -37,12 +44,12 @@ made.action.wait_until_finished()
 volume = made.volume
 
 settings = {
-    "server_type": client.server_types.get_by_name("cx23"),
-    "image": client.images.get_by_name_and_architecture("debian-13", "x86"),
+    "server_type": ServerType(name=client.server_types.get_by_name("cx23").name),
+    "image": Image(name=client.images.get_by_name_and_architecture("debian-13", "x86").name),
     "location": location,
     "labels": labels,
 }
-keys = client.ssh_keys.get_all()
+keys = [SSHKey(name=key.name) for key in client.ssh_keys.get_all()]
 made = client.servers.create(
     "a", networks=[network], volumes=[volume], placement_group=group, ssh_keys=keys, **settings
 )
@@ -60,9 +67,8 @@ network.add_route(NetworkRoute("10.244.0.0/24", "10.0.0.2")).wait_until_finished
 with refused("invalid_input"):
     network.add_route(NetworkRoute("10.244.0.0/16", "10.0.0.2"))
 
-made = client.load_balancers.create(
-    "a", client.load_balancer_types.get_by_name("lb11"), location=location, network=network
-)
+balancer_type = LoadBalancerType(name=client.load_balancer_types.get_by_name("lb11").name)
+made = client.load_balancers.create("a", balancer_type, location=location, network=network)
 made.action.wait_until_finished()
 balancer = made.load_balancer
 check = LoadBalancerHealthCheck(protocol="tcp", port=6443, interval=5, timeout=3, retries=2)
