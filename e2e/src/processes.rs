@@ -5,6 +5,7 @@
 //! RBAC rule fails here as it would in a pod. Logs stay in `<cache>/processes/<name>` until the next run.
 
 mod api;
+mod audit;
 mod control_plane;
 mod operator;
 mod provider;
@@ -20,20 +21,23 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
 pub use self::api::{Api, Reply, condition};
+pub use self::audit::{AuditLog, Request};
+pub use self::control_plane::API_SERVER;
 use self::control_plane::ControlPlane;
-pub use self::control_plane::{API_SERVER, Request};
 pub use self::operator::Operator;
 pub use self::provider::Provider;
 pub use self::sandbox::{Process, Sandbox};
 use crate::command::Run;
 pub use crate::kubectl::parse as parse_yaml;
 use crate::netns::Namespace;
-use crate::{cmd, tools, wait};
+use crate::tools::{self, Profile};
+use crate::{cmd, wait};
 
 pub struct Management {
     servers: Mutex<Vec<Operator>>,
     control_plane: ControlPlane,
     api: Api,
+    profile: Profile,
     sandbox: Arc<Sandbox>,
 }
 
@@ -75,14 +79,19 @@ impl Management {
         let sandbox = Arc::new(sandbox);
         let mut control_plane = ControlPlane::start(&sandbox)?;
         let api = Api::connect(&sandbox, &control_plane.admin_kubeconfig())?;
-        wait::until("the API server", 180, || api.request("GET", "/readyz", None)?.ok())?;
+        wait_until_ready(&api)?;
         for provider in providers {
             provider.install(&api, control_plane.ca()).with_context(|| format!("cannot install {provider:?}"))?;
         }
         // Started last, the garbage collector knows every kind at once; it looks for new ones only twice a minute.
         control_plane.start_controllers(&sandbox)?;
         wait::until("the installed roles to be aggregated", 120, || roles_are_aggregated(&api))?;
-        Ok(Self { servers: Mutex::default(), control_plane, api, sandbox })
+        Ok(Self { servers: Mutex::default(), control_plane, api, profile: Profile::Dev, sandbox })
+    }
+
+    /// Runs Capstan's operators from optimised builds.
+    pub fn optimised(self) -> Self {
+        Self { profile: Profile::Release, ..self }
     }
 
     /// Runs each provider with its webhooks, until the cluster ends.
@@ -93,6 +102,19 @@ impl Management {
         started.iter_mut().try_for_each(Operator::wait_until_ready)?;
         self.servers.lock().unwrap_or_else(PoisonError::into_inner).extend(started);
         Ok(())
+    }
+
+    /// The process of a provider that is [served](Self::serve).
+    pub fn process_id(&self, provider: Provider) -> Result<u32> {
+        let servers = self.servers.lock().unwrap_or_else(PoisonError::into_inner);
+        let server = servers.iter().find(|server| server.provider == provider);
+        Ok(server.with_context(|| format!("{provider:?} does not run"))?.process.id())
+    }
+
+    /// Kills the API server, and waits until its successor is ready.
+    pub fn restart_api_server(&mut self) -> Result<()> {
+        self.control_plane.restart_api_server(&self.sandbox)?;
+        wait_until_ready(&self.api)
     }
 
     /// Runs one more of Capstan's operators, without webhooks, until the result is dropped.
@@ -157,7 +179,21 @@ impl Management {
 
     /// Every request that the provider's ServiceAccount has made, from the API server's audit log.
     pub fn requests(&self, provider: Provider) -> Result<Vec<Request>> {
-        control_plane::requests(self.folder(), &provider.user())
+        self.audit_log()?.read(&[provider])
+    }
+
+    pub fn audit_log(&self) -> Result<AuditLog> {
+        AuditLog::open(self.folder())
+    }
+
+    /// The Secret by which this API server stands in for that of a workload cluster.
+    pub fn lent_kubeconfig(&self, cluster: &str) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": format!("{cluster}-kubeconfig"), "labels": {"cluster.x-k8s.io/cluster-name": cluster}},
+            "stringData": {"value": self.control_plane.admin_kubeconfig()},
+        })
     }
 
     pub fn sandbox(&self) -> &Arc<Sandbox> {
@@ -168,6 +204,10 @@ impl Management {
     pub fn folder(&self) -> &Path {
         self.sandbox.folder()
     }
+}
+
+fn wait_until_ready(api: &Api) -> Result<()> {
+    wait::until("the API server", 180, || api.request("GET", "/readyz", None)?.ok()).map(drop)
 }
 
 fn roles_are_aggregated(api: &Api) -> Result<()> {

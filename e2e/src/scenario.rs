@@ -5,6 +5,7 @@ mod diagnostics;
 mod operators;
 pub mod steps;
 mod workload;
+pub mod writer;
 
 use std::fs;
 

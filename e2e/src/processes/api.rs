@@ -179,8 +179,10 @@ fn api_version_of(kind: &str) -> Result<&'static str> {
         "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "CapstanConfig" | "KubeadmConfig" => "bootstrap.cluster.x-k8s.io/v1beta2",
-        "CapstanControlPlane" | "CapstanRestore" => "controlplane.cluster.x-k8s.io/v1beta2",
-        "CapstanCluster" | "CapstanMachine" | "CapstanMachinePool" => "infrastructure.cluster.x-k8s.io/v1beta2",
+        "CapstanControlPlane" | "CapstanRestore" | "KubeadmControlPlane" => "controlplane.cluster.x-k8s.io/v1beta2",
+        "CapstanCluster" | "CapstanMachine" | "CapstanMachinePool" | "DevMachine" => {
+            "infrastructure.cluster.x-k8s.io/v1beta2"
+        }
         "Cluster" | "ClusterClass" => "cluster.x-k8s.io/v1beta2",
         machine if machine.starts_with("Machine") => "cluster.x-k8s.io/v1beta2",
         _ => bail!("name the apiVersion too, as in apps/v1/{kind}"),

@@ -8,8 +8,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use capstan_pki::{Authority, BootstrapToken, KeyAlgorithm, KeyPair, generate_ca};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::audit;
 use super::sandbox::{Process, Sandbox};
 use crate::cmd;
 use crate::tools::{self, NEW_KUBERNETES};
@@ -21,23 +22,37 @@ const ETCD: &str = "http://127.0.0.1:12379";
 pub struct ControlPlane {
     ca: KeyPair,
     admin_token: String,
+    api_server: Option<Process>,
     processes: Vec<Process>,
 }
 
 impl ControlPlane {
     pub fn start(sandbox: &Sandbox) -> Result<Self> {
         let ca = generate_ca("management", KeyAlgorithm::EcdsaP256, 2, Timestamp::now())?;
-        let mut this = Self { ca, admin_token: BootstrapToken::generate().expose(), processes: Vec::new() };
+        let mut this =
+            Self { ca, admin_token: BootstrapToken::generate().expose(), api_server: None, processes: Vec::new() };
         let folder = sandbox.folder();
         this.issue_certificate(folder)?;
         fs::write(folder.join("tokens.csv"), format!("{},admin,admin,system:masters\n", this.admin_token))?;
         fs::write(folder.join(ADMIN_KUBECONFIG), this.admin_kubeconfig())?;
-        fs::write(folder.join("audit-policy.json"), audit_policy().to_string())?;
+        fs::write(folder.join("audit-policy.json"), audit::policy().to_string())?;
 
         let mut etcd = cmd!(tools::etcd(NEW_KUBERNETES)?, "--data-dir=etcd", "--unsafe-no-fsync", "--log-level=warn");
         etcd.args(["--listen-client-urls", ETCD, "--advertise-client-urls", ETCD]);
         this.processes.push(sandbox.spawn("etcd", &etcd)?);
 
+        this.api_server = Some(Self::spawn_api_server(sandbox)?);
+        Ok(this)
+    }
+
+    /// Kills the API server and starts it again.
+    pub fn restart_api_server(&mut self, sandbox: &Sandbox) -> Result<()> {
+        self.api_server = None;
+        self.api_server = Some(Self::spawn_api_server(sandbox)?);
+        Ok(())
+    }
+
+    fn spawn_api_server(sandbox: &Sandbox) -> Result<Process> {
         let mut api_server = cmd!(tools::kubernetes(NEW_KUBERNETES, "kube-apiserver")?, "--etcd-servers", ETCD);
         api_server.env("GOGC", "300").args([
             "--bind-address=127.0.0.1",
@@ -57,10 +72,10 @@ impl ControlPlane {
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             "--enable-priority-and-fairness=false",
             "--audit-policy-file=audit-policy.json",
-            "--audit-log-path=audit.log",
+            // In megabytes. The log is read as one file.
+            "--audit-log-maxsize=100000",
         ]);
-        this.processes.push(sandbox.spawn("kube-apiserver", &api_server)?);
-        Ok(this)
+        sandbox.spawn("kube-apiserver", api_server.args(["--audit-log-path", audit::FILE]))
     }
 
     pub fn start_controllers(&mut self, sandbox: &Sandbox) -> Result<()> {
@@ -104,51 +119,4 @@ impl ControlPlane {
         })
         .to_string()
     }
-}
-
-fn audit_policy() -> Value {
-    json!({
-        "apiVersion": "audit.k8s.io/v1",
-        "kind": "Policy",
-        "omitStages": ["RequestReceived"],
-        "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
-    })
-}
-
-/// A request that the API server has answered.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Request {
-    pub verb: String,
-    pub group: String,
-    /// With its subresource, as RBAC rules name it.
-    pub resource: String,
-    pub namespace: String,
-    pub name: String,
-    pub status: u64,
-}
-
-impl Request {
-    pub fn is_write(&self) -> bool {
-        !matches!(self.verb.as_str(), "get" | "list" | "watch")
-    }
-}
-
-pub fn requests(folder: &Path, user: &str) -> Result<Vec<Request>> {
-    let log = fs::read_to_string(folder.join("audit.log"))?;
-    // The last line may be half written.
-    let events = log.lines().filter(|line| line.contains(user)).filter_map(|line| serde_json::from_str(line).ok());
-    let request = |event: Value| {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let object = &event["objectRef"];
-        let resource = [&object["resource"], &object["subresource"]].into_iter().filter_map(Value::as_str);
-        Request {
-            verb: text(&event["verb"]),
-            group: text(&object["apiGroup"]),
-            resource: resource.collect::<Vec<_>>().join("/"),
-            namespace: text(&object["namespace"]),
-            name: text(&object["name"]),
-            status: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
-        }
-    };
-    Ok(events.filter(|event: &Value| event["user"]["username"] == user).map(request).collect())
 }

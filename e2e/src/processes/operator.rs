@@ -11,7 +11,7 @@ use crate::{cmd, wait};
 /// A running operator, killed when dropped.
 pub struct Operator {
     pub process: Process,
-    provider: Provider,
+    pub provider: Provider,
     health_port: u16,
     metrics_port: u16,
     sandbox: Arc<Sandbox>,
@@ -29,7 +29,7 @@ impl Operator {
         let (health_port, metrics_port) = (sandbox.port(), sandbox.port());
         let name = format!("{}-{health_port}", provider.name());
 
-        let mut command = cmd!(provider.program()?, format!("--health-addr=127.0.0.1:{health_port}"));
+        let mut command = cmd!(provider.program(management.profile)?, format!("--health-addr=127.0.0.1:{health_port}"));
         if !flags.iter().any(|flag| flag.starts_with("--kubeconfig")) {
             let kubeconfig = sandbox.folder().join(format!("{name}.kubeconfig"));
             fs::write(&kubeconfig, management.kubeconfig_for(provider, &format!("https://{API_SERVER}"))?)?;
@@ -45,14 +45,16 @@ impl Operator {
             });
         }
         let metrics = format!("127.0.0.1:{metrics_port}");
-        let upstream = ["--diagnostics-address", &metrics, "--insecure-diagnostics", "--feature-gates"];
+        let upstream = ["--diagnostics-address", &metrics, "--insecure-diagnostics"];
         match provider {
-            Provider::Core => command.args(upstream).arg("ClusterTopology=true,MachineTaintPropagation=true"),
-            Provider::KubeadmBootstrap => command.args(upstream).arg("KubeadmBootstrapFormatIgnition=true"),
+            Provider::Core => {
+                command.args(upstream).arg("--feature-gates=ClusterTopology=true,MachineTaintPropagation=true")
+            }
+            Provider::KubeadmBootstrap | Provider::KubeadmControlPlane => command.args(upstream),
             Provider::InMemory => {
                 // It asks Docker about every template, and must not find the machine's own.
                 command.env("DOCKER_HOST", "unix://no-docker.sock").env("POD_IP", "127.0.0.1");
-                command.args(upstream).arg("ClusterTopology=true")
+                command.args(upstream).arg("--feature-gates=ClusterTopology=true")
             }
             _ => command.args(["--metrics-addr", &metrics]),
         };

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::api::{Api, condition};
 use crate::command::Run;
-use crate::{cache, cmd, kubectl, tools, wait};
+use crate::tools::{self, Profile};
+use crate::{cache, cmd, kubectl, wait};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
@@ -18,6 +19,8 @@ pub enum Provider {
     Core,
     /// Upstream's kubeadm bootstrap provider.
     KubeadmBootstrap,
+    /// Upstream's kubeadm control-plane provider.
+    KubeadmControlPlane,
     Bootstrap,
     ControlPlane,
     Infrastructure,
@@ -34,6 +37,7 @@ impl Provider {
         match self {
             Self::Core => "capi",
             Self::KubeadmBootstrap => "capi-kubeadm-bootstrap",
+            Self::KubeadmControlPlane => "capi-kubeadm-control-plane",
             Self::InMemory => "capd",
             Self::Bootstrap => "capstan-bootstrap",
             Self::ControlPlane => "capstan-control-plane",
@@ -59,6 +63,7 @@ impl Provider {
             let tree = match self {
                 Self::Core => tools::cluster_api_source()?.join("core/config/default"),
                 Self::KubeadmBootstrap => tools::cluster_api_source()?.join("bootstrap/kubeadm/config/default"),
+                Self::KubeadmControlPlane => tools::cluster_api_source()?.join("controlplane/kubeadm/config/default"),
                 Self::InMemory => tools::cluster_api_test_source()?.join("infrastructure/docker/config/default"),
                 _ => deploy.join(self.name().trim_start_matches("capstan-")),
             };
@@ -76,12 +81,13 @@ impl Provider {
         if self.is_capstan() { self.name().to_owned() } else { format!("{}-manager", self.name()) }
     }
 
-    pub(super) fn program(self) -> Result<PathBuf> {
+    pub(super) fn program(self, profile: Profile) -> Result<PathBuf> {
         match self {
             Self::Core => tools::cluster_api_core(),
             Self::KubeadmBootstrap => tools::kubeadm_bootstrap(),
+            Self::KubeadmControlPlane => tools::kubeadm_control_plane(),
             Self::InMemory => tools::in_memory_infrastructure(),
-            _ => tools::workspace_binary(self.name()),
+            _ => tools::workspace_binary_in(profile, self.name()),
         }
     }
 

@@ -47,8 +47,7 @@ impl Sandbox {
             netns::require_isolated()?;
             Ok(Builder::new_multi_thread().worker_threads(2).enable_all().build()?)
         })?;
-        // Below the range that the kernel gives to outgoing connections.
-        // Below the range that the in-memory backend gives its clusters.
+        // Below the ranges that the in-memory backend gives its clusters, and the kernel outgoing connections.
         let next_port = AtomicU16::new(13000);
         Ok(Self { runtime, network: File::open(namespace.path())?, folder, next_port, _lock: lock })
     }
@@ -132,6 +131,10 @@ pub struct Process {
 }
 
 impl Process {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// All that it has printed.
     pub fn log(&self) -> Result<String> {
         Ok(String::from_utf8_lossy(&fs::read(&self.log)?).into_owned())

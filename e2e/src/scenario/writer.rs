@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use capstan_lab::progress;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ListParams, ObjectMeta, PostParams};
 use kube::config::Kubeconfig;
@@ -12,6 +11,8 @@ use kube::{Api, Client, Config, ResourceExt};
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
+
+use crate::progress;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// A request that takes longer has failed.
@@ -23,6 +24,14 @@ pub struct Writer {
     api: Api<ConfigMap>,
     stop: oneshot::Sender<()>,
     task: JoinHandle<Vec<Attempt>>,
+}
+
+/// How a writer fared.
+pub struct Tally {
+    pub sent: usize,
+    pub failed: usize,
+    /// Acknowledged, and not stored.
+    pub lost: usize,
 }
 
 struct Attempt {
@@ -47,6 +56,12 @@ impl Writer {
 
     /// Fails if an acknowledged write is not stored, or too many were not acknowledged.
     pub fn finish(self) -> Result<()> {
+        let Tally { sent, failed, lost } = self.stop()?;
+        ensure!(sent > 0 && lost == 0 && failed <= TOLERATED_FAILURES, "the client was not served well enough");
+        Ok(())
+    }
+
+    pub fn stop(self) -> Result<Tally> {
         self.stop.send(()).map_err(|()| anyhow!("the writer stopped early"))?;
         let attempts = self.runtime.block_on(self.task)?;
         let stored = self.runtime.block_on(self.api.list_metadata(&ListParams::default()))?;
@@ -63,8 +78,7 @@ impl Writer {
             }
         }
         progress!("Of {sent} writes, {failed} failed and {lost} were lost; the slowest took {slowest:.2?}");
-        ensure!(sent > 0 && lost == 0 && failed <= TOLERATED_FAILURES, "the client was not served well enough");
-        Ok(())
+        Ok(Tally { sent, failed, lost })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -52,20 +52,24 @@ pub fn workspace_binary(name: &str) -> Result<PathBuf> {
     workspace_binary_in(Profile::Dev, name)
 }
 
-/// The first call for a profile builds every binary at once, so that all share one build of their dependencies.
 pub fn workspace_binary_in(profile: Profile, name: &str) -> Result<PathBuf> {
-    static DEV: OnceLock<Vec<Value>> = OnceLock::new();
-    static RELEASE: OnceLock<Vec<Value>> = OnceLock::new();
-    let (built, flag) = match (profile, std::env::var_os(BINARIES_VARIABLE)) {
+    static BUILT: Mutex<Vec<(Profile, Value)>> = Mutex::new(Vec::new());
+    let binary = format!("--bin={name}");
+    let arguments = match (profile, std::env::var_os(BINARIES_VARIABLE)) {
         (Profile::Dev, Some(folder)) => return Ok(PathBuf::from(folder).join(name)),
-        (Profile::Dev, None) => (&DEV, "--profile=dev"),
-        (Profile::Release, _) => (&RELEASE, "--profile=release"),
+        (Profile::Dev, None) => vec!["build", "--workspace", "--bins"],
+        // Without the lab, whose dependencies have features that the operators do not need. Linking one takes a minute.
+        (Profile::Release, _) => {
+            let lab = ["--exclude=capstan-lab", "--exclude=capstan-bench", "--exclude=capstan-simulators"];
+            [&["build", "--release", "--workspace", &binary], lab.as_slice()].concat()
+        }
     };
-    if built.get().is_none() {
-        progress!("Building Capstan");
-        let _ = built.set(cargo_artifacts(&["build", "--workspace", "--bins", flag])?);
+    let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_wanted = |(of, record): &&(Profile, Value)| *of == profile && record["target"]["name"] == name;
+    if built.iter().find(is_wanted).is_none() {
+        progress!("Building {name}");
+        built.extend(cargo_artifacts(&arguments)?.into_iter().map(|record| (profile, record)));
     }
-    let record = built.get().into_iter().flatten().find(|record| record["target"]["name"] == name);
-    let path = record.and_then(|record| record["executable"].as_str());
+    let path = built.iter().find(is_wanted).and_then(|(_, record)| record["executable"].as_str());
     path.map(PathBuf::from).with_context(|| format!("the workspace has no binary {name}"))
 }

@@ -70,10 +70,7 @@ impl Scene {
 
     /// Core makes a pool's Machines only once it reaches the cluster, so the management cluster stands in for that.
     pub fn lend_api_server(&self) -> Result<()> {
-        let kubeconfig = std::fs::read_to_string(management()?.kubeconfig())?;
-        let mut secret = secret(&format!("{CLUSTER}-kubeconfig"), json!({"value": kubeconfig}));
-        secret["metadata"]["labels"] = json!({"cluster.x-k8s.io/cluster-name": CLUSTER});
-        self.api.create(&secret).map(drop)
+        self.api.create(&management()?.lent_kubeconfig(CLUSTER)).map(drop)
     }
 
     pub fn start_operator(&mut self) -> Result<()> {

@@ -81,14 +81,12 @@ fn the_operator_hands_over_to_capstan_ccm_and_cleans_up() -> Result<()> {
 /// Has the operator take over the cluster's resources, as after a move.
 fn host(management: &Management, account: &Account, cluster: &Infrastructure) -> Result<()> {
     let (api, group) = (management.api(), "infrastructure.cluster.x-k8s.io");
-    let metadata = json!({"name": "one-kubeconfig", "labels": {"cluster.x-k8s.io/cluster-name": "one"}});
-    let data = json!({"value": fs::read_to_string(management.kubeconfig())?});
     let spec = with(cluster.spec.clone(), json!({"identityRef": {"name": "credentials"}}));
     let network = json!({"pods": {"cidrBlocks": [POD_NETWORK]}});
     let reference = json!({"apiGroup": group, "kind": "CapstanCluster", "name": "one"});
     for object in [
         account.secret("credentials"),
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}),
+        management.lent_kubeconfig("one"),
         json!({"apiVersion": format!("{group}/v1beta2"), "kind": "CapstanCluster", "metadata": {"name": "one"}, "spec": spec}),
         json!({
             "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": {"name": "one"},

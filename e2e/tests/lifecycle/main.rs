@@ -9,7 +9,6 @@ mod restart;
 mod restore;
 mod scaling;
 mod upgrade;
-mod writer;
 
 use anyhow::{Context, Result, ensure};
 use capstan_lab::command::Run;

@@ -1,7 +1,7 @@
 use anyhow::{Result, ensure};
+use capstan_lab::scenario::writer::Writer;
 use capstan_lab::scenario::{self, Shape};
 
-use crate::writer::Writer;
 use crate::{create, machine_names, scale, settle, timed};
 
 #[test]

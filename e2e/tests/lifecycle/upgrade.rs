@@ -1,12 +1,12 @@
 use anyhow::{Context, Result, ensure};
 use capstan_lab::command::Run;
 use capstan_lab::kubectl::{name, text};
+use capstan_lab::scenario::writer::Writer;
 use capstan_lab::scenario::{self, Cluster, Shape};
 use capstan_lab::tools::{NEW_KUBERNETES, OLD_KUBERNETES};
 use capstan_lab::wait;
 use serde_json::json;
 
-use crate::writer::Writer;
 use crate::{
     CONTROL_PLANE, PATIENCE, capstan_plan, condition, create, machine_names, settle, system_image, timed,
     wait_for_control_plane,

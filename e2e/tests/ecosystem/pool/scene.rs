@@ -30,11 +30,7 @@ impl<'a> Scene<'a> {
         let account = Account::open(hetzner::CLOUD, &Site::in_sandbox(management.sandbox())?)?;
         api.create(&account.secret("credentials"))?;
         api.create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}))?;
-        api.create(&json!({
-            "apiVersion": "v1", "kind": "Secret",
-            "metadata": {"name": format!("{CLUSTER}-kubeconfig"), "labels": {"cluster.x-k8s.io/cluster-name": CLUSTER}},
-            "stringData": {"value": std::fs::read_to_string(management.kubeconfig())?},
-        }))?;
+        api.create(&management.lent_kubeconfig(CLUSTER))?;
         let machine = json!({"hetzner": account.machine_spec(MachineSample::Minimal)?});
         let cluster = json!({
             "identityRef": {"name": "credentials"},

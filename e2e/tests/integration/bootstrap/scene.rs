@@ -1,6 +1,5 @@
 //! One Cluster in a namespace of its own. Core only answers its webhooks, and the test writes what core would.
 
-use std::fs;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -71,8 +70,7 @@ impl Scene {
     }
 
     pub fn initialize(&self) -> Result<()> {
-        let kubeconfig = fs::read_to_string(management()?.kubeconfig())?;
-        self.create("v1", "Secret", "prod-kubeconfig", json!({"stringData": {"value": kubeconfig}}))?;
+        self.api.create(&management()?.lent_kubeconfig(CLUSTER))?;
         self.set_status("Cluster", CLUSTER, json!({"initialization": {"controlPlaneInitialized": true}}))
     }
 

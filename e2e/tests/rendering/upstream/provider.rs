@@ -21,7 +21,10 @@ pub fn name(index: usize) -> String {
 pub fn render(cases: &[Case]) -> Result<Vec<Result<String>>> {
     let providers = [Provider::Core, Provider::KubeadmBootstrap];
     let management = Management::install(Sandbox::new("rendering")?, &providers)?;
-    let flags = |provider| Vec::from_iter((provider == Provider::Core).then(|| "--watch-filter=nothing".to_owned()));
+    let flags = |provider| match provider {
+        Provider::Core => vec!["--watch-filter=nothing".to_owned()],
+        _ => vec!["--feature-gates=KubeadmBootstrapFormatIgnition=true".to_owned()],
+    };
     management.serve(&providers, flags)?;
     let api = management.namespace("rendering")?;
     create_control_plane(&api)?;

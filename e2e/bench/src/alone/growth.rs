@@ -1,0 +1,40 @@
+//! Memory and CPU against the number of clusters.
+
+use anyhow::Result;
+use capstan_lab::tools::OLD_KUBERNETES;
+
+use crate::fleet::{self, REPLICAS};
+use crate::report::verdict;
+use crate::testbed::{Side, Testbed};
+use crate::usage;
+
+const SIZES: [usize; 3] = [fleet::SIZE, 100, 300];
+
+pub fn run() -> Result<Vec<String>> {
+    let testbed = Testbed::in_memory(Side::Ours)?;
+    let (mut findings, mut size, mut per_cluster) = (Vec::new(), 0, Vec::new());
+    for next in SIZES {
+        let added = testbed.measure(|| testbed.create(&fleet::names(size..next)))?;
+        testbed.require_machines(next * REPLICAS, OLD_KUBERNETES)?;
+        let cpu = added.cpu_seconds / (next - size) as f64;
+        let [bootstrap, control_plane] =
+            Side::Ours.providers().map(|provider| usage::peak_mebibytes(testbed.management.process_id(provider)?));
+        findings.push(format!(
+            "{size} to {next} clusters: {:.0} s, {cpu:.2} s of CPU for each added; at most {:.1} MiB in the bootstrap \
+             provider and {:.1} MiB in the control plane",
+            added.seconds, bootstrap?, control_plane?
+        ));
+        per_cluster.push((added.peak_mebibytes / next as f64, cpu));
+        size = next;
+    }
+    if let [first, .., last] = per_cluster[..] {
+        let (memory, cpu) = (last.0 / first.0, last.1 / first.1);
+        findings.push(format!("for each cluster, last ÷ first: memory {memory:.2}, CPU {cpu:.2}"));
+        findings.push(format!(
+            "no faster than the fleet: memory {}, CPU {}",
+            verdict(memory <= 1.0),
+            verdict(cpu <= 1.0)
+        ));
+    }
+    Ok(findings)
+}
