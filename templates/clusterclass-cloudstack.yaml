@@ -66,13 +66,15 @@ spec:
           type: string
           description: The name of the CloudStack template that machines boot. Change it together with the version.
           minLength: 1
-    - name: sshKey
+    - name: sshKeys
       required: false
       schema:
         openAPIV3Schema:
-          type: string
+          type: array
           description: The name of a registered SSH key pair.
-          minLength: 1
+          maxItems: 1
+          items:
+            type: string
   patches:
     - name: cluster
       definitions:
@@ -117,15 +119,15 @@ spec:
               path: /spec/template/spec/cloudstack/image/name
               valueFrom:
                 variable: image
-    - name: sshKey
-      enabledIf: "{{ if .sshKey }}true{{ end }}"
+    - name: sshKeys
+      enabledIf: "{{ if .sshKeys }}true{{ end }}"
       definitions:
         - selector: *machines
           jsonPatches:
             - op: add
-              path: /spec/template/spec/cloudstack/sshKey
+              path: /spec/template/spec/cloudstack/sshKeys
               valueFrom:
-                variable: sshKey
+                variable: sshKeys
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanClusterTemplate

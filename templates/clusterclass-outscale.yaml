@@ -71,13 +71,15 @@ spec:
           description: The VM type of workers.
           minLength: 1
           default: tinav6.c4r8p2
-    - name: sshKey
+    - name: sshKeys
       required: false
       schema:
         openAPIV3Schema:
-          type: string
+          type: array
           description: The keypair that may log in.
-          minLength: 1
+          maxItems: 1
+          items:
+            type: string
     - name: subregions
       required: false
       schema:
@@ -144,15 +146,15 @@ spec:
               path: /spec/template/spec/outscale/image
               valueFrom:
                 variable: image
-    - name: sshKey
-      enabledIf: "{{ if .sshKey }}true{{ end }}"
+    - name: sshKeys
+      enabledIf: "{{ if .sshKeys }}true{{ end }}"
       definitions:
         - selector: *machines
           jsonPatches:
             - op: add
-              path: /spec/template/spec/outscale/sshKey
+              path: /spec/template/spec/outscale/sshKeys
               valueFrom:
-                variable: sshKey
+                variable: sshKeys
     - name: controlPlaneType
       definitions:
         - selector:

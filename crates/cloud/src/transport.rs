@@ -111,7 +111,7 @@ impl Transport {
     }
 
     async fn exchange(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>> {
-        let agent = HeaderValue::from_static(concat!("capstan/", env!("CARGO_PKG_VERSION")));
+        let agent = HeaderValue::from_static("capstan");
         request.headers_mut().entry(USER_AGENT).or_insert(agent);
         let exchange = async {
             let response = self.client.request(request.map(Full::new)).await.map_err(|error| {

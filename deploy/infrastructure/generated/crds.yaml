@@ -434,13 +434,6 @@ spec:
                   bastion:
                     description: A VM with a public IP, from which SSH reaches every machine. A change to more than its ranges replaces it.
                     properties:
-                      allowedRanges:
-                        description: The IPv4 ranges that may reach its SSH port.
-                        items:
-                          type: string
-                        maxItems: 50
-                        minItems: 1
-                        type: array
                       image:
                         description: The image to boot.
                         properties:
@@ -456,16 +449,27 @@ spec:
                               publish an image under any name.
                             type: string
                         type: object
-                      sshKey:
-                        description: The name of the keypair that may log in.
-                        type: string
+                      sourceRanges:
+                        description: The IPv4 ranges that may reach its SSH port.
+                        items:
+                          type: string
+                        maxItems: 50
+                        minItems: 1
+                        type: array
+                      sshKeys:
+                        description: The name of the keypair that may log in. OUTSCALE takes only one.
+                        items:
+                          type: string
+                        maxItems: 1
+                        minItems: 1
+                        type: array
                       type:
                         description: The VM type. The default is tinav6.c1r1p2.
                         type: string
                     required:
-                    - allowedRanges
                     - image
-                    - sshKey
+                    - sourceRanges
+                    - sshKeys
                     type: object
                   firewallRules:
                     description: What else may reach every machine, beyond what Kubernetes and the common CNI plugins need.
@@ -598,6 +602,9 @@ spec:
                   network:
                     description: The bridge network that the machines are on.
                     properties:
+                      cidr:
+                        description: An IPv4 range between /16 and /28, such as 10.89.7.0/24. By default Podman picks a free one.
+                        type: string
                       isolated:
                         description: |-
                           Blocks traffic to and from other isolated networks on the host. True by default. Turn it off for a
@@ -608,25 +615,22 @@ spec:
                           A bridge network of yours to use. It is never changed or deleted, and clusters may share it. By default
                           the cluster gets one of its own.
                         type: string
-                      subnet:
-                        description: An IPv4 range between /16 and /28, such as 10.89.7.0/24. By default Podman picks a free one.
-                        type: string
                     type: object
                 type: object
               pods:
                 description: Runs the cluster in pods of another Kubernetes cluster.
                 properties:
+                  allowedAPIRanges:
+                    description: |-
+                      The ranges that may reach the API, which takes `loadBalancer.type: LoadBalancer`. Include the management
+                      cluster and the machines. By default anyone may.
+                    items:
+                      type: string
+                    maxItems: 100
+                    type: array
                   loadBalancer:
                     description: The host's Service in front of the API servers.
                     properties:
-                      allowedRanges:
-                        description: |-
-                          The only sources that a `LoadBalancer` admits. Include the management cluster and the machines. By default
-                          it admits all. They can be changed.
-                        items:
-                          type: string
-                        maxItems: 100
-                        type: array
                       annotations:
                         additionalProperties:
                           type: string
@@ -1204,13 +1208,6 @@ spec:
                           bastion:
                             description: A VM with a public IP, from which SSH reaches every machine. A change to more than its ranges replaces it.
                             properties:
-                              allowedRanges:
-                                description: The IPv4 ranges that may reach its SSH port.
-                                items:
-                                  type: string
-                                maxItems: 50
-                                minItems: 1
-                                type: array
                               image:
                                 description: The image to boot.
                                 properties:
@@ -1226,16 +1223,27 @@ spec:
                                       publish an image under any name.
                                     type: string
                                 type: object
-                              sshKey:
-                                description: The name of the keypair that may log in.
-                                type: string
+                              sourceRanges:
+                                description: The IPv4 ranges that may reach its SSH port.
+                                items:
+                                  type: string
+                                maxItems: 50
+                                minItems: 1
+                                type: array
+                              sshKeys:
+                                description: The name of the keypair that may log in. OUTSCALE takes only one.
+                                items:
+                                  type: string
+                                maxItems: 1
+                                minItems: 1
+                                type: array
                               type:
                                 description: The VM type. The default is tinav6.c1r1p2.
                                 type: string
                             required:
-                            - allowedRanges
                             - image
-                            - sshKey
+                            - sourceRanges
+                            - sshKeys
                             type: object
                           firewallRules:
                             description: What else may reach every machine, beyond what Kubernetes and the common CNI plugins need.
@@ -1368,6 +1376,9 @@ spec:
                           network:
                             description: The bridge network that the machines are on.
                             properties:
+                              cidr:
+                                description: An IPv4 range between /16 and /28, such as 10.89.7.0/24. By default Podman picks a free one.
+                                type: string
                               isolated:
                                 description: |-
                                   Blocks traffic to and from other isolated networks on the host. True by default. Turn it off for a
@@ -1378,25 +1389,22 @@ spec:
                                   A bridge network of yours to use. It is never changed or deleted, and clusters may share it. By default
                                   the cluster gets one of its own.
                                 type: string
-                              subnet:
-                                description: An IPv4 range between /16 and /28, such as 10.89.7.0/24. By default Podman picks a free one.
-                                type: string
                             type: object
                         type: object
                       pods:
                         description: Runs the cluster in pods of another Kubernetes cluster.
                         properties:
+                          allowedAPIRanges:
+                            description: |-
+                              The ranges that may reach the API, which takes `loadBalancer.type: LoadBalancer`. Include the management
+                              cluster and the machines. By default anyone may.
+                            items:
+                              type: string
+                            maxItems: 100
+                            type: array
                           loadBalancer:
                             description: The host's Service in front of the API servers.
                             properties:
-                              allowedRanges:
-                                description: |-
-                                  The only sources that a `LoadBalancer` admits. Include the management cluster and the machines. By default
-                                  it admits all. They can be changed.
-                                items:
-                                  type: string
-                                maxItems: 100
-                                type: array
                               annotations:
                                 additionalProperties:
                                   type: string
@@ -1532,27 +1540,6 @@ spec:
                   compressUserData:
                     description: True always sends the user data gzipped, and false never does. By default it is gzipped when too large.
                     type: boolean
-                  dataDisk:
-                    description: 'A second disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.'
-                    properties:
-                      offering:
-                        description: The disk offering.
-                        properties:
-                          id:
-                            description: Its UUID.
-                            type: string
-                          name:
-                            description: Its exact name, which nothing else may have.
-                            type: string
-                        type: object
-                      sizeGiB:
-                        description: The size. An offering of custom size needs it, and any other fixes its own.
-                        format: uint32
-                        minimum: 0.0
-                        type: integer
-                    required:
-                    - offering
-                    type: object
                   details:
                     additionalProperties:
                       type: string
@@ -1616,14 +1603,47 @@ spec:
                   privateIP:
                     description: A fixed address in the network. A template cannot hold one.
                     type: string
-                  rootDiskGiB:
-                    description: The size of the root disk. By default the template or the offering decides.
-                    format: uint32
-                    minimum: 0.0
-                    type: integer
-                  sshKey:
-                    description: The name of a registered SSH key pair.
-                    type: string
+                  rootVolume:
+                    description: The boot disk. By default the template or the offering decides its size.
+                    properties:
+                      sizeGiB:
+                        description: The size.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - sizeGiB
+                    type: object
+                  sshKeys:
+                    description: The name of a registered SSH key pair. At most one.
+                    items:
+                      type: string
+                    maxItems: 1
+                    type: array
+                  volumes:
+                    description: 'At most one extra disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.'
+                    items:
+                      properties:
+                        offering:
+                          description: The disk offering.
+                          properties:
+                            id:
+                              description: Its UUID.
+                              type: string
+                            name:
+                              description: Its exact name, which nothing else may have.
+                              type: string
+                          type: object
+                        sizeGiB:
+                          description: The size. An offering of custom size needs it, and any other fixes its own.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - offering
+                      type: object
+                    maxItems: 1
+                    type: array
                 required:
                 - image
                 - offering
@@ -1698,14 +1718,14 @@ spec:
               outscale:
                 description: 'Runs the machine as an OUTSCALE VM. It cannot be changed: replace the machine.'
                 properties:
-                  antiAffinity:
+                  affinity:
                     description: |-
-                      Keeps the machines of one control plane, MachineDeployment or pool on different servers. `Preferred`, the
-                      default, shares a server when there is no other. `Required` then fails to start the VM.
+                      Keeps the machines of one control plane, MachineDeployment or pool on different servers. `PreferApart`, the
+                      default, shares a server when there is no other. `Apart` then fails to start the VM.
                     enum:
                     - None
-                    - Preferred
-                    - Required
+                    - PreferApart
+                    - Apart
                     type: string
                   image:
                     description: The image to boot. It needs cloud-init, kubeadm, the kubelet and a container runtime.
@@ -1753,9 +1773,12 @@ spec:
                     required:
                     - sizeGiB
                     type: object
-                  sshKey:
-                    description: The name of a keypair that may log in. By default there is none.
-                    type: string
+                  sshKeys:
+                    description: The name of a keypair that may log in. OUTSCALE takes only one. By default there is none.
+                    items:
+                      type: string
+                    maxItems: 1
+                    type: array
                   tags:
                     additionalProperties:
                       type: string
@@ -2093,27 +2116,6 @@ spec:
                           compressUserData:
                             description: True always sends the user data gzipped, and false never does. By default it is gzipped when too large.
                             type: boolean
-                          dataDisk:
-                            description: 'A second disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.'
-                            properties:
-                              offering:
-                                description: The disk offering.
-                                properties:
-                                  id:
-                                    description: Its UUID.
-                                    type: string
-                                  name:
-                                    description: Its exact name, which nothing else may have.
-                                    type: string
-                                type: object
-                              sizeGiB:
-                                description: The size. An offering of custom size needs it, and any other fixes its own.
-                                format: uint32
-                                minimum: 0.0
-                                type: integer
-                            required:
-                            - offering
-                            type: object
                           details:
                             additionalProperties:
                               type: string
@@ -2177,14 +2179,47 @@ spec:
                           privateIP:
                             description: A fixed address in the network. A template cannot hold one.
                             type: string
-                          rootDiskGiB:
-                            description: The size of the root disk. By default the template or the offering decides.
-                            format: uint32
-                            minimum: 0.0
-                            type: integer
-                          sshKey:
-                            description: The name of a registered SSH key pair.
-                            type: string
+                          rootVolume:
+                            description: The boot disk. By default the template or the offering decides its size.
+                            properties:
+                              sizeGiB:
+                                description: The size.
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                            required:
+                            - sizeGiB
+                            type: object
+                          sshKeys:
+                            description: The name of a registered SSH key pair. At most one.
+                            items:
+                              type: string
+                            maxItems: 1
+                            type: array
+                          volumes:
+                            description: 'At most one extra disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.'
+                            items:
+                              properties:
+                                offering:
+                                  description: The disk offering.
+                                  properties:
+                                    id:
+                                      description: Its UUID.
+                                      type: string
+                                    name:
+                                      description: Its exact name, which nothing else may have.
+                                      type: string
+                                  type: object
+                                sizeGiB:
+                                  description: The size. An offering of custom size needs it, and any other fixes its own.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                              required:
+                              - offering
+                              type: object
+                            maxItems: 1
+                            type: array
                         required:
                         - image
                         - offering
@@ -2259,14 +2294,14 @@ spec:
                       outscale:
                         description: 'Runs the machine as an OUTSCALE VM. It cannot be changed: replace the machine.'
                         properties:
-                          antiAffinity:
+                          affinity:
                             description: |-
-                              Keeps the machines of one control plane, MachineDeployment or pool on different servers. `Preferred`, the
-                              default, shares a server when there is no other. `Required` then fails to start the VM.
+                              Keeps the machines of one control plane, MachineDeployment or pool on different servers. `PreferApart`, the
+                              default, shares a server when there is no other. `Apart` then fails to start the VM.
                             enum:
                             - None
-                            - Preferred
-                            - Required
+                            - PreferApart
+                            - Apart
                             type: string
                           image:
                             description: The image to boot. It needs cloud-init, kubeadm, the kubelet and a container runtime.
@@ -2314,9 +2349,12 @@ spec:
                             required:
                             - sizeGiB
                             type: object
-                          sshKey:
-                            description: The name of a keypair that may log in. By default there is none.
-                            type: string
+                          sshKeys:
+                            description: The name of a keypair that may log in. OUTSCALE takes only one. By default there is none.
+                            items:
+                              type: string
+                            maxItems: 1
+                            type: array
                           tags:
                             additionalProperties:
                               type: string
@@ -2605,27 +2643,6 @@ spec:
                       compressUserData:
                         description: True always sends the user data gzipped, and false never does. By default it is gzipped when too large.
                         type: boolean
-                      dataDisk:
-                        description: 'A second disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.'
-                        properties:
-                          offering:
-                            description: The disk offering.
-                            properties:
-                              id:
-                                description: Its UUID.
-                                type: string
-                              name:
-                                description: Its exact name, which nothing else may have.
-                                type: string
-                            type: object
-                          sizeGiB:
-                            description: The size. An offering of custom size needs it, and any other fixes its own.
-                            format: uint32
-                            minimum: 0.0
-                            type: integer
-                        required:
-                        - offering
-                        type: object
                       details:
                         additionalProperties:
                           type: string
@@ -2689,14 +2706,47 @@ spec:
                       privateIP:
                         description: A fixed address in the network. A template cannot hold one.
                         type: string
-                      rootDiskGiB:
-                        description: The size of the root disk. By default the template or the offering decides.
-                        format: uint32
-                        minimum: 0.0
-                        type: integer
-                      sshKey:
-                        description: The name of a registered SSH key pair.
-                        type: string
+                      rootVolume:
+                        description: The boot disk. By default the template or the offering decides its size.
+                        properties:
+                          sizeGiB:
+                            description: The size.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - sizeGiB
+                        type: object
+                      sshKeys:
+                        description: The name of a registered SSH key pair. At most one.
+                        items:
+                          type: string
+                        maxItems: 1
+                        type: array
+                      volumes:
+                        description: 'At most one extra disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.'
+                        items:
+                          properties:
+                            offering:
+                              description: The disk offering.
+                              properties:
+                                id:
+                                  description: Its UUID.
+                                  type: string
+                                name:
+                                  description: Its exact name, which nothing else may have.
+                                  type: string
+                              type: object
+                            sizeGiB:
+                              description: The size. An offering of custom size needs it, and any other fixes its own.
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                          required:
+                          - offering
+                          type: object
+                        maxItems: 1
+                        type: array
                     required:
                     - image
                     - offering
@@ -2771,14 +2821,14 @@ spec:
                   outscale:
                     description: 'Runs the machine as an OUTSCALE VM. It cannot be changed: replace the machine.'
                     properties:
-                      antiAffinity:
+                      affinity:
                         description: |-
-                          Keeps the machines of one control plane, MachineDeployment or pool on different servers. `Preferred`, the
-                          default, shares a server when there is no other. `Required` then fails to start the VM.
+                          Keeps the machines of one control plane, MachineDeployment or pool on different servers. `PreferApart`, the
+                          default, shares a server when there is no other. `Apart` then fails to start the VM.
                         enum:
                         - None
-                        - Preferred
-                        - Required
+                        - PreferApart
+                        - Apart
                         type: string
                       image:
                         description: The image to boot. It needs cloud-init, kubeadm, the kubelet and a container runtime.
@@ -2826,9 +2876,12 @@ spec:
                         required:
                         - sizeGiB
                         type: object
-                      sshKey:
-                        description: The name of a keypair that may log in. By default there is none.
-                        type: string
+                      sshKeys:
+                        description: The name of a keypair that may log in. OUTSCALE takes only one. By default there is none.
+                        items:
+                          type: string
+                        maxItems: 1
+                        type: array
                       tags:
                         additionalProperties:
                           type: string
@@ -3155,27 +3208,6 @@ spec:
                               compressUserData:
                                 description: True always sends the user data gzipped, and false never does. By default it is gzipped when too large.
                                 type: boolean
-                              dataDisk:
-                                description: 'A second disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.'
-                                properties:
-                                  offering:
-                                    description: The disk offering.
-                                    properties:
-                                      id:
-                                        description: Its UUID.
-                                        type: string
-                                      name:
-                                        description: Its exact name, which nothing else may have.
-                                        type: string
-                                    type: object
-                                  sizeGiB:
-                                    description: The size. An offering of custom size needs it, and any other fixes its own.
-                                    format: uint32
-                                    minimum: 0.0
-                                    type: integer
-                                required:
-                                - offering
-                                type: object
                               details:
                                 additionalProperties:
                                   type: string
@@ -3239,14 +3271,47 @@ spec:
                               privateIP:
                                 description: A fixed address in the network. A template cannot hold one.
                                 type: string
-                              rootDiskGiB:
-                                description: The size of the root disk. By default the template or the offering decides.
-                                format: uint32
-                                minimum: 0.0
-                                type: integer
-                              sshKey:
-                                description: The name of a registered SSH key pair.
-                                type: string
+                              rootVolume:
+                                description: The boot disk. By default the template or the offering decides its size.
+                                properties:
+                                  sizeGiB:
+                                    description: The size.
+                                    format: uint32
+                                    minimum: 0.0
+                                    type: integer
+                                required:
+                                - sizeGiB
+                                type: object
+                              sshKeys:
+                                description: The name of a registered SSH key pair. At most one.
+                                items:
+                                  type: string
+                                maxItems: 1
+                                type: array
+                              volumes:
+                                description: 'At most one extra disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.'
+                                items:
+                                  properties:
+                                    offering:
+                                      description: The disk offering.
+                                      properties:
+                                        id:
+                                          description: Its UUID.
+                                          type: string
+                                        name:
+                                          description: Its exact name, which nothing else may have.
+                                          type: string
+                                      type: object
+                                    sizeGiB:
+                                      description: The size. An offering of custom size needs it, and any other fixes its own.
+                                      format: uint32
+                                      minimum: 0.0
+                                      type: integer
+                                  required:
+                                  - offering
+                                  type: object
+                                maxItems: 1
+                                type: array
                             required:
                             - image
                             - offering
@@ -3321,14 +3386,14 @@ spec:
                           outscale:
                             description: 'Runs the machine as an OUTSCALE VM. It cannot be changed: replace the machine.'
                             properties:
-                              antiAffinity:
+                              affinity:
                                 description: |-
-                                  Keeps the machines of one control plane, MachineDeployment or pool on different servers. `Preferred`, the
-                                  default, shares a server when there is no other. `Required` then fails to start the VM.
+                                  Keeps the machines of one control plane, MachineDeployment or pool on different servers. `PreferApart`, the
+                                  default, shares a server when there is no other. `Apart` then fails to start the VM.
                                 enum:
                                 - None
-                                - Preferred
-                                - Required
+                                - PreferApart
+                                - Apart
                                 type: string
                               image:
                                 description: The image to boot. It needs cloud-init, kubeadm, the kubelet and a container runtime.
@@ -3376,9 +3441,12 @@ spec:
                                 required:
                                 - sizeGiB
                                 type: object
-                              sshKey:
-                                description: The name of a keypair that may log in. By default there is none.
-                                type: string
+                              sshKeys:
+                                description: The name of a keypair that may log in. OUTSCALE takes only one. By default there is none.
+                                items:
+                                  type: string
+                                maxItems: 1
+                                type: array
                               tags:
                                 additionalProperties:
                                   type: string

@@ -189,9 +189,9 @@ impl Simulator for CloudStack {
         match sample {
             MachineSample::Minimal => {}
             MachineSample::Full => {
-                spec["dataDisk"] = json!({"offering": {"name": "Custom"}, "sizeGiB": 20});
+                spec["volumes"] = json!([{"offering": {"name": "Custom"}, "sizeGiB": 20}]);
                 spec["portForwarding"] = json!([{"port": 22, "publicPort": 2200, "publicEndPort": 2999}]);
-                (spec["sshKey"], spec["affinity"]) = (json!(KEY_PAIR), json!("Apart"));
+                (spec["sshKeys"], spec["affinity"]) = (json!([KEY_PAIR]), json!("Apart"));
             }
             MachineSample::UnknownImage => spec["image"]["name"] = json!(UNKNOWN),
             MachineSample::UnknownOffering => spec["offering"]["name"] = json!(UNKNOWN),

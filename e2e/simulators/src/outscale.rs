@@ -140,7 +140,7 @@ impl Simulator for Outscale {
             ClusterSample::Full => json!({
                 "allowedAPIRanges": ["192.0.2.0/24"],
                 "firewallRules": [{"protocol": "TCP", "port": 9100, "sourceRanges": ["192.0.2.0/24"]}],
-                "bastion": {"image": {"id": VENDOR_IMAGE}, "sshKey": KEYPAIR_NAME, "allowedRanges": ["192.0.2.0/24"]},
+                "bastion": {"image": {"id": VENDOR_IMAGE}, "sshKeys": [KEYPAIR_NAME], "sourceRanges": ["192.0.2.0/24"]},
             }),
         })
     }
@@ -150,7 +150,7 @@ impl Simulator for Outscale {
         Ok(Some(match sample {
             MachineSample::Minimal => json!({"image": image}),
             MachineSample::Full => json!({
-                "image": image, "sshKey": KEYPAIR_NAME, "volumes": [{"sizeGiB": 20}], "publicIPv4": true,
+                "image": image, "sshKeys": [KEYPAIR_NAME], "volumes": [{"sizeGiB": 20}], "publicIPv4": true,
                 "tags": {"team": "platform"},
             }),
             MachineSample::UnknownImage => json!({"image": {"name": UNKNOWN}}),

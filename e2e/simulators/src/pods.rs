@@ -80,7 +80,8 @@ impl Simulator for Pods {
         Ok(match sample {
             ClusterSample::Minimal => json!({}),
             ClusterSample::Full => json!({
-                "loadBalancer": {"type": "LoadBalancer", "allowedRanges": ["10.0.0.0/8"], "annotations": {"size": "small"}},
+                "loadBalancer": {"type": "LoadBalancer", "annotations": {"size": "small"}},
+                "allowedAPIRanges": ["10.0.0.0/8"],
             }),
             // The nearest thing to a network here.
             ClusterSample::BroughtNetwork => {

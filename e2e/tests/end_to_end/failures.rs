@@ -21,13 +21,7 @@ fn a_bad_spec_is_refused_with_the_path_of_its_field() -> Result<()> {
             ("CapstanControlPlane", "/spec", "replicas", json!(2), "spec.replicas"),
             ("CapstanControlPlane", "/spec", "version", json!("latest"), "spec.version"),
             ("CapstanConfigTemplate", "/spec/template/spec", "files", twice, "spec.template.spec.files[1]"),
-            (
-                "CapstanCluster",
-                "/spec/podman",
-                "network",
-                json!({"subnet": "10.0.0.0/8"}),
-                "spec.podman.network.subnet",
-            ),
+            ("CapstanCluster", "/spec/podman", "network", json!({"cidr": "10.0.0.0/8"}), "spec.podman.network.cidr"),
             (
                 "CapstanMachineTemplate",
                 "/spec/template/spec/podman",

@@ -59,7 +59,7 @@ const CLUSTER: Case = Case {
     bad: &[
         ("hetzner: {}", "hetzner"),
         ("identityRef: null", "identityRef"),
-        ("podman: {network: {subnet: 10.0.0.0/33}}", "podman.network.subnet"),
+        ("podman: {network: {cidr: 10.0.0.0/33}}", "podman.network.cidr"),
         ("clusterID: Not/An/ID", "clusterID"),
     ],
 };

@@ -110,13 +110,14 @@ pub struct CloudStackMachine {
     pub offering: CloudStackRef,
     /// The template to boot, looked up in the machine's zone.
     pub image: CloudStackRef,
-    /// The size of the root disk. By default the template or the offering decides.
-    #[serde(rename = "rootDiskGiB")]
-    pub root_disk_gib: Option<u32>,
-    /// A second disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.
-    pub data_disk: Option<CloudStackDisk>,
-    /// The name of a registered SSH key pair.
-    pub ssh_key: Option<String>,
+    /// The boot disk. By default the template or the offering decides its size.
+    pub root_volume: Option<CloudStackRootVolume>,
+    /// At most one extra disk, deleted with the machine. It comes blank: format and mount it in the bootstrap config.
+    #[schemars(length(max = 1))]
+    pub volumes: Option<Vec<CloudStackVolume>>,
+    /// The name of a registered SSH key pair. At most one.
+    #[schemars(length(max = 1))]
+    pub ssh_keys: Option<Vec<String>>,
     /// A fixed address in the network. A template cannot hold one.
     #[serde(rename = "privateIP")]
     pub private_ip: Option<String>,
@@ -137,7 +138,16 @@ pub struct CloudStackMachine {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct CloudStackDisk {
+pub struct CloudStackRootVolume {
+    /// The size.
+    #[serde(rename = "sizeGiB")]
+    pub size_gib: u32,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CloudStackVolume {
     /// The disk offering.
     pub offering: CloudStackRef,
     /// The size. An offering of custom size needs it, and any other fixes its own.
@@ -206,6 +216,20 @@ impl CloudStackCluster {
     pub fn home_zone<'a>(&'a self, domains: &'a [FailureDomain]) -> Option<&'a str> {
         let first = domains.iter().find(|domain| domain.control_plane != Some(false)).or(domains.first());
         self.zone.as_deref().or(first.map(|domain| domain.name.as_str()))
+    }
+}
+
+impl CloudStackMachine {
+    pub fn root_gib(&self) -> Option<u32> {
+        self.root_volume.as_ref().map(|volume| volume.size_gib)
+    }
+
+    pub fn data_disk(&self) -> Option<&CloudStackVolume> {
+        self.volumes.as_ref()?.first()
+    }
+
+    pub fn ssh_key(&self) -> Option<&String> {
+        self.ssh_keys.as_ref()?.first()
     }
 }
 

@@ -98,11 +98,12 @@ pub struct OutscaleBastion {
     pub type_: Option<String>,
     /// The image to boot.
     pub image: OutscaleImage,
-    /// The name of the keypair that may log in.
-    pub ssh_key: String,
+    /// The name of the keypair that may log in. OUTSCALE takes only one.
+    #[schemars(length(min = 1, max = 1))]
+    pub ssh_keys: Vec<String>,
     /// The IPv4 ranges that may reach its SSH port.
     #[schemars(length(min = 1, max = 50))]
-    pub allowed_ranges: Vec<String>,
+    pub source_ranges: Vec<String>,
 }
 
 #[skip_serializing_none]
@@ -114,8 +115,9 @@ pub struct OutscaleMachine {
     pub type_: Option<String>,
     /// The image to boot. It needs cloud-init, kubeadm, the kubelet and a container runtime.
     pub image: OutscaleImage,
-    /// The name of a keypair that may log in. By default there is none.
-    pub ssh_key: Option<String>,
+    /// The name of a keypair that may log in. OUTSCALE takes only one. By default there is none.
+    #[schemars(length(max = 1))]
+    pub ssh_keys: Option<Vec<String>>,
     /// The boot disk. The default is 60 GiB of gp2.
     pub root_volume: Option<OutscaleVolume>,
     /// Extra disks, attached in order as /dev/xvdb, /dev/xvdc and so on, and deleted with the machine.
@@ -130,9 +132,9 @@ pub struct OutscaleMachine {
     pub private_ip: Option<String>,
     /// More tags for the VM.
     pub tags: Option<BTreeMap<String, String>>,
-    /// Keeps the machines of one control plane, MachineDeployment or pool on different servers. `Preferred`, the
-    /// default, shares a server when there is no other. `Required` then fails to start the VM.
-    pub anti_affinity: Option<OutscaleAntiAffinity>,
+    /// Keeps the machines of one control plane, MachineDeployment or pool on different servers. `PreferApart`, the
+    /// default, shares a server when there is no other. `Apart` then fails to start the VM.
+    pub affinity: Option<OutscaleAffinity>,
 }
 
 /// An image, by ID or by name.
@@ -171,11 +173,11 @@ pub enum OutscaleVolumeType {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum OutscaleAntiAffinity {
+pub enum OutscaleAffinity {
     None,
     #[default]
-    Preferred,
-    Required,
+    PreferApart,
+    Apart,
 }
 
 impl OutscaleCluster {

@@ -35,7 +35,7 @@ pub struct PodmanNetwork {
     /// the cluster gets one of its own.
     pub name: Option<String>,
     /// An IPv4 range between /16 and /28, such as 10.89.7.0/24. By default Podman picks a free one.
-    pub subnet: Option<String>,
+    pub cidr: Option<String>,
     /// Blocks traffic to and from other isolated networks on the host. True by default. Turn it off for a
     /// cluster that will manage other clusters on the same host.
     pub isolated: Option<bool>,
@@ -108,8 +108,8 @@ impl PodmanCluster {
         self.network.as_ref()?.name.as_deref()
     }
 
-    pub fn subnet(&self) -> Option<Ipv4Net> {
-        self.network.as_ref()?.subnet.as_ref()?.parse().ok()
+    pub fn cidr(&self) -> Option<Ipv4Net> {
+        self.network.as_ref()?.cidr.as_ref()?.parse().ok()
     }
 
     pub fn is_isolated(&self) -> bool {
@@ -134,17 +134,17 @@ impl ClusterSettings for PodmanCluster {
 
     fn validate(&self, path: &Path, findings: &mut Findings) {
         let is_usable = |subnet: Ipv4Net| subnet == subnet.trunc() && (16..=28).contains(&subnet.prefix_len());
-        let has_subnet = self.network.as_ref().is_some_and(|network| network.subnet.is_some());
-        if has_subnet && !self.subnet().is_some_and(is_usable) {
+        let has_cidr = self.network.as_ref().is_some_and(|network| network.cidr.is_some());
+        if has_cidr && !self.cidr().is_some_and(is_usable) {
             let rule = "must be an IPv4 range between /16 and /28, such as 10.89.7.0/24";
-            findings.error(path.field("network.subnet"), rule);
+            findings.error(path.field("network.cidr"), rule);
         }
-        if let Some(PodmanNetwork { name: Some(name), subnet, isolated }) = &self.network {
+        if let Some(PodmanNetwork { name: Some(name), cidr, isolated }) = &self.network {
             let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
             if name.len() > 128 || !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_allowed) {
                 findings.error(path.field("network.name"), "must be the name of a Podman network");
             }
-            if subnet.is_some() || isolated.is_some() {
+            if cidr.is_some() || isolated.is_some() {
                 findings.error(path.field("network"), "names an existing network, so it takes no other field");
             }
         }

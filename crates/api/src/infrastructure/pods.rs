@@ -33,6 +33,11 @@ pub struct PodsCluster {
     pub namespace: Option<String>,
     /// The host's Service in front of the API servers.
     pub load_balancer: Option<PodsLoadBalancer>,
+    /// The ranges that may reach the API, which takes `loadBalancer.type: LoadBalancer`. Include the management
+    /// cluster and the machines. By default anyone may.
+    #[serde(rename = "allowedAPIRanges")]
+    #[schemars(length(max = 100))]
+    pub allowed_api_ranges: Option<Vec<String>>,
     /// The host's Services that stand for this cluster's own Services of type LoadBalancer.
     pub service_load_balancers: Option<PodsServiceLoadBalancers>,
 }
@@ -49,10 +54,6 @@ pub struct PodsLoadBalancer {
     pub type_: Option<HostServiceType>,
     /// Annotations for the Service, such as those that the host's load balancers need. They can be changed.
     pub annotations: Option<BTreeMap<String, String>>,
-    /// The only sources that a `LoadBalancer` admits. Include the management cluster and the machines. By default
-    /// it admits all. They can be changed.
-    #[schemars(length(max = 100))]
-    pub allowed_ranges: Option<Vec<String>>,
 }
 
 #[skip_serializing_none]

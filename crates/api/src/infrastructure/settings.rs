@@ -166,6 +166,14 @@ pub(super) fn validate_rules(rules: &[FirewallRule], path: &Path, findings: &mut
     }
 }
 
+/// A list that other backends fill further.
+pub(super) fn at_most_one<'a, T>(items: &'a [T], path: &Path, findings: &mut Findings) -> Option<&'a T> {
+    if items.len() > 1 {
+        findings.error(path, "takes only one item on this backend");
+    }
+    items.first()
+}
+
 /// An empty list is refused, since it could be meant as everyone or as no one.
 pub(super) fn validate_ranges(ranges: &[String], path: &Path, findings: &mut Findings) {
     if ranges.is_empty() {

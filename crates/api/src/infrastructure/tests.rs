@@ -31,8 +31,8 @@ fn a_bad_cluster_is_refused_with_the_fields_path() {
         (json!({"clusterID": "a", "controlPlaneEndpoint": {"port": 6443}}), "spec.controlPlaneEndpoint"),
         (json!({"failureDomains": [{"name": "a"}, {"name": "a"}]}), "spec.failureDomains[1].name"),
         (json!({"failureDomains": [{"name": "a/b"}]}), "spec.failureDomains[0].name"),
-        (json!({"podman": {"network": {"subnet": "10.0.0.1/24"}}}), "spec.podman.network.subnet"),
-        (json!({"podman": {"network": {"subnet": "fd00::/64"}}}), "spec.podman.network.subnet"),
+        (json!({"podman": {"network": {"cidr": "10.0.0.1/24"}}}), "spec.podman.network.cidr"),
+        (json!({"podman": {"network": {"cidr": "fd00::/64"}}}), "spec.podman.network.cidr"),
         (json!({"podman": {"loadBalancer": {"image": "haproxy"}}}), "spec.podman.loadBalancer.image"),
     ] {
         assert_eq!(refused(&cluster(fields), Change::create()), [path]);

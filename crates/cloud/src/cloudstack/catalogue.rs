@@ -136,7 +136,7 @@ pub fn capacity(settings: &CloudStackMachine, offering: &Entry, template: &Entry
         let least = format!("{LEAST_CORES} cores and {LEAST_MEMORY_MIB} MB");
         return Err(refuse(format!("gives {cores} cores and {memory} MB, and a node needs at least {least}")));
     }
-    let root_gib = offering.rootdisksize.filter(|size| *size > 0).or(settings.root_disk_gib.map(u64::from));
+    let root_gib = offering.rootdisksize.filter(|size| *size > 0).or(settings.root_gib().map(u64::from));
     Ok(Capacity {
         cpu_millis: cores.saturating_mul(1000),
         memory_bytes: memory.saturating_mul(1 << 20),

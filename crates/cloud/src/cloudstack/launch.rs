@@ -1,7 +1,7 @@
 //! Deploying a machine's VM.
 
 use base64::prelude::*;
-use capstan_api::infrastructure::{CapstanMachineSpec, CloudStackAffinity, CloudStackDisk, CloudStackMachine};
+use capstan_api::infrastructure::{CapstanMachineSpec, CloudStackAffinity, CloudStackMachine, CloudStackVolume};
 
 use super::CloudStack;
 use super::call::Call;
@@ -53,14 +53,14 @@ impl CloudStack {
         let offering = self.look_up(Shelf::ComputeOffering, &settings.offering, Some(zone)).await?;
         let template = self.look_up(Shelf::Template, &settings.image, Some(zone)).await?;
         let capacity = catalogue::capacity(settings, &offering, &template)?;
-        if let Some((fixed, asked)) = offering.rootdisksize.filter(|size| *size > 0).zip(settings.root_disk_gib)
+        if let Some((fixed, asked)) = offering.rootdisksize.filter(|size| *size > 0).zip(settings.root_gib())
             && fixed != u64::from(asked)
         {
             let problem = format!("the compute offering {:?} fixes the root disk at {fixed} GiB", offering.named.name);
             return Err(ErrorKind::InvalidSpec.with(problem));
         }
         let call = Call::in_project(DEPLOY).with("zoneid", &zone.id).with("serviceofferingid", offering.named.id);
-        Ok((capacity, call.with("templateid", template.named.id).maybe("rootdisksize", settings.root_disk_gib)))
+        Ok((capacity, call.with("templateid", template.named.id).maybe("rootdisksize", settings.root_gib())))
     }
 
     /// Only reads.
@@ -84,10 +84,10 @@ impl CloudStack {
             return Err(ErrorKind::InvalidSpec.with(format!("portForwarding works only in the zone {}", home.name)));
         }
         let (_, mut call) = self.size_in(settings, &zone).await?;
-        if let Some(disk) = &settings.data_disk {
+        if let Some(disk) = settings.data_disk() {
             call = self.with_disk(call, disk, &zone).await?;
         }
-        if let Some(key) = &settings.ssh_key {
+        if let Some(key) = settings.ssh_key() {
             self.require_key_pair(key).await?;
         }
         let mut groups = Vec::new();
@@ -109,7 +109,7 @@ impl CloudStack {
         };
         let name = self.marks.host_name(request.machine);
         let call = call.with("displayname", self.marks.display_name(&name)).with("name", name);
-        Ok(Plan { call: call.maybe("keypair", settings.ssh_key.as_ref()).with("userdata", user_data), groups })
+        Ok(Plan { call: call.maybe("keypair", settings.ssh_key()).with("userdata", user_data), groups })
     }
 
     fn encode_user_data(&self, request: &InstanceRequest<'_>, settings: &CloudStackMachine) -> Result<String> {
@@ -120,7 +120,7 @@ impl CloudStack {
         })
     }
 
-    async fn with_disk(&self, call: Call, disk: &CloudStackDisk, zone: &Zone) -> Result<Call> {
+    async fn with_disk(&self, call: Call, disk: &CloudStackVolume, zone: &Zone) -> Result<Call> {
         let offering = self.look_up(Shelf::DiskOffering, &disk.offering, Some(zone)).await?;
         let refuse = |problem| {
             Err(ErrorKind::InvalidSpec.with(format!("the disk offering {:?} {problem}", offering.named.name)))
@@ -128,7 +128,7 @@ impl CloudStack {
         let call = call.with("diskofferingid", &offering.named.id);
         match (offering.iscustomized, disk.size_gib, offering.disksize.unwrap_or_default()) {
             (true, Some(size), _) => Ok(call.with("size", size)),
-            (true, None, _) => refuse("has a custom size, so dataDisk.sizeGiB is needed".to_owned()),
+            (true, None, _) => refuse("has a custom size, so volumes[0].sizeGiB is needed".to_owned()),
             (false, Some(size), fixed) if u64::from(size) != fixed => refuse(format!("fixes the size at {fixed} GiB")),
             (false, ..) => Ok(call),
         }
@@ -151,7 +151,7 @@ impl CloudStack {
         self.tag(Holder { kind: "UserVm", id: &id, tags: &tags }, &marks).await?;
 
         let mut vm = wait::until("the VM to start", || self.once_running(request.machine, &id)).await?;
-        if settings.data_disk.is_some()
+        if settings.data_disk().is_some()
             && vm.recorded_disk().is_none()
             && let Some(disk) = self.own_disk(&vm).await?
         {

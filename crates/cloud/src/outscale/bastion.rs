@@ -17,7 +17,9 @@ const SETTINGS: &str = "capstan.cluster.x-k8s.io/settings";
 impl Outscale {
     pub(super) async fn check_bastion(&self, bastion: &OutscaleBastion) -> Result<String> {
         self.size_of(bastion.vm_type()).await?;
-        self.require_keypair(&bastion.ssh_key).await?;
+        for name in &bastion.ssh_keys {
+            self.require_keypair(name).await?;
+        }
         Ok(self.image(&bastion.image).await?.id)
     }
 
@@ -36,7 +38,8 @@ impl Outscale {
             return self.client.delete(group).await;
         };
         let image = &bastion.image;
-        let settings = digest(&json!([bastion.type_, image.id, image.name, image.owner, bastion.ssh_key]).to_string());
+        let settings =
+            digest(&json!([bastion.type_, image.id, image.name, image.owner, bastion.ssh_keys.first()]).to_string());
         let ip = self.search_ip(BASTION).await?.or_create().await?;
         let vm = match vms.iter().find(|vm| vm.tags.get(SETTINGS) == Some(&settings) && !vm.is_leaving()) {
             Some(vm) => vm.clone(),
@@ -49,7 +52,8 @@ impl Outscale {
                 let tags =
                     self.tags_for(BASTION).with_role(BASTION).with(SETTINGS, settings).with(AUTO_ATTACH, &ip.public_ip);
                 let body = json!({
-                    "ImageId": image, "VmType": bastion.vm_type(), "KeypairName": bastion.ssh_key, "SubnetId": subnet.id,
+                    "ImageId": image, "VmType": bastion.vm_type(), "KeypairName": bastion.ssh_keys.first(),
+                    "SubnetId": subnet.id,
                     "SecurityGroupIds": [group.id], "UserData": encode_user_data(&tags, b""),
                 });
                 self.launch(body, tags).await?

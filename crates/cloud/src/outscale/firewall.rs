@@ -112,7 +112,7 @@ impl Outscale {
         clients.iter().for_each(|client| allow(door, Rule::tcp(port, client)));
         if let Some(bastion) = &self.settings.bastion {
             allow(NODES, Rule::tcp(SSH, id(BASTION)));
-            tidy(&bastion.allowed_ranges).for_each(|range| allow(BASTION, Rule::tcp(SSH, range)));
+            tidy(&bastion.source_ranges).for_each(|range| allow(BASTION, Rule::tcp(SSH, range)));
         }
         rules
     }

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use base64::prelude::*;
 use capstan_api::infrastructure::OutscaleSubnetRole::{ControlPlane, Public, Worker};
-use capstan_api::infrastructure::{CapstanMachineSpec, OutscaleAntiAffinity, OutscaleMachine, OutscaleVolume};
+use capstan_api::infrastructure::{CapstanMachineSpec, OutscaleAffinity, OutscaleMachine, OutscaleVolume};
 use serde_json::{Value, json};
 
 use super::Outscale;
@@ -62,7 +62,7 @@ impl Outscale {
             "ImageId": image.id, "VmType": spec.vm_type(), "SubnetId": self.choose_subnet(request, spec, &subnets)?.id,
             "BlockDeviceMappings": disks(spec, &image)?,
         });
-        if let Some(name) = &spec.ssh_key {
+        if let Some(name) = spec.ssh_keys.iter().flatten().next() {
             self.require_keypair(name).await?;
             body["KeypairName"] = json!(name);
         }
@@ -98,10 +98,10 @@ impl Outscale {
             true => tags.with(label::CONTROL_PLANE, &self.id).with_role("controlplane"),
             false => tags.with_role("worker"),
         };
-        let repulsion = match spec.anti_affinity.unwrap_or_default() {
-            OutscaleAntiAffinity::None => None,
-            OutscaleAntiAffinity::Preferred => Some("osc.fcu.repulse_server"),
-            OutscaleAntiAffinity::Required => Some("osc.fcu.repulse_server_strict"),
+        let repulsion = match spec.affinity.unwrap_or_default() {
+            OutscaleAffinity::None => None,
+            OutscaleAffinity::PreferApart => Some("osc.fcu.repulse_server"),
+            OutscaleAffinity::Apart => Some("osc.fcu.repulse_server_strict"),
         };
         if let Some(key) = repulsion {
             let role = if request.control_plane { CONTROL_PLANE } else { NODES };

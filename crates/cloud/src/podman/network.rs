@@ -75,7 +75,7 @@ impl Podman {
                     "name": name,
                     "driver": "bridge",
                     "labels": self.names.labels(&[]),
-                    "subnets": Vec::from_iter(self.settings.subnet().map(|subnet| json!({"subnet": subnet}))),
+                    "subnets": Vec::from_iter(self.settings.cidr().map(|subnet| json!({"subnet": subnet}))),
                     "options": {"isolate": self.settings.is_isolated().to_string()},
                     "dns_enabled": false,
                 });

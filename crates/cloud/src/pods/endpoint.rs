@@ -71,7 +71,7 @@ impl Pods {
             annotations: settings.and_then(|settings| settings.annotations.as_ref()),
             type_: self.settings.endpoint_type(),
             ports,
-            source_ranges: settings.and_then(|settings| settings.allowed_ranges.clone()).unwrap_or_default(),
+            source_ranges: self.settings.allowed_api_ranges.clone().unwrap_or_default(),
             client_affinity: false,
         }
     }

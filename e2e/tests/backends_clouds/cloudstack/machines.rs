@@ -24,9 +24,9 @@ fn each_setting_reaches_the_vm() -> Result<()> {
     let settings = json!({
         "offering": {"id": cloud.simulator().id_of("listServiceOfferings", "Custom")?},
         "image": {"id": cloud.simulator().id_of("listTemplates", IMAGE)?},
-        "rootDiskGiB": 40,
-        "dataDisk": {"offering": {"name": "Custom"}, "sizeGiB": 100},
-        "sshKey": "admin",
+        "rootVolume": {"sizeGiB": 40},
+        "volumes": [{"offering": {"name": "Custom"}, "sizeGiB": 100}],
+        "sshKeys": ["admin"],
         "privateIP": "10.5.0.77",
         "affinityGroups": [{"name": "rack"}],
         "details": details,
@@ -68,9 +68,9 @@ fn what_cannot_work_is_refused_before_any_write() -> Result<()> {
         (json!({"offering": {"name": "Large"}}), TypeUnavailable, r#""Large" does not exist"#),
         (json!({"image": {"id": "0b1f6a52-7c0e-4a39-9d5e-3f2a1c4b5d6e"}}), ImageUnavailable, "0b1f6a52"),
         (json!({"image": {"name": "kubernetes-node-downloading"}}), ImageUnavailable, "is not ready"),
-        (json!({"dataDisk": {"offering": custom}}), InvalidSpec, "sizeGiB is needed"),
-        (json!({"dataDisk": {"offering": {"name": "Small"}, "sizeGiB": 6}}), InvalidSpec, "fixes the size at 5 GiB"),
-        (json!({"sshKey": "nobody"}), InvalidSpec, r#"the SSH key pair "nobody""#),
+        (json!({"volumes": [{"offering": custom}]}), InvalidSpec, "sizeGiB is needed"),
+        (json!({"volumes": [{"offering": {"name": "Small"}, "sizeGiB": 6}]}), InvalidSpec, "fixes the size at 5 GiB"),
+        (json!({"sshKeys": ["nobody"]}), InvalidSpec, r#"the SSH key pair "nobody""#),
         (json!({"affinityGroups": [{"name": "none"}]}), InvalidSpec, r#"the affinity group "none""#),
         (json!({"privateIP": "192.168.0.9"}), InvalidSpec, "outside the network's range"),
     ] {
@@ -160,7 +160,7 @@ fn without_the_right_to_expunge_the_network_waits_for_the_cloud() -> Result<()> 
     cloud.simulator().configure(|settings| settings.allows_expunge = false);
     let cluster = cloud.cluster("a", json!({}))?;
     let settings =
-        json!({"dataDisk": {"offering": {"name": "Small"}}, "portForwarding": [{"port": 22, "publicPort": 22}]});
+        json!({"volumes": [{"offering": {"name": "Small"}}], "portForwarding": [{"port": 22, "publicPort": 22}]});
     let id = cluster.machine("worker", settings)?.provider_id;
     cluster.delete_machine("worker")?;
     assert_eq!((cloud.count("volume"), cloud.count("port-forwarding-rule")), (0, 0));

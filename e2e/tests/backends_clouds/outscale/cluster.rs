@@ -134,7 +134,7 @@ async fn allowed_ranges_and_extra_rules_follow_the_spec() -> Result<()> {
 async fn the_bastion_comes_changes_and_goes() -> Result<()> {
     let cloud = Cloud::new()?;
     let with_type = |vm_type: &str| {
-        let bastion = json!({"type": vm_type, "image": {"id": VENDOR_IMAGE}, "sshKey": KEYPAIR_NAME, "allowedRanges": ["192.0.2.0/24"]});
+        let bastion = json!({"type": vm_type, "image": {"id": VENDOR_IMAGE}, "sshKeys": [KEYPAIR_NAME], "sourceRanges": ["192.0.2.0/24"]});
         json!({"outscale": {"bastion": bastion}})
     };
     let cluster = cloud.cluster(with_type("t2.small")).await?;
@@ -202,7 +202,7 @@ async fn a_leaving_member_stays_until_another_is_healthy() -> Result<()> {
 async fn what_the_account_lacks_is_named_before_anything_is_made() -> Result<()> {
     let cloud = Cloud::new()?;
     let brought = json!({"id": "vpc-1", "subnets": [{"id": "subnet-1", "roles": ["Public"]}]});
-    let bastion = json!({"image": {"id": VENDOR_IMAGE}, "sshKey": "lost", "allowedRanges": ["192.0.2.0/24"]});
+    let bastion = json!({"image": {"id": VENDOR_IMAGE}, "sshKeys": ["lost"], "sourceRanges": ["192.0.2.0/24"]});
     for (spec, words) in [
         (json!({"failureDomains": domains("az")}), "no subregion eu-west-2z"),
         (json!({"outscale": {"network": brought}}), "no subnet subnet-1"),

@@ -9,10 +9,10 @@ async fn each_field_of_a_machine_has_its_effect() -> Result<()> {
     let cloud = Cloud::new()?;
     let cluster = cloud.cluster(json!({})).await?;
     let spec = machine_spec(json!({
-        "type": "m4.large", "image": {"name": IMAGE_NAME, "owner": "Outscale"}, "sshKey": KEYPAIR_NAME,
+        "type": "m4.large", "image": {"name": IMAGE_NAME, "owner": "Outscale"}, "sshKeys": [KEYPAIR_NAME],
         "rootVolume": {"sizeGiB": 30, "type": "io1", "iops": 1500},
         "volumes": [{"sizeGiB": 5}, {"sizeGiB": 7, "type": "standard"}],
-        "publicIPv4": true, "privateIP": "10.0.0.99", "tags": {"cost centre": "a=b"}, "antiAffinity": "Required",
+        "publicIPv4": true, "privateIP": "10.0.0.99", "tags": {"cost centre": "a=b"}, "affinity": "Apart",
     }));
     let made = cluster.launch(InstanceRequest { group: Some("md-0"), ..request("worker", &spec) }).await?;
     assert_eq!(made.state, State::Starting);
@@ -63,7 +63,7 @@ async fn a_minimal_machine_takes_the_accounts_own_image_and_a_name_can_be_used_a
     assert_eq!(tag(&vm, "osc.fcu.repulse_server"), Some("one-control-plane"));
     cluster.backend.delete_instance("control").await?;
     assert_ne!(cluster.machine("control", settings).await?.provider_id, first.provider_id);
-    cluster.machine("free", json!({"antiAffinity": "None"})).await?;
+    cluster.machine("free", json!({"affinity": "None"})).await?;
     assert!(!cloud.newest("Vms")["Tags"].to_string().contains("repulse"));
 
     assert_eq!(cluster.backend.parse_provider_id(&first.provider_id), Some(first.provider_id));
@@ -84,7 +84,7 @@ async fn a_machine_that_cannot_be_made_is_refused_before_any_write() -> Result<(
     for (settings, kind, words) in [
         (json!({"image": {"name": IMAGE_NAME, "owner": "111111111111"}}), ErrorKind::ImageUnavailable, "111111111111"),
         (json!({"type": "t9.huge"}), ErrorKind::TypeUnavailable, "t9.huge"),
-        (json!({"sshKey": "lost", "publicIPv4": true}), ErrorKind::InvalidSpec, "keypair \"lost\""),
+        (json!({"sshKeys": ["lost"], "publicIPv4": true}), ErrorKind::InvalidSpec, "keypair \"lost\""),
         (json!({"rootVolume": {"sizeGiB": 9}}), ErrorKind::InvalidSpec, "needs 10"),
         (json!({"privateIP": "10.0.16.9"}), ErrorKind::InvalidSpec, "no Worker subnet that holds 10.0.16.9"),
     ] {

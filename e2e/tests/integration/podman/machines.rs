@@ -12,7 +12,7 @@ use super::{Host, NEW, SUCCEED, create, credentials, eventually, open, published
 #[ignore = "needs the lab"]
 fn a_machine_boots_with_its_mounts_and_limits_and_keeps_its_address_and_routes() -> Result<()> {
     Host::run("boot", async |host| {
-        let backend = host.backend(json!({"network": {"subnet": "10.89.7.0/24"}}))?;
+        let backend = host.backend(json!({"network": {"cidr": "10.89.7.0/24"}}))?;
         backend.check_cluster(&NEW).await?;
         let endpoint = backend.ensure_cluster(&NEW).await?.endpoint.unwrap();
         assert_eq!(endpoint.to_string(), "10.89.7.2:6443");
@@ -97,7 +97,7 @@ fn a_machine_boots_with_its_mounts_and_limits_and_keeps_its_address_and_routes()
 #[ignore = "needs the lab"]
 fn machines_made_at_once_get_addresses_of_their_own() -> Result<()> {
     Host::run("contest", async |host| {
-        let settings = json!({"network": {"subnet": "10.89.7.0/29"}});
+        let settings = json!({"network": {"cidr": "10.89.7.0/29"}});
         host.backend(settings.clone())?.ensure_cluster(&NEW).await?;
         let mut attempts = tokio::task::JoinSet::new();
         for machine in ["a", "b", "c", "d", "e"] {

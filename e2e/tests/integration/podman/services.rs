@@ -23,7 +23,7 @@ const HEALTH_PORT: u16 = 30256;
 #[ignore = "needs the lab"]
 fn a_service_gets_what_it_asks_for_and_leaves_nothing() -> Result<()> {
     Host::run("services", async |host| {
-        let settings = json!({"network": {"subnet": "10.89.7.0/28"}, "loadBalancer": {"enabled": false}});
+        let settings = json!({"network": {"cidr": "10.89.7.0/28"}, "loadBalancer": {"enabled": false}});
         let backend = host.backend(settings.clone())?;
         assert_eq!(backend.ensure_cluster(&NEW).await?.endpoint, None);
         let (mut targets, checks) = (Vec::new(), Arc::<Mutex<Vec<String>>>::default());

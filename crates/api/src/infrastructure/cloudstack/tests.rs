@@ -65,7 +65,8 @@ fn a_machines_faults_are_named_by_field() {
         (json!({}), ""),
         (json!({"details": {"cpuNumber": "4", "nested.virtualization": "a b&c"}, "affinity": "Apart"}), ""),
         (json!({"offering": {}, "image": {"id": "ubuntu"}}), "offering image.id"),
-        (json!({"dataDisk": {"offering": {"name": "Custom"}, "sizeGiB": 0}}), "dataDisk.sizeGiB"),
+        (json!({"volumes": [{"offering": {"name": "Custom"}, "sizeGiB": 0}]}), "volumes[0].sizeGiB"),
+        (json!({"sshKeys": ["a", "b"]}), "sshKeys"),
         (json!({"privateIP": "10.0.0.0/8"}), "privateIP"),
         (json!({"details": {"a&b": "c", "d": ""}}), "details[a&b] details[d]"),
         (

@@ -5,7 +5,7 @@ use ipnet::{IpNet, Ipv4Net};
 use super::{CloudStackCluster, CloudStackMachine, CloudStackNetwork, CloudStackRef};
 use crate::admission::{Findings, Path};
 use crate::infrastructure::Protocol;
-use crate::infrastructure::settings::{ClusterSettings, MachineSettings, validate_ranges, validate_rules};
+use crate::infrastructure::settings::{ClusterSettings, MachineSettings, at_most_one, validate_ranges, validate_rules};
 
 const NOT_AN_ADDRESS: &str = "must be an IPv4 address";
 const NEEDS_BALANCER: &str = "needs the load balancer, and loadBalancer.enabled is false";
@@ -123,17 +123,17 @@ impl MachineSettings for CloudStackMachine {
     fn validate(&self, path: &Path, findings: &mut Findings) {
         self.offering.validate(&path.field("offering"), findings);
         self.image.validate(&path.field("image"), findings);
-        if let Some(disk) = &self.data_disk {
-            disk.offering.validate(&path.field("dataDisk.offering"), findings);
+        if let Some(disk) = at_most_one(self.volumes.as_deref().unwrap_or_default(), &path.field("volumes"), findings) {
+            disk.offering.validate(&path.field("volumes[0].offering"), findings);
         }
-        let data_size = self.data_disk.as_ref().and_then(|disk| disk.size_gib);
-        for (field, size) in [("rootDiskGiB", self.root_disk_gib), ("dataDisk.sizeGiB", data_size)] {
+        let data_size = self.data_disk().and_then(|disk| disk.size_gib);
+        for (field, size) in [("rootVolume.sizeGiB", self.root_gib()), ("volumes[0].sizeGiB", data_size)] {
             if size == Some(0) {
                 findings.error(path.field(field), "must be at least 1");
             }
         }
-        if let Some(key) = &self.ssh_key {
-            validate_name(key, &path.field("sshKey"), findings);
+        if let Some(key) = at_most_one(self.ssh_keys.as_deref().unwrap_or_default(), &path.field("sshKeys"), findings) {
+            validate_name(key, &path.field("sshKeys[0]"), findings);
         }
         if self.private_ip.as_ref().is_some_and(|address| address.parse::<Ipv4Addr>().is_err()) {
             findings.error(path.field("privateIP"), NOT_AN_ADDRESS);

@@ -37,7 +37,7 @@ fn good_clusters_are_accepted() {
         json!({}),
         json!({"network": {"cidr": "172.16.0.0/24", "natPublicIPs": ["203.0.113.1"]}}),
         json!({"network": {"id": "vpc-1", "subnets": private}, "loadBalancer": {"internal": true}}),
-        json!({"bastion": {"image": {"id": "ami-1"}, "sshKey": "ops", "allowedRanges": ["203.0.113.0/24"]}}),
+        json!({"bastion": {"image": {"id": "ami-1"}, "sshKeys": ["ops"], "sourceRanges": ["203.0.113.0/24"]}}),
         layout(json!({"cidr": "10.0.2.0/29", "subregion": "eu-west-2b", "roles": ["Worker"]})),
     ] {
         assert_eq!(cluster(&spec, &["eu-west-2a"]), [""; 0], "{spec}");
@@ -65,7 +65,10 @@ fn a_bad_cluster_is_refused_with_the_fields_path() {
         (json!({"allowedAPIRanges": []}), "allowedAPIRanges"),
         (json!({"allowedAPIRanges": ["203.0.113.1/24"]}), "allowedAPIRanges[0]"),
         (json!({"firewallRules": [ipv6_rule]}), "firewallRules[0].sourceRanges"),
-        (json!({"bastion": {"image": {"id": "ami-1"}, "sshKey": "ops", "allowedRanges": []}}), "bastion.allowedRanges"),
+        (
+            json!({"bastion": {"image": {"id": "ami-1"}, "sshKeys": ["ops"], "sourceRanges": []}}),
+            "bastion.sourceRanges",
+        ),
     ] {
         assert_eq!(cluster(&spec, &[]), [path], "{spec}");
     }

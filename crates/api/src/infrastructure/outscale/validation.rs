@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 use super::OutscaleSubnetRole::{ControlPlane, Public, Worker};
 use super::{OutscaleCluster, OutscaleImage, OutscaleMachine, OutscaleSubnetRole, OutscaleVolume, OutscaleVolumeType};
 use crate::admission::{Findings, Path};
-use crate::infrastructure::settings::{self, ClusterSettings, MachineSettings};
+use crate::infrastructure::settings::{self, ClusterSettings, MachineSettings, at_most_one};
 
 /// The default layout has sixteen blocks, and takes three for each subregion.
 const DEFAULT_SUBREGIONS: usize = 5;
@@ -42,8 +42,11 @@ impl ClusterSettings for OutscaleCluster {
             let path = path.field("bastion");
             validate_type(bastion.vm_type(), &path, findings);
             bastion.image.validate(&path.field("image"), findings);
-            validate_name(&bastion.ssh_key, &path.field("sshKey"), findings);
-            validate_ranges(&bastion.allowed_ranges, &path.field("allowedRanges"), findings);
+            if bastion.ssh_keys.is_empty() {
+                findings.error(path.field("sshKeys"), "needs a keypair, or nobody could log in");
+            }
+            validate_keys(&bastion.ssh_keys, &path, findings);
+            validate_ranges(&bastion.source_ranges, &path.field("sourceRanges"), findings);
         }
     }
 
@@ -150,9 +153,7 @@ impl MachineSettings for OutscaleMachine {
     fn validate(&self, path: &Path, findings: &mut Findings) {
         validate_type(self.vm_type(), path, findings);
         self.image.validate(&path.field("image"), findings);
-        if let Some(name) = &self.ssh_key {
-            validate_name(name, &path.field("sshKey"), findings);
-        }
+        validate_keys(self.ssh_keys.as_deref().unwrap_or_default(), path, findings);
         self.root_volume().validate(&path.field("rootVolume"), findings);
         for (index, volume) in self.volumes.iter().flatten().enumerate() {
             volume.validate(&path.field("volumes").at(index), findings);
@@ -237,6 +238,12 @@ fn validate_id(id: &str, prefix: &str, path: &Path, findings: &mut Findings) {
     let digits = id.strip_prefix(prefix).and_then(|rest| rest.strip_prefix('-')).unwrap_or_default();
     if digits.is_empty() || !digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
         findings.error(path, format!("must be an ID such as {prefix}-12345678"));
+    }
+}
+
+fn validate_keys(names: &[String], path: &Path, findings: &mut Findings) {
+    if let Some(name) = at_most_one(names, &path.field("sshKeys"), findings) {
+        validate_name(name, &path.field("sshKeys").at(0), findings);
     }
 }
 

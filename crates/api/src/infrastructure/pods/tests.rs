@@ -38,13 +38,13 @@ fn minimal_and_full_specs_are_accepted() {
 
 #[test]
 fn a_bad_cluster_is_refused_with_the_fields_path() {
-    let ranges = |ranges| json!({"loadBalancer": {"type": "LoadBalancer", "allowedRanges": ranges}});
+    let ranges = |ranges| json!({"loadBalancer": {"type": "LoadBalancer"}, "allowedAPIRanges": ranges});
     for (settings, field) in [
         (json!({"namespace": "a.b"}), "namespace"),
         (json!({"loadBalancer": {"enabled": false, "type": "ClusterIP"}}), "loadBalancer"),
-        (json!({"loadBalancer": {"allowedRanges": ["10.0.0.0/8"]}}), "loadBalancer.allowedRanges"),
-        (ranges(json!([])), "loadBalancer.allowedRanges"),
-        (ranges(json!(["10.0.0.1/8"])), "loadBalancer.allowedRanges[0]"),
+        (json!({"allowedAPIRanges": ["10.0.0.0/8"]}), "allowedAPIRanges"),
+        (ranges(json!([])), "allowedAPIRanges"),
+        (ranges(json!(["10.0.0.1/8"])), "allowedAPIRanges[0]"),
         (json!({"serviceLoadBalancers": {"annotations": {"a b": ""}}}), "serviceLoadBalancers.annotations[a b]"),
     ] {
         let cluster: PodsCluster = from_value(settings).unwrap();
@@ -96,6 +96,6 @@ fn only_what_keeps_the_endpoint_can_change() {
     let old: PodsCluster = from_value(json!({"loadBalancer": {"type": "LoadBalancer"}})).unwrap();
     let changed =
         |new| refused(|path, findings| from_value::<PodsCluster>(new).unwrap().validate_change(&old, path, findings));
-    assert_eq!(changed(json!({"loadBalancer": {"type": "LoadBalancer", "allowedRanges": ["10.0.0.0/8"]}})), [""; 0]);
+    assert_eq!(changed(json!({"loadBalancer": {"type": "LoadBalancer"}, "allowedAPIRanges": ["10.0.0.0/8"]})), [""; 0]);
     assert_eq!(changed(json!({"namespace": "b"})), ["pods.namespace", "pods.loadBalancer.type"]);
 }

@@ -19,20 +19,20 @@ impl ClusterSettings for PodsCluster {
         if let Some(services) = &self.service_load_balancers {
             validate_annotations(&services.annotations, &path.field("serviceLoadBalancers"), findings);
         }
+        if let Some(ranges) = &self.allowed_api_ranges {
+            let path = path.field("allowedAPIRanges");
+            if self.endpoint_type() != HostServiceType::LoadBalancer {
+                findings.error(&path, "can be enforced only when loadBalancer.type is LoadBalancer");
+            }
+            validate_ranges(ranges, &path, findings);
+        }
         let Some(balancer) = &self.load_balancer else { return };
         let path = path.field("loadBalancer");
         validate_annotations(&balancer.annotations, &path, findings);
-        let is_described =
-            balancer.type_.is_some() || balancer.annotations.is_some() || balancer.allowed_ranges.is_some();
+        let is_described = balancer.type_.is_some() || balancer.annotations.is_some();
         if !self.has_load_balancer() && is_described {
             findings.error(&path, "is not enabled, so it takes no other field");
         }
-        let Some(ranges) = &balancer.allowed_ranges else { return };
-        let path = path.field("allowedRanges");
-        if self.endpoint_type() != HostServiceType::LoadBalancer {
-            findings.error(&path, "can be enforced only by the type LoadBalancer");
-        }
-        validate_ranges(ranges, &path, findings);
     }
 
     fn validate_change(&self, old: &Self, path: &Path, findings: &mut Findings) {
