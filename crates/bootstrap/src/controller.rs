@@ -8,6 +8,7 @@ mod status;
 mod tokens;
 mod watches;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use capstan_api::meta::Meta;
 use capstan_runtime::{Cache, Key, Next, Operator, Queue, Reconcile, is_conflict};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use parking_lot::Mutex;
 
 use self::awaited::{Awaited, Target};
 use self::status::Report;
@@ -38,6 +40,8 @@ struct Controller {
     secrets: Cache<Secret>,
     awaited: Awaited,
     tokens: Tokens,
+    /// The initialized Clusters whose init lock is known to be gone.
+    unlocked: Arc<Mutex<HashSet<Key>>>,
 }
 
 /// One pass over one config: the plan's snapshot, and the objects behind it that a step may change.

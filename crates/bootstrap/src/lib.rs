@@ -15,7 +15,7 @@ const NAME: &str = "capstan-bootstrap";
 
 /// Makes the data with which Cluster API's machines run kubeadm on their first boot.
 #[derive(Debug, clap::Parser)]
-#[command(name = NAME, version)]
+#[command(name = NAME, version = capstan_runtime::VERSION)]
 pub struct Options {
     #[command(flatten)]
     common: Flags,

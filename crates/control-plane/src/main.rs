@@ -5,7 +5,7 @@ use clap::Parser;
 
 /// Capstan's control-plane provider for Cluster API.
 #[derive(Parser)]
-#[command(version)]
+#[command(version = capstan_runtime::VERSION)]
 struct Arguments {
     #[command(flatten)]
     flags: capstan_runtime::Flags,

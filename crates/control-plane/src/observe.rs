@@ -142,6 +142,7 @@ impl Replica {
                 .and_then(|status| Some(status.node_info.as_ref()?.kubelet_version.clone()))
                 .filter(|version| !version.is_empty()),
             failure_domain: machine.spec.failure_domain.clone(),
+            provider_id: machine.spec.provider_id.clone(),
             node: machine.node_name().map(str::to_owned),
             certificates_expire: status.and_then(|status| Some(status.certificates_expiry_date.as_ref()?.0)),
             expects_taint: plan::expects_taint(config),
@@ -195,6 +196,19 @@ pub fn controller(machine: &Machine, control_plane: &CapstanControlPlane) -> Con
     }
 }
 
+/// Whether a change to a Machine could alter a step, and not merely the words of a report.
+pub fn bears_on_plan(old: &Machine, new: &Machine) -> bool {
+    let facts = |machine: &Machine| {
+        let status = machine.status.as_ref()?;
+        let verdicts =
+            ["HealthCheckSucceeded", "OwnerRemediated", "InfrastructureReady", "Deleting", READY, "Available"]
+                .map(|type_| conditions::find(&status.conditions, type_).map(|it| (it.status, it.reason.clone())));
+        let node = (status.node_ref.clone(), status.node_info.clone());
+        Some((verdicts, node, status.initialization.clone(), status.certificates_expiry_date.clone()))
+    };
+    old.metadata.owner_references != new.metadata.owner_references || facts(old) != facts(new)
+}
+
 /// Our own infrastructure is also not ready while it boots, or when its backend does not answer.
 fn is_failure(infrastructure_ready: &Condition) -> bool {
     infrastructure_ready.is_false() && !["Booting", "BackendUnreachable"].contains(&&*infrastructure_ready.reason)
@@ -228,6 +242,18 @@ mod tests {
         control_plane.metadata.uid = Some(uid.into());
         control_plane.spec.version = "v1.33.4".into();
         control_plane
+    }
+
+    #[test]
+    fn a_verdict_bears_on_the_plan_and_its_wording_does_not() {
+        let with = |type_, is_true, message: &str| {
+            let mut machine = Machine::default();
+            machine.status.get_or_insert_default().conditions.push(Condition::new(type_, is_true, "Why", message));
+            machine
+        };
+        assert!(bears_on_plan(&with("OwnerRemediated", true, ""), &with("OwnerRemediated", false, "")));
+        assert!(!bears_on_plan(&with(READY, false, "booting"), &with(READY, false, "joining")));
+        assert!(!bears_on_plan(&with("NodeHealthy", false, ""), &with("NodeHealthy", true, "")));
     }
 
     #[test]

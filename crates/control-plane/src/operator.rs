@@ -2,8 +2,10 @@
 
 mod create;
 mod execute;
+mod inspect;
 mod job;
 mod memory;
+mod pacing;
 mod pass;
 mod restore;
 mod secrets;
@@ -124,7 +126,7 @@ impl Reconciler {
         let Some(name) = observe::cluster_name(control_plane) else { return Ok(None) };
         let clusters = &self.stores.clusters;
         if control_plane.is_deleting() {
-            return stores::cached_or_live(clusters, control_plane.ns(), name).await;
+            return clusters.get_or_fetch(control_plane.ns(), name).await;
         }
         let is_ours = |cluster: &Arc<Cluster>| stores::control_plane_of(cluster) == Some(Key::of(control_plane));
         Ok(clusters.get(control_plane.ns(), name).filter(is_ours))

@@ -34,7 +34,7 @@ use self::fleet::Fleet;
 
 /// Capstan's infrastructure provider for Cluster API.
 #[derive(Parser)]
-#[command(name = "capstan-infrastructure", version)]
+#[command(name = "capstan-infrastructure", version = capstan_runtime::VERSION)]
 pub struct Options {
     #[command(flatten)]
     common: Flags,

@@ -1,5 +1,6 @@
 //! A watched copy of one kind's objects, which shows this process's own writes at once.
 
+mod guarded;
 mod store;
 mod watch;
 mod write;
@@ -36,11 +37,13 @@ pub struct CacheOptions<K> {
     pub watch: watcher::Config,
     /// Drops what is never read, before an object is stored.
     pub trim: fn(&mut K),
+    /// Whether a watch that keeps failing is tried every second, since something waits for it.
+    pub is_awaited: bool,
 }
 
 impl<K> Default for CacheOptions<K> {
     fn default() -> Self {
-        Self { namespace: None, watch: watcher::Config::default(), trim: |_| {} }
+        Self { namespace: None, watch: watcher::Config::default(), trim: |_| {}, is_awaited: true }
     }
 }
 
@@ -141,7 +144,6 @@ impl<K: Object> Cache<K> {
     }
 
     fn trim(&self, mut object: K) -> K {
-        object.meta_mut().managed_fields = None;
         (self.0.options.trim)(&mut object);
         object
     }

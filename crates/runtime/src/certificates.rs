@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use tokio::sync::Semaphore;
 
 use crate::{Cache, Key};
 
@@ -67,15 +68,23 @@ impl Certificates<'_> {
 
     /// A user's own Secret may lack the label that the cache selects, so its absence there proves nothing.
     pub async fn secret(&self, purpose: Purpose) -> Result<Option<Arc<Secret>>> {
-        let (namespace, name) = (&self.cluster.namespace, purpose.secret_name(&self.cluster.name));
-        match self.secrets.get(namespace, &name) {
-            Some(secret) => Ok(Some(secret)),
-            None => Ok(self.secrets.get_live(namespace, &name).await?.map(Arc::new)),
-        }
+        self.secrets.get_or_fetch(&self.cluster.namespace, &purpose.secret_name(&self.cluster.name)).await
+    }
+
+    /// The resource versions of what [`Self::load`] reads, if the cache holds all of it.
+    pub fn cached_versions(&self) -> Option<Vec<String>> {
+        let version = |purpose: Purpose| {
+            let secret = self.secrets.get(&self.cluster.namespace, &purpose.secret_name(&self.cluster.name))?;
+            secret.metadata.resource_version.clone()
+        };
+        Purpose::GENERATED.into_iter().chain(self.external_etcd.then_some(Purpose::EtcdClient)).map(version).collect()
     }
 
     /// Makes what does not exist, and changes nothing that does. Never call it for a cluster that may have run.
     pub async fn generate_missing(&self, how: &Generate) -> Result<()> {
+        // Taking turns, the first clusters of a new fleet start at once, and there is no thread for each.
+        static TURNS: Semaphore = Semaphore::const_new(2);
+        let _turn = TURNS.acquire().await?;
         for purpose in Purpose::GENERATED {
             let is_the_users = self.external_etcd && purpose == Purpose::EtcdCa;
             if is_the_users || self.secret(purpose).await?.is_some() {

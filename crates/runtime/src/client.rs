@@ -28,7 +28,7 @@ pub fn build(
     // The library would repeat a create whose reply was lost. A new pass looks first.
     config.default_retry = false;
     // The API server takes the field manager's name from the agent.
-    let agent = HeaderValue::from_str(&format!("{agent}/{}", env!("CARGO_PKG_VERSION")))?;
+    let agent = HeaderValue::from_str(&format!("{agent}/{}", crate::VERSION))?;
     config.headers.push((header::USER_AGENT, agent));
     let layer = tower::layer::layer_fn(|transport: Transport| {
         Observed { transport, target, deadline, metrics: metrics.clone() }.boxed()

@@ -32,3 +32,9 @@ pub use operator::{Operator, main};
 pub use references::References;
 pub use webhooks::Webhooks;
 pub use workload::{Connection, Workloads, config_from_kubeconfig};
+
+/// The release that this build belongs to. `hack/release --version` overrides Cargo's.
+pub const VERSION: &str = match option_env!("CAPSTAN_RELEASE_VERSION") {
+    Some(version) => version,
+    None => env!("CARGO_PKG_VERSION"),
+};

@@ -44,7 +44,9 @@ pub fn main(
     // Fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     diagnostics::start_logging(&flags);
-    let outcome = tokio::runtime::Runtime::new().context("starting the async runtime").and_then(|runtime| {
+    // One thread serves a large fleet. More would each cost an allocator's arena, and time spent waking one another.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.context("starting the async runtime").and_then(|runtime| {
         let outcome = runtime.block_on(run(name, flags, webhooks, work));
         runtime.shutdown_background();
         outcome
@@ -67,7 +69,7 @@ async fn run(
     webhooks: Webhooks,
     work: impl AsyncFnOnce(Operator) -> Result<()>,
 ) -> Result<()> {
-    info!(version = env!("CARGO_PKG_VERSION"), "starting {name}");
+    info!(version = crate::VERSION, "starting {name}");
     // clusterctl leaves unset variables empty.
     flags.namespace.take_if(|namespace| namespace.is_empty());
     flags.watch_filter.take_if(|filter| filter.is_empty());

@@ -107,7 +107,9 @@ where
 }
 
 fn parse<K: Object>(object: &DynamicObject) -> Result<K> {
-    serde_path_to_error::deserialize(serde_json::to_value(object)?).map_err(|error| anyhow!("{error}"))
+    let object = serde_json::to_value(object)?;
+    // The code that tracks the path is large, and stays on disk until an object needs it.
+    K::deserialize(&object).or_else(|_| serde_path_to_error::deserialize(&object)).map_err(|error| anyhow!("{error}"))
 }
 
 fn default<K: Object + Admit>(request: &Request) -> Result<AdmissionResponse> {

@@ -3,11 +3,20 @@
 use serde_json::{Map, Value};
 
 pub fn steps(path: &str) -> Vec<&str> {
-    path.split('.').filter(|step| !step.is_empty()).collect()
+    walk(path).collect()
+}
+
+fn walk(path: &str) -> impl Iterator<Item = &str> {
+    path.split('.').filter(|step| !step.is_empty())
 }
 
 pub fn join(base: &str, path: &str) -> String {
-    [steps(base), steps(path)].concat().join(".")
+    let mut joined = String::with_capacity(base.len() + path.len() + 1);
+    for step in walk(base).chain(walk(path)) {
+        joined.extend((!joined.is_empty()).then_some('.'));
+        joined.push_str(step);
+    }
+    joined
 }
 
 pub fn is_hollow(value: &Value) -> bool {
@@ -19,7 +28,7 @@ pub fn is_object(root: &Value, path: &str) -> bool {
 }
 
 pub fn get<'a>(root: &'a Value, path: &str) -> Option<&'a Value> {
-    steps(path).into_iter().try_fold(root, |value, step| match value {
+    walk(path).try_fold(root, |value, step| match value {
         Value::Array(items) => items.get(step.parse::<usize>().ok()?),
         _ => value.get(step),
     })
@@ -34,7 +43,7 @@ fn child<'a>(value: &'a mut Value, step: &str) -> Option<&'a mut Value> {
 
 /// Removes a value, and each object below `base` that this leaves empty.
 pub fn take(root: &mut Value, path: &str, base: &str) -> Option<Value> {
-    take_at(root, &steps(path), steps(base).len())
+    take_at(root, &steps(path), walk(base).count())
 }
 
 /// The objects at the first `kept` steps stay even when empty.

@@ -62,6 +62,7 @@ impl Pass<'_> {
         };
         match written.context("taking the init lock") {
             Ok(_) => {
+                self.controller.unlocked.lock().remove(&self.cluster_key());
                 if let Some(gone) = self.lock.as_ref().and_then(holder) {
                     let note = format!("the Machine {gone} is gone, so {machine} founds the cluster");
                     self.controller.operator.events.normal(&*self.seen.config, "InitLockTakenOver", note);
@@ -77,17 +78,21 @@ impl Pass<'_> {
 
     /// Removes a lock that has done its job. Workers leave that to the control plane's few configs.
     pub(super) async fn remove_spent_lock(&self) -> Result<()> {
-        if self.seen.owner.kind != OwnerKind::ControlPlaneMachine || !self.seen.cluster.control_plane_initialized() {
+        if self.seen.owner.kind != OwnerKind::ControlPlaneMachine
+            || !self.seen.cluster.control_plane_initialized()
+            || self.controller.unlocked.lock().contains(&self.cluster_key())
+        {
             return Ok(());
         }
         let lock = self.locks().get_opt(&self.lock_name()).await.context("reading the init lock")?;
-        if lock.as_ref().and_then(holder).is_none() {
-            return Ok(());
+        if lock.as_ref().and_then(holder).is_some() {
+            match self.locks().delete(&self.lock_name(), &DeleteParams::default()).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => {}
+                outcome => drop(outcome.context("removing the init lock")?),
+            }
         }
-        match self.locks().delete(&self.lock_name(), &DeleteParams::default()).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-            outcome => outcome.map(drop).context("removing the init lock"),
-        }
+        self.controller.unlocked.lock().insert(self.cluster_key());
+        Ok(())
     }
 
     async fn refresh_cluster(&mut self) -> Result<()> {

@@ -86,7 +86,8 @@ impl Tokens {
 
 fn watch(connection: Connection, queue: &Queue, users: &Users) -> Cache<Secret> {
     let only_tokens = watcher::Config::default().fields(&format!("type={SECRET_TYPE}"));
-    let options = CacheOptions { watch: only_tokens, ..CacheOptions::default() };
+    // Until the watch works, tokens are read one by one.
+    let options = CacheOptions { watch: only_tokens, is_awaited: false, ..CacheOptions::default() };
     let tokens = connection.cache(options.within(SECRET_NAMESPACE).trimmed(keep_only_expiry));
     let (queue, users) = (queue.clone(), users.clone());
     let wake = move || {

@@ -1,5 +1,8 @@
 //! The caches, and which of their changes call for a pass.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use capstan_api::bootstrap::CapstanConfig;
 use capstan_api::capi::{Cluster, Machine, MachinePool, MachineStatus};
 use capstan_api::contract::label;
@@ -8,6 +11,7 @@ use capstan_pki::Purpose;
 use capstan_runtime::{Cache, CacheOptions, Key, Object, Operator, Queue};
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
 
 use super::{Awaited, Controller, Tokens};
 use crate::data;
@@ -29,12 +33,20 @@ impl Controller {
         waker.follow_owners(&machines, Owner::machine);
         waker.follow_owners(&pools, Owner::pool);
         waker.follow_secrets(&secrets);
+        let unlocked = Arc::new(Mutex::new(HashSet::new()));
+        let forgetful = unlocked.clone();
+        clusters.on_change(move |old: Option<&Cluster>, new| {
+            if let Some(old) = old.filter(|_| !new.is_some_and(Cluster::control_plane_initialized)) {
+                forgetful.lock().remove(&Key::of(old));
+            }
+        });
         tokio::join!(configs.ready(), clusters.ready(), machines.ready(), pools.ready(), secrets.ready());
         Self {
             operator: operator.clone(),
             token_lifetime,
             awaited: Awaited::new(operator.client.clone(), queue.clone()),
             tokens: Tokens::new(operator, &secrets, queue),
+            unlocked,
             configs,
             clusters,
             machines,

@@ -97,7 +97,7 @@ impl Pass<'_> {
 
     async fn annotate(&mut self, key: &str, value: Option<String>) -> Result<()> {
         let (cache, control_plane) = (&self.reconciler.stores.control_planes, &mut self.management.control_plane);
-        *control_plane = cache.edit(control_plane, |object| annotate(&mut object.metadata, key, value)).await?;
+        *control_plane = cache.edit_metadata(control_plane, |metadata| annotate(metadata, key, value)).await?;
         Ok(())
     }
 

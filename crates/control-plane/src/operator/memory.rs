@@ -5,10 +5,13 @@ use std::time::{Duration, Instant};
 use capstan_runtime::Key;
 use jiff::Timestamp;
 
+use super::pacing::Held;
 use super::restore::Verification;
+use super::secrets::Checked;
+use super::upkeep::Versions;
 use super::{snapshots, space};
 use crate::plan::Step;
-use crate::workload::etcd::Credential;
+use crate::workload::etcd::{Connections, Credential};
 
 const SHORTEST_POLL: Duration = Duration::from_secs(2);
 const LONGEST_POLL: Duration = Duration::from_secs(60);
@@ -18,7 +21,15 @@ const FAILURE_HOLD: Duration = Duration::from_secs(30);
 pub struct Memory {
     pub cluster: Option<Key>,
     pub credential: Option<Credential>,
+    /// Kept only while machines come and go, when passes follow one another closely.
+    pub etcd_connections: Connections,
+    pub certificates: Option<Checked>,
+    /// When the certificate in this version of the kubeconfig Secret is to be renewed.
+    pub kubeconfig: Option<(Option<String>, Timestamp)>,
+    /// The generation of the control plane and the versions of each replica's objects, when last they agreed.
+    pub in_step: Vec<Versions>,
     pub addons: Option<AddonCheck>,
+    pub held: Held,
     pub snapshots: snapshots::State,
     pub space: space::State,
     pub verification: Verification,

@@ -10,16 +10,15 @@ use capstan_api::meta::Meta;
 use capstan_runtime::{Key, Next};
 use jiff::Timestamp;
 
-use super::Reconciler;
 use super::execute::Progress;
 use super::memory::Memory;
 use super::restore::Restoring;
 use super::secrets::Authorities;
+use super::{Reconciler, pacing};
 use crate::observe::Management;
-use crate::plan::{self, Blocker, Desired, Inside, Observed, Step, Workload};
-use crate::workload::etcd::{Credential, Session};
-use crate::workload::tunnel::Route;
-use crate::workload::{Watched, kubeadm};
+use crate::plan::{self, Blocker, Desired, Observed, Step, Workload};
+use crate::workload::Watched;
+use crate::workload::etcd::Session;
 
 /// Status is written between runs of steps, and a run must end even if something keeps undoing them.
 const STEPS_PER_PASS: usize = 8;
@@ -96,11 +95,11 @@ impl<'a> Pass<'a> {
                 Restoring::Yes(decision, failure) => return Ok(Some((desired, *decision, failure))),
             }
         }
-        let mut steps = 0;
+        let (mut steps, mut last_step) = (0, None);
         loop {
             let workload = self.observe_workload().await?;
             let mut decision = self.decide(&desired, workload).await?;
-            if is_action(&decision.step) {
+            if needs_confirming(&decision.step, last_step.as_ref()) {
                 // A cache cannot show a write whose reply was lost, so only the API server's word is acted on.
                 if !self.is_current().await? {
                     return Ok(None);
@@ -118,6 +117,7 @@ impl<'a> Pass<'a> {
                 Ok(Progress::Finished) => return Ok(None),
                 Err(error) => return Ok(Some((desired, decision, Some(error)))),
             }
+            last_step = Some(decision.step);
         }
     }
 
@@ -136,19 +136,23 @@ impl<'a> Pass<'a> {
         self.tend_snapshots(decision).await;
         self.tend_space(desired, decision);
         let failure = failure.or(self.setback.take());
-        self.write_status(desired, decision, failure.as_ref()).await?;
+        let report_due = self.write_status(desired, decision, failure.as_ref()).await?;
         if let Some(error) = failure {
             return Err(error);
         }
         let poll = if is_action(step) {
             RETRY_STEP
-        } else if matches!(step, Step::Wait(blocker) if !is_watched(blocker)) || self.etcd_is_unwell(observed) {
+        } else if matches!(step, Step::Wait(blocker) if !is_watched(blocker, observed)) || self.etcd_is_unwell(observed)
+        {
             self.memory.poll_delay()
         } else {
             self.memory.reset_polling();
             plan::space::time_to_fill(desired, observed).map_or(HEALTH_CHECK, |time| time.min(HEALTH_CHECK))
         };
+        let session = self.etcd.take().filter(|_| is_action(step) || pacing::is_routine(step));
+        self.memory.etcd_connections = session.map(Session::into_connections).unwrap_or_default();
         let deadlines = [
+            report_due,
             plan::next_deadline(desired, observed, *now),
             self.memory.snapshots.next_look,
             self.memory.space.next_look(),
@@ -199,6 +203,7 @@ impl<'a> Pass<'a> {
         let mut observed = self.management.observed();
         observed.certificates_problem.clone_from(&self.authorities.problem);
         observed.workload = workload;
+        observed.match_nodes();
         observed.lacks_upgrade_snapshot = self.lacks_upgrade_snapshot();
         observed.defragmenting = self.memory.space.defragmenting();
         if observed.deleting {
@@ -207,63 +212,28 @@ impl<'a> Pass<'a> {
         let now = Timestamp::now();
         Ok(Decision { step: plan::plan(desired, &observed, now), observed, now })
     }
-
-    pub async fn observe_workload(&mut self) -> Result<Workload> {
-        let Management { control_plane, replicas, .. } = &self.management;
-        let inside = if control_plane.is_deleting() || replicas.is_empty() {
-            self.reconciler.workloads.close(&self.cluster_key());
-            Err(anyhow!("the control plane has no machine to ask"))
-        } else {
-            self.workload = self.reconciler.workloads.get(&self.cluster_key()).await?;
-            self.look_inside().await
-        };
-        self.unreachable = inside.as_ref().err().map(|error| error.root_cause().to_string());
-        Ok(match inside {
-            Ok(inside) => {
-                self.memory.reached_workload();
-                Workload::Reachable(inside)
-            }
-            Err(_) => Workload::Unreachable { last_seen: Some(self.memory.lost_workload(Timestamp::now())) },
-        })
-    }
-
-    async fn look_inside(&mut self) -> Result<Inside> {
-        let workload = self.workload.clone().context("it has no kubeconfig Secret")?;
-        workload.first_list().await;
-        workload.health().map_err(|cause| anyhow!(cause))?;
-        let has_kubeadm_config = self.management.has_run() || kubeadm::has_config(&workload.client).await?;
-        let expected = self.management.replicas.iter().filter_map(|replica| replica.machine.node_name());
-        let nodes = workload.nodes(expected.collect()).await?;
-        let mut inside = Inside { has_kubeadm_config, nodes, etcd: None };
-        if has_kubeadm_config && self.management.control_plane.spec.has_stacked_etcd() {
-            if self.etcd.is_none() {
-                let route = Route::to(&self.management.cluster, &workload.client);
-                self.etcd = self.etcd_credential()?.map(|credential| Session::new(route, credential));
-            }
-            let hosts = inside.nodes.iter().filter(|(_, node)| node.etcd != plan::Pod::Missing);
-            let hosts = hosts.map(|(name, _)| name.clone()).collect();
-            if let Some(session) = &mut self.etcd {
-                inside.etcd = session.read(hosts).await;
-            }
-        }
-        Ok(inside)
-    }
-
-    fn etcd_credential(&mut self) -> Result<Option<Credential>> {
-        let (Some(ca), now) = (&self.authorities.etcd, Timestamp::now()) else { return Ok(None) };
-        if !self.memory.credential.as_ref().is_some_and(|credential| credential.is_current(ca, now)) {
-            self.memory.credential = Some(Credential::issue(ca, now).context("cannot issue a certificate for etcd")?);
-        }
-        Ok(self.memory.credential.clone())
-    }
 }
 
 fn is_action(step: &Step) -> bool {
     !matches!(step, Step::Wait(_) | Step::Settled)
 }
 
+/// Whether a write that the caches have missed could make this step harmful. `last` is this pass's previous one.
+fn needs_confirming(step: &Step, last: Option<&Step>) -> bool {
+    match (step, last) {
+        // Any member may lead.
+        (Step::MoveLeader { .. }, _) => false,
+        // It completes the removal that was just confirmed, on the word of etcd alone.
+        (Step::ReleaseHook { .. }, Some(Step::RemoveMember { .. })) => false,
+        _ => is_action(step),
+    }
+}
+
 /// Whether an event or the planner's own deadline ends this wait. The others may hang on etcd, which has no watch.
-fn is_watched(blocker: &Blocker) -> bool {
+fn is_watched(blocker: &Blocker, observed: &Observed) -> bool {
+    if let Blocker::Joining { machine } = blocker {
+        return observed.machines.iter().any(|it| it.name == *machine && it.node.is_none() && it.deletion.is_none());
+    }
     matches!(
         blocker,
         Blocker::Infrastructure

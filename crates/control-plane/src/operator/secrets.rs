@@ -1,6 +1,7 @@
 //! The cluster's certificate authorities and its kubeconfig.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use capstan_api::contract::{SECRET_TYPE, label};
@@ -11,20 +12,29 @@ use capstan_runtime::owners;
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
 
 use super::pass::Pass;
-use super::stores::cached_or_live;
 use crate::observe;
 use crate::plan::Controller;
 
 const KUBECONFIG_KEY: &str = "value";
+/// How long an authority's expiry can go unnoticed here. The bootstrap provider checks for each machine.
+const CHECK_LIFETIME: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Authorities {
     pub cluster: Option<KeyPair>,
     pub etcd: Option<KeyPair>,
     /// Why a new machine could not be given all that it needs.
     pub problem: Option<String>,
+}
+
+/// Authorities that were found sound. Checking a private key costs more than the rest of a pass.
+pub struct Checked {
+    versions: Vec<String>,
+    at: Instant,
+    authorities: Authorities,
 }
 
 impl Pass<'_> {
@@ -37,23 +47,16 @@ impl Pass<'_> {
         }
         let external_etcd = !control_plane.spec.has_stacked_etcd();
         let certificates = Certificates { secrets: &self.reconciler.stores.secrets, cluster: &cluster, external_etcd };
-        let mut loaded = certificates.load().await?;
-        if matches!(loaded, Err(Unavailable::Missing { .. })) && self.is_new().await? {
-            let days = control_plane.spec.kubeadm_config_spec.cluster_configuration.ca_certificate_validity_period_days;
-            let ca_days =
-                days.and_then(|days| u32::try_from(days).ok()).filter(|days| *days > 0).unwrap_or(DEFAULT_CA_DAYS);
-            let owner = owners::controller(&*control_plane);
-            certificates.generate_missing(&Generate { algorithm: self.algorithm(), ca_days, owner }).await?;
-            loaded = certificates.load().await?;
+        let versions = certificates.cached_versions();
+        let holds = |last: &Checked| Some(&last.versions) == versions.as_ref() && last.at.elapsed() < CHECK_LIFETIME;
+        if let Some(last) = self.memory.certificates.as_ref().filter(|last| holds(last)) {
+            self.authorities = last.authorities.clone();
+        } else {
+            self.authorities = self.load_authorities(&certificates).await?;
+            let sound = versions.filter(|_| self.authorities.problem.is_none());
+            self.memory.certificates =
+                sound.map(|versions| Checked { versions, at: Instant::now(), authorities: self.authorities.clone() });
         }
-        self.authorities = match loaded {
-            Ok(all) => Authorities { cluster: Some(all.cluster_ca), etcd: Some(all.etcd_ca), problem: None },
-            Err(problem) => Authorities {
-                cluster: certificates.pair(Purpose::ClusterCa).await?.ok(),
-                etcd: certificates.pair(Purpose::EtcdCa).await?.ok(),
-                problem: Some(problem.to_string()),
-            },
-        };
 
         for purpose in Purpose::GENERATED {
             if let Some(secret) = certificates.secret(purpose).await? {
@@ -64,6 +67,28 @@ impl Pass<'_> {
         let kept = self.keep_kubeconfig().await.context("cannot maintain the kubeconfig");
         self.tolerate(kept);
         Ok(())
+    }
+
+    /// Makes them first, for a new cluster.
+    async fn load_authorities(&self, certificates: &Certificates<'_>) -> Result<Authorities> {
+        let control_plane = &*self.management.control_plane;
+        let mut loaded = certificates.load().await?;
+        if matches!(loaded, Err(Unavailable::Missing { .. })) && self.is_new().await? {
+            let days = control_plane.spec.kubeadm_config_spec.cluster_configuration.ca_certificate_validity_period_days;
+            let ca_days =
+                days.and_then(|days| u32::try_from(days).ok()).filter(|days| *days > 0).unwrap_or(DEFAULT_CA_DAYS);
+            let owner = owners::controller(control_plane);
+            certificates.generate_missing(&Generate { algorithm: self.algorithm(), ca_days, owner }).await?;
+            loaded = certificates.load().await?;
+        }
+        Ok(match loaded {
+            Ok(all) => Authorities { cluster: Some(all.cluster_ca), etcd: Some(all.etcd_ca), problem: None },
+            Err(problem) => Authorities {
+                cluster: certificates.pair(Purpose::ClusterCa).await?.ok(),
+                etcd: certificates.pair(Purpose::EtcdCa).await?.ok(),
+                problem: Some(problem.to_string()),
+            },
+        })
     }
 
     /// Whether no machine can ever have received a certificate. A second CA would cut every node off for good.
@@ -87,19 +112,19 @@ impl Pass<'_> {
         if !self.may_own(&secret) {
             return Ok(secret);
         }
-        let claim = |secret: &mut Secret| {
-            owners::set(&mut secret.metadata, owners::controller(&*self.management.control_plane));
-            let labels = secret.metadata.labels.get_or_insert_default();
+        let claim = |metadata: &mut ObjectMeta| {
+            owners::set(metadata, owners::controller(&*self.management.control_plane));
+            let labels = metadata.labels.get_or_insert_default();
             labels.insert(label::CLUSTER_NAME.into(), self.management.cluster.name().into());
         };
-        self.reconciler.stores.secrets.edit(&secret, claim).await
+        self.reconciler.stores.secrets.edit_metadata(&secret, claim).await
     }
 
-    async fn keep_kubeconfig(&self) -> Result<()> {
+    async fn keep_kubeconfig(&mut self) -> Result<()> {
         let (secrets, cluster) = (&self.reconciler.stores.secrets, self.cluster_key());
         let Some(endpoint) = self.management.cluster.endpoint() else { return Ok(()) };
         let (name, default_server) = (format!("{}-kubeconfig", cluster.name), format!("https://{endpoint}"));
-        let Some(secret) = cached_or_live(secrets, &cluster.namespace, &name).await? else {
+        let Some(secret) = secrets.get_or_fetch(&cluster.namespace, &name).await? else {
             if let Some(text) = self.issue_kubeconfig(default_server).await? {
                 let owner = owners::controller(&*self.management.control_plane);
                 secrets.create(&cluster_secret(&cluster, &name, owner, [(KUBECONFIG_KEY, text)])).await?;
@@ -109,7 +134,10 @@ impl Pass<'_> {
         let secret = self.own(secret).await?;
         ensure!(secret.cluster_name().is_some(), "the Secret {name} needs the label {}", label::CLUSTER_NAME);
         let stored = secret.data.as_ref().and_then(|data| data.get(KUBECONFIG_KEY)).map_or(&[][..], |value| &value.0);
-        if !self.may_own(&secret) || !needs_renewal(stored, Timestamp::now()) {
+        let version = &secret.metadata.resource_version;
+        let known = self.memory.kubeconfig.take().filter(|(of, _)| of == version);
+        let (_, due) = *self.memory.kubeconfig.insert(known.unwrap_or_else(|| (version.clone(), renewal_time(stored))));
+        if !self.may_own(&secret) || Timestamp::now() <= due {
             return Ok(());
         }
         // Someone may have pointed it at another address of the same cluster.
@@ -137,11 +165,12 @@ impl Pass<'_> {
     }
 }
 
-/// Past half its life, or unreadable. One that signs in without a certificate has nothing to renew.
-fn needs_renewal(kubeconfig: &[u8], now: Timestamp) -> bool {
+/// Halfway through its life, or at once if it is unreadable. One that signs in without a certificate is never renewed.
+fn renewal_time(kubeconfig: &[u8]) -> Timestamp {
     match kubeconfig::client_expiry(kubeconfig) {
-        Ok(expiry) => expiry.is_some_and(|expiry| expiry.duration_since(now) < kubeconfig::ADMIN_LIFETIME / 2),
-        Err(_) => true,
+        Ok(Some(expiry)) => expiry.checked_sub(kubeconfig::ADMIN_LIFETIME / 2).unwrap_or(Timestamp::MIN),
+        Ok(None) => Timestamp::MAX,
+        Err(_) => Timestamp::MIN,
     }
 }
 
@@ -156,8 +185,8 @@ mod tests {
         let (algorithm, issued) = (KeyAlgorithm::EcdsaP256, Timestamp::now());
         let ca = Purpose::ClusterCa.generate(algorithm, DEFAULT_CA_DAYS, issued).unwrap();
         let text = kubeconfig::admin("prod", "https://127.0.0.1:1", &ca, algorithm, issued).unwrap();
-        let after = |days: i64| needs_renewal(text.as_bytes(), issued + SignedDuration::from_hours(days * 24));
+        let after = |days: i64| renewal_time(text.as_bytes()) < issued + SignedDuration::from_hours(days * 24);
         assert_eq!([after(0), after(182), after(183)], [false, false, true]);
-        assert!(needs_renewal(b"[not a kubeconfig", issued));
+        assert!(renewal_time(b"[not a kubeconfig") < issued);
     }
 }

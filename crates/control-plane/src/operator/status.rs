@@ -11,6 +11,7 @@ use capstan_runtime::{Cache, explain, is_conflict, is_not_found};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use super::pacing;
 use super::pass::{Decision, Pass};
 use crate::observe;
 use crate::plan::{self, Blocker, Desired, Step};
@@ -19,12 +20,13 @@ use crate::plan::{self, Blocker, Desired, Step};
 const PROGRESS: [&str; 5] = ["RollingOut", "ScalingUp", "ScalingDown", "Remediating", "Deleting"];
 
 impl Pass<'_> {
+    /// Gives the time at which a report that was held back falls due.
     pub async fn write_status(
         &mut self,
         desired: &Desired,
         decision: &Decision,
         failure: Option<&anyhow::Error>,
-    ) -> Result<()> {
+    ) -> Result<Option<Timestamp>> {
         let Decision { observed, step, now } = decision;
         let mut report = plan::status(desired, observed, step, *now);
         let failure = self.failure_text(failure);
@@ -40,32 +42,42 @@ impl Pass<'_> {
         if let Some((condition, chore)) = etcd.zip(chore.as_ref()) {
             condition.message = format!("{}\n* {chore}", condition.message);
         }
+        let is_routine = failure.is_none() && chore.is_none() && pacing::is_routine(step);
+        let held_before = std::mem::take(&mut self.memory.held);
         let activity = failure.or(chore).or_else(|| self.activity(step));
 
         let stores = &self.reconciler.stores;
         let mut outcome = self.report_restore(activity.as_deref()).await;
         for replica in &self.management.replicas {
             let Some(wanted) = report.machine_conditions.remove(replica.machine.name()) else { continue };
-            let set = |machine: &mut Machine| {
-                let (generation, status) = (machine.metadata.generation, machine.status.get_or_insert_default());
-                wanted.into_iter().for_each(|new| conditions::set(&mut status.conditions, new, generation, *now));
-            };
-            match stores.machines.edit_shared_status(&replica.machine, set).await {
+            let (machine, old) = (&replica.machine, replica.machine.conditions());
+            let can_wait = is_routine && pacing::machine_can_wait(machine.is_deleting(), old, &wanted);
+            let mut new = old.to_vec();
+            wanted.into_iter().for_each(|it| conditions::set(&mut new, it, machine.metadata.generation, *now));
+            if new == old || can_wait && self.memory.held.hold(&held_before, machine.metadata.uid.as_ref(), *now) {
+                continue;
+            }
+            let set = |machine: &mut Machine| machine.status.get_or_insert_default().conditions = new;
+            match stores.machines.edit_shared_status(machine, set).await {
                 // Whatever changed the Machine starts another pass.
-                Err(error) if !is_conflict(&error) && !is_not_found(&error) => outcome = Err(error),
+                Err(error) if is_conflict(&error) => self.memory.held.keep_due(machine.metadata.uid.as_ref(), *now),
+                Err(error) if !is_not_found(&error) => outcome = Err(error),
                 _ => {}
             }
         }
-        let write = |control_plane: &mut CapstanControlPlane| {
-            let generation = control_plane.metadata.generation;
-            let status = control_plane.status.get_or_insert_default();
-            self.memory.snapshots.report(status, control_plane.spec.capstan.etcd.snapshots.as_ref(), generation);
-            fill(status, report, generation, *now);
-            status.selector = Some(observe::selector(self.management.cluster.name()));
-            status.capstan.activity = activity;
-        };
-        stores.control_planes.edit_status(&self.management.control_plane, write).await?;
-        outcome
+
+        let control_plane = &self.management.control_plane;
+        let (metadata, old) = (&control_plane.metadata, control_plane.status.as_ref());
+        let mut new = old.cloned().unwrap_or_default();
+        self.memory.snapshots.report(&mut new, control_plane.spec.capstan.etcd.snapshots.as_ref(), metadata.generation);
+        fill(&mut new, report, metadata.generation, *now);
+        new.selector = Some(observe::selector(self.management.cluster.name()));
+        new.capstan.activity = activity;
+        let can_wait = is_routine && old.is_some_and(|old| pacing::status_can_wait(old, &new));
+        if old != Some(&new) && !(can_wait && self.memory.held.hold(&held_before, metadata.uid.as_ref(), *now)) {
+            stores.control_planes.edit_status(control_plane, |control_plane| control_plane.status = Some(new)).await?;
+        }
+        outcome.map(|()| self.memory.held.next_due(*now))
     }
 
     /// Says why a pass could not even observe. The error itself is logged by the caller.

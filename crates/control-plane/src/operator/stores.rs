@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use capstan_api::bootstrap::CapstanConfig;
@@ -19,6 +20,8 @@ use crate::observe::{self, Opaque, Replica};
 
 /// The ends of the names of the Secrets whose content is read. The others hold bootstrap data, which is large.
 const SECRET_SUFFIXES: [&str; 6] = ["-kubeconfig", "-ca", "-etcd", "-proxy", "-sa", "-apiserver-etcd-client"];
+/// How long a change that only alters a report may wait for its pass. Core makes dozens as a machine comes or goes.
+const REPORT_DELAY: Duration = Duration::from_secs(5);
 
 pub struct Stores {
     pub operator: Operator,
@@ -41,8 +44,12 @@ pub struct Waker {
 
 impl Waker {
     pub fn wake(&self, cluster: &Key) {
+        self.wake_after(cluster, Duration::ZERO);
+    }
+
+    fn wake_after(&self, cluster: &Key, delay: Duration) {
         let cluster = self.clusters.get(&cluster.namespace, &cluster.name);
-        cluster.as_deref().and_then(control_plane_of).into_iter().for_each(|key| self.queue.add(key));
+        cluster.as_deref().and_then(control_plane_of).into_iter().for_each(|key| self.queue.add_after(key, delay));
     }
 
     /// Wakes when an object with a Cluster's label comes or goes, or changes in its metadata or where `differs` looks.
@@ -72,7 +79,11 @@ impl Stores {
                 old.into_iter().chain(new).filter_map(control_plane_of).for_each(|key| queue.add(key));
             }
         });
-        waker.follow(&machines, |_, _| true);
+        waker.follow(&machines, observe::bears_on_plan);
+        let report_waker = waker.clone();
+        machines.on_change(move |_, new| {
+            new.and_then(Key::cluster_of).iter().for_each(|cluster| report_waker.wake_after(cluster, REPORT_DELAY));
+        });
         waker.follow(&configs, |_, _| false);
         let secret_waker = waker.clone();
         secrets.on_change(move |old: Option<&Secret>, new| {
@@ -87,16 +98,21 @@ impl Stores {
     }
 
     pub async fn replicas(&self, machines: Vec<Arc<Machine>>) -> Result<Vec<Replica>> {
-        let mut replicas = Vec::new();
-        for machine in machines {
+        let (mut replicas, mut last) = (Vec::new(), None);
+        for machine in &machines {
             let reference = &machine.spec.infrastructure_ref;
-            let cache = self.infrastructure_machines(&reference.api_group, &reference.kind).await?;
-            let infrastructure = part_of(&machine, &cache, &reference.name).await?;
-            let config = match observe::config_name(&machine) {
-                Some(name) => part_of(&machine, &self.configs, name).await?,
+            let kind = (&reference.api_group, &reference.kind);
+            let cache = match last.take() {
+                Some((of, cache)) if of == kind => cache,
+                _ => self.infrastructure_machines(kind.0, kind.1).await?,
+            };
+            let infrastructure = part_of(machine, &cache, &reference.name).await?;
+            last = Some((kind, cache));
+            let config = match observe::config_name(machine) {
+                Some(name) => part_of(machine, &self.configs, name).await?,
                 None => None,
             };
-            replicas.push(Replica { machine, config, infrastructure });
+            replicas.push(Replica { machine: machine.clone(), config, infrastructure });
         }
         Ok(replicas)
     }
@@ -154,20 +170,8 @@ pub fn control_plane_of(cluster: &Cluster) -> Option<Key> {
     Some(Key::new(cluster.ns(), cluster.spec.control_plane_ref.as_ref()?.name_if::<CapstanControlPlane>()?))
 }
 
-/// A cache may lag, or select by a label that the object lacks, so only the API server can say that it is absent.
-pub async fn cached_or_live<K: Object>(cache: &Cache<K>, namespace: &str, name: &str) -> Result<Option<Arc<K>>> {
-    match cache.get(namespace, name) {
-        Some(object) => Ok(Some(object)),
-        None => Ok(cache.get_live(namespace, name).await?.map(Arc::new)),
-    }
-}
-
 async fn part_of<K: Object>(machine: &Machine, cache: &Cache<K>, name: &str) -> Result<Option<Arc<K>>> {
-    if machine.is_deleting() {
-        Ok(cache.get(machine.ns(), name))
-    } else {
-        cached_or_live(cache, machine.ns(), name).await
-    }
+    if machine.is_deleting() { Ok(cache.get(machine.ns(), name)) } else { cache.get_or_fetch(machine.ns(), name).await }
 }
 
 fn metadata_differs<K: Object>(old: &K, new: &K) -> bool {

@@ -3,18 +3,17 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use capstan_api::bootstrap::CapstanConfig;
 use capstan_api::capi::Machine;
 use capstan_api::contract::annotation::CERTIFICATES_EXPIRY;
 use capstan_api::control_plane::annotation;
 use capstan_api::meta::Meta;
 use capstan_runtime::owners;
+use kube::api::ObjectMeta;
 
 use super::execute::annotate;
 use super::memory::AddonCheck;
 use super::pass::{Decision, Pass};
-use super::stores::cached_or_live;
-use crate::observe::{self, Opaque, Replica};
+use crate::observe::{self, Replica};
 use crate::plan::{Blocker, Controller, Step, Workload};
 use crate::replica::in_place;
 use crate::workload::tunnel::Route;
@@ -23,21 +22,30 @@ use crate::workload::{Watched, addons, expiry};
 /// How long a change made by hand to an add-on's image, or a mended Corefile, can go unnoticed.
 const ADDON_CHECK: Duration = Duration::from_secs(240);
 
+/// A control plane's generation, and the resource versions of one replica's Machine, config and infrastructure.
+pub type Versions = (Option<i64>, [Option<String>; 3]);
+
 impl Pass<'_> {
     /// Makes the Cluster an owner of the infrastructure template, so that it is moved and deleted with it.
     pub async fn own_template(&self) -> Result<()> {
         let (control_plane, cluster) = (&self.management.control_plane, &*self.management.cluster);
         let reference = &control_plane.spec.machine_template.spec.infrastructure_ref;
         let templates = self.reconciler.stores.templates(reference).await?;
-        let template = cached_or_live(&templates, cluster.ns(), &reference.name).await?;
+        let template = templates.get_or_fetch(cluster.ns(), &reference.name).await?;
         let template = template.with_context(|| format!("{} {} does not exist", reference.kind, reference.name))?;
-        templates.edit(&template, |template| owners::set(&mut template.metadata, owners::plain(cluster))).await?;
+        templates.edit_metadata(&template, |metadata| owners::set(metadata, owners::plain(cluster))).await?;
         Ok(())
     }
 
     pub async fn update_in_place(&mut self) -> Result<()> {
         let mut replicas = std::mem::take(&mut self.management.replicas);
         let control_plane = self.management.control_plane.clone();
+        let versions = |Replica { machine, config, infrastructure }: &Replica| -> Versions {
+            let config = config.as_ref().map(|config| &config.metadata);
+            let parts = [Some(&machine.metadata), config, infrastructure.as_ref().map(|object| &object.metadata)];
+            (control_plane.metadata.generation, parts.map(|metadata| metadata?.resource_version.clone()))
+        };
+        let were_in_step = std::mem::take(&mut self.memory.in_step);
         for replica in &mut replicas {
             if observe::controller(&replica.machine, &control_plane) != Controller::Us {
                 continue;
@@ -49,7 +57,9 @@ impl Pass<'_> {
                 };
                 replica.machine = self.reconciler.stores.machines.edit(&replica.machine, hook).await?;
             }
-            let updated = self.update_replica(replica).await;
+            let is_unchanged = were_in_step.contains(&versions(replica));
+            let updated = if is_unchanged { Ok(()) } else { self.update_replica(replica).await };
+            self.memory.in_step.extend(updated.is_ok().then(|| versions(replica)));
             self.tolerate(updated);
         }
         self.management.replicas = replicas;
@@ -67,16 +77,14 @@ impl Pass<'_> {
         if replica.machine.is_deleting() {
             return Ok(());
         }
+        let update = |metadata: &mut ObjectMeta| in_place::update_metadata(metadata, control_plane, cluster);
         if let Some(config) = &mut replica.config {
-            let update =
-                |config: &mut CapstanConfig| in_place::update_metadata(&mut config.metadata, control_plane, cluster);
-            *config = stores.configs.edit(config, update).await?;
+            *config = stores.configs.edit_metadata(config, update).await?;
         }
         if let Some(object) = &mut replica.infrastructure {
             let reference = &replica.machine.spec.infrastructure_ref;
             let cache = stores.infrastructure_machines(&reference.api_group, &reference.kind).await?;
-            let update = |object: &mut Opaque| in_place::update_metadata(&mut object.metadata, control_plane, cluster);
-            *object = cache.edit(object, update).await?;
+            *object = cache.edit_metadata(object, update).await?;
         }
         Ok(())
     }
@@ -112,10 +120,8 @@ impl Pass<'_> {
             let route = Route::to(&self.management.cluster, &workload.client);
             let expiry = expiry::read(&route, &ca.cert, node, &config.spec).await;
             let expiry = expiry.with_context(|| format!("cannot read when the certificates on {node} expire"))?;
-            let note = |config: &mut CapstanConfig| {
-                annotate(&mut config.metadata, CERTIFICATES_EXPIRY, Some(expiry.to_string()))
-            };
-            self.reconciler.stores.configs.edit(config, note).await?;
+            let note = |metadata: &mut ObjectMeta| annotate(metadata, CERTIFICATES_EXPIRY, Some(expiry.to_string()));
+            self.reconciler.stores.configs.edit_metadata(config, note).await?;
         }
         Ok(())
     }

@@ -41,6 +41,23 @@ pub struct Observed {
     pub workload: Workload,
 }
 
+impl Observed {
+    /// Gives each Machine that lacks a `nodeRef` the Node that core will give it: the only one with its provider ID.
+    /// Core takes half a minute to connect to a new cluster, and falls behind under load.
+    pub fn match_nodes(&mut self) {
+        let Workload::Reachable(inside) = &self.workload else { return };
+        let mut claimed: BTreeSet<_> = self.machines.iter().filter_map(|machine| machine.node.clone()).collect();
+        for machine in self.machines.iter_mut().filter(|it| it.node.is_none() && it.provider_id.is_some()) {
+            let mut matches = inside.nodes.iter().filter(|(_, node)| node.provider_id == machine.provider_id);
+            if let (Some((name, _)), None) = (matches.next(), matches.next())
+                && claimed.insert(name.clone())
+            {
+                machine.node = Some(name.clone());
+            }
+        }
+    }
+}
+
 /// A control-plane Machine.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Machine {
@@ -52,7 +69,9 @@ pub struct Machine {
     /// `status.nodeInfo.kubeletVersion`.
     pub kubelet_version: Option<String>,
     pub failure_domain: Option<String>,
-    /// The name in `status.nodeRef`.
+    /// `spec.providerID`.
+    pub provider_id: Option<String>,
+    /// The name in `status.nodeRef`, or the one that [`Observed::match_nodes`] has found.
     pub node: Option<String>,
     /// The fields in which it differs from the control plane's spec, as [`drift`](super::drift) gives them.
     pub drift: Vec<String>,
@@ -150,6 +169,7 @@ pub struct Inside {
 /// A Node and its static pods. [`Node::new`] builds one from the API objects.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
+    pub provider_id: Option<String>,
     /// It is tainted unreachable or its `Ready` condition is Unknown, so its pods' status is out of date.
     pub unreachable: bool,
     pub has_label: bool,
@@ -209,4 +229,37 @@ pub struct Member {
     pub learner: bool,
     /// Its active alarms, such as `NOSPACE`.
     pub alarms: Vec<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Machines are a provider ID and a `nodeRef`; Nodes are a name and a provider ID. Empty is unset.
+    fn matched(machines: &[(&str, &str)], nodes: &[(&str, &str)]) -> Vec<String> {
+        let set = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
+        let machine =
+            |(id, node): &(&str, &str)| Machine { provider_id: set(id), node: set(node), ..Machine::default() };
+        let node = |(name, id): &(&str, &str)| ((*name).to_owned(), Node { provider_id: set(id), ..Node::healthy() });
+        let mut seen = Observed {
+            machines: machines.iter().map(machine).collect(),
+            workload: Workload::Reachable(Inside { nodes: nodes.iter().map(node).collect(), ..Inside::default() }),
+            ..Observed::default()
+        };
+        seen.match_nodes();
+        seen.machines.into_iter().map(|machine| machine.node.unwrap_or_default()).collect()
+    }
+
+    #[test]
+    fn a_machine_gets_the_node_with_its_provider_id() {
+        assert_eq!(matched(&[("1", ""), ("2", ""), ("3", "")], &[("a", "2"), ("b", "1")]), ["b", "a", ""]);
+        assert_eq!(matched(&[("1", "b")], &[("a", "1")]), ["b"]);
+    }
+
+    #[test]
+    fn a_doubtful_match_is_left_to_core() {
+        assert_eq!(matched(&[("", "")], &[("a", "")]), [""]);
+        assert_eq!(matched(&[("1", "")], &[("a", "1"), ("b", "1")]), [""]);
+        assert_eq!(matched(&[("1", ""), ("2", "a")], &[("a", "1")]), ["", "a"]);
+    }
 }

@@ -18,6 +18,7 @@ impl Node {
         let has_taint = |key| node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|it| it.key == key);
         let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
         Self {
+            provider_id: node.spec.as_ref().and_then(|spec| spec.provider_id.clone()).filter(|id| !id.is_empty()),
             unreachable: has_taint("node.kubernetes.io/unreachable")
                 || conditions.any(|condition| condition.type_ == "Ready" && condition.status == "Unknown"),
             has_label: node.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(CONTROL_PLANE_ROLE)),
@@ -32,6 +33,7 @@ impl Node {
     /// A Node as kubeadm leaves it, with every pod ready.
     pub fn healthy() -> Self {
         Self {
+            provider_id: None,
             unreachable: false,
             has_label: true,
             has_taint: true,

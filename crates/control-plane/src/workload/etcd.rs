@@ -1,5 +1,6 @@
 //! Stacked etcd, reached at each member's pod.
 
+mod channel;
 mod maintenance;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,10 +11,9 @@ use anyhow::{Context, Result, anyhow};
 use capstan_pki::{Authority, KeyAlgorithm, KeyPair};
 use etcd_client::{AlarmAction, AlarmType, StatusResponse};
 use futures::future::join_all;
-use hyper_util::rt::TokioIo;
 use jiff::{SignedDuration, Timestamp};
 use rustls::ClientConfig;
-use tonic::transport::Endpoint;
+use rustls::client::Resumption;
 
 use super::tunnel::{Forward, Route, Target};
 use super::within;
@@ -22,9 +22,9 @@ use crate::{plan, tls};
 const CLIENT_PORT: u16 = 2379;
 /// A member that takes longer than this counts as down, which can only make the planner wait.
 const READ_DEADLINE: Duration = Duration::from_secs(5);
+/// A connection from an earlier pass may lead through an API server that has gone since.
+const REUSE_DEADLINE: Duration = Duration::from_secs(1);
 const CHANGE_DEADLINE: Duration = Duration::from_secs(15);
-/// A defragmentation is silent for longer than proxies keep an idle connection.
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
 const CREDENTIAL_LIFETIME: SignedDuration = SignedDuration::from_hours(48);
 
 /// A client certificate for one cluster's etcd. It never leaves this process.
@@ -42,6 +42,7 @@ impl Credential {
         let identity =
             Authority::load(ca, now)?.issue_client(name, &[], KeyAlgorithm::EcdsaP256, CREDENTIAL_LIFETIME, now)?;
         let mut tls = tls::config(Some(&ca.cert), Some(&identity))?;
+        tls.resumption = Resumption::disabled();
         tls.alpn_protocols = vec![b"h2".to_vec()];
         Ok(Self { ca: ca.cert.clone(), issued: now, tls: Arc::new(tls) })
     }
@@ -51,22 +52,29 @@ impl Credential {
     }
 }
 
-/// Connections that last for one pass, or for the job that it hands them to.
+/// A pass's way to the members, which it may hand to a job.
 pub struct Session {
     route: Route,
     credential: Credential,
-    /// By Node name.
-    connections: BTreeMap<String, Connection>,
+    connections: Connections,
 }
 
-struct Connection {
-    etcd: etcd_client::Client,
+/// By Node name.
+pub type Connections = BTreeMap<String, Connection>;
+
+pub struct Connection {
+    /// Boxed, since it is large, and maps and futures set room aside for many.
+    etcd: Box<etcd_client::Client>,
     _forward: Forward,
 }
 
 impl Session {
-    pub fn new(route: Route, credential: Credential) -> Self {
-        Self { route, credential, connections: BTreeMap::new() }
+    pub fn new(route: Route, credential: Credential, connections: Connections) -> Self {
+        Self { route, credential, connections }
+    }
+
+    pub fn into_connections(self) -> Connections {
+        self.connections
     }
 
     /// Reads the members' state, starting from those on `nodes`. `None` if no member can speak for a quorum.
@@ -78,6 +86,7 @@ impl Session {
         statuses.extend(self.statuses(&unasked).await);
         // A member that was just removed may go on answering for a moment.
         statuses.retain(|name, _| members.iter().any(|member| member.name == *name));
+        self.connections.retain(|name, _| statuses.contains_key(name));
         let (_, leader) = statuses.values().map(|status| (status.raft_term(), status.leader())).max()?;
         let revision = statuses.values().filter_map(|status| Some(status.header()?.revision())).max().unwrap_or(0);
         let size = |status: &StatusResponse| plan::Size {
@@ -111,7 +120,7 @@ impl Session {
 
     fn connection(&self, node: &str) -> Result<etcd_client::Client> {
         let connection = self.connections.get(node).with_context(|| format!("etcd on {node} does not answer"))?;
-        Ok(connection.etcd.clone())
+        Ok((*connection.etcd).clone())
     }
 
     /// What each member reports, for those that answer and have a leader.
@@ -119,11 +128,13 @@ impl Session {
         let open: Vec<_> = nodes.iter().map(|node| (node, self.connections.remove(node))).collect();
         let this = &*self;
         let answers = open.into_iter().map(|(node, open)| async move {
+            if let Some(mut open) = open
+                && let Ok(Ok(status)) = tokio::time::timeout(REUSE_DEADLINE, open.etcd.status()).await
+            {
+                return (node, Ok((open, status)));
+            }
             let ask = async {
-                let mut connection = match open {
-                    Some(connection) => connection,
-                    None => this.connect(node).await?,
-                };
+                let mut connection = Box::pin(this.connect(node)).await?;
                 let status = connection.etcd.status().await.map_err(explain)?;
                 Ok((connection, status))
             };
@@ -174,14 +185,8 @@ impl Session {
         let pod = format!("etcd-{node}");
         let target = Target { pod: &pod, port: CLIENT_PORT, server_name: "localhost", name_at_endpoint: &pod };
         let (stream, forward) = self.route.open(target, self.credential.tls.clone()).await?;
-        let mut stream = Some(TokioIo::new(stream));
-        let connector =
-            tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the port-forward has closed")));
-        // The connector supplies the stream, already encrypted; this address only names the member.
-        let endpoint = Endpoint::from_shared(format!("http://{pod}"))?.http2_keep_alive_interval(KEEP_ALIVE);
-        let channel = endpoint.connect_with_connector(connector).await?;
-        let etcd = etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel), None).await?;
-        Ok(Connection { etcd, _forward: forward })
+        let channel = channel::over(stream, &pod).await?;
+        Ok(Connection { etcd: Box::new(etcd_client::Client::from_channel(channel, None).await?), _forward: forward })
     }
 }
 

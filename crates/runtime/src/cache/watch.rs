@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use capstan_api::meta::Meta;
 use futures::StreamExt;
 use kube::Api;
-use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Event};
 use tracing::{debug, error, warn};
 
+use super::guarded::Guarded;
 use super::store::Change;
 use super::{Cache, Object};
 use crate::Key;
@@ -50,21 +50,20 @@ impl<K: Object> Cache<K> {
                     } else if in_a_row > 1 {
                         warn!(kind, "cannot watch: {cause}");
                     }
-                    tokio::time::sleep(retry_delay(in_a_row)).await;
+                    tokio::time::sleep(retry_delay(in_a_row, self.0.options.is_awaited)).await;
                 }
             }
         }
     }
 
-    /// One object that does not parse must not hide the others.
-    fn guarded_api(&self, kind: K::DynamicType) -> Api<Scoped<K>> {
+    fn guarded_api(&self, kind: K::DynamicType) -> Api<Guarded<K>> {
         match &self.0.options.namespace {
             Some(namespace) => Api::namespaced_with(self.0.client.clone(), namespace, &kind),
             None => Api::all_with(self.0.client.clone(), &kind),
         }
     }
 
-    fn take_in(&self, event: Event<Scoped<K>>, listed: &mut BTreeMap<Key, Arc<K>>) {
+    fn take_in(&self, event: Event<Guarded<K>>, listed: &mut BTreeMap<Key, Arc<K>>) {
         match event {
             Event::Init => {
                 listed.clear();
@@ -84,7 +83,7 @@ impl<K: Object> Cache<K> {
         }
     }
 
-    fn saw(&self, object: Scoped<K>, is_deleted: bool) {
+    fn saw(&self, object: Guarded<K>, is_deleted: bool) {
         if let Some(object) = self.parsed(object) {
             let change = self.0.store.write().saw(object, is_deleted);
             self.announce(change);
@@ -92,7 +91,7 @@ impl<K: Object> Cache<K> {
     }
 
     /// An object that stops parsing keeps its last good content, since it is not gone.
-    fn parsed(&self, Scoped(DeserializeGuard(object)): Scoped<K>) -> Option<K> {
+    fn parsed(&self, Guarded(object): Guarded<K>) -> Option<K> {
         let object = object.map(Some).unwrap_or_else(|invalid| {
             let key =
                 Key::new(invalid.metadata.namespace.as_deref().unwrap_or_default(), invalid.metadata.name.as_deref()?);
@@ -145,10 +144,10 @@ impl Failures {
 }
 
 /// Quick at first, since a new cluster's API server is awaited with it, and gentle on one that stays down.
-fn retry_delay(failures: u32) -> Duration {
+fn retry_delay(failures: u32, is_awaited: bool) -> Duration {
     Duration::from_millis(match failures {
         ..=1 => 100,
-        2..=300 => 1_000,
+        2..=300 if is_awaited => 1_000,
         _ => 10_000,
     })
 }
@@ -160,44 +159,6 @@ fn describe(error: &watcher::Error) -> String {
         cause = deeper;
     }
     cause.to_string()
-}
-
-/// A guarded object whose scope is chosen at run time, so that one cache type serves Nodes and Machines alike.
-#[derive(Clone, Debug, serde::Deserialize)]
-#[serde(transparent, bound = "K: Object")]
-struct Scoped<K>(DeserializeGuard<K>);
-
-impl<K: Object> kube::Resource for Scoped<K> {
-    type DynamicType = K::DynamicType;
-    type Scope = kube::core::DynamicResourceScope;
-
-    fn kind(kind: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
-        K::kind(kind)
-    }
-
-    fn group(kind: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
-        K::group(kind)
-    }
-
-    fn version(kind: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
-        K::version(kind)
-    }
-
-    fn plural(kind: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
-        K::plural(kind)
-    }
-
-    fn metadata_api() -> bool {
-        K::metadata_api()
-    }
-
-    fn meta(&self) -> &kube::api::ObjectMeta {
-        self.0.meta()
-    }
-
-    fn meta_mut(&mut self) -> &mut kube::api::ObjectMeta {
-        self.0.meta_mut()
-    }
 }
 
 #[cfg(test)]

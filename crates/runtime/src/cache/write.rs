@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use capstan_api::meta::Meta;
-use kube::api::{DeleteParams, ListParams, ObjectList, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, ObjectList, ObjectMeta, Patch, PatchParams, Preconditions};
 use kube::core::Request;
 use kube::core::params::GetParams;
 use serde_json::{Value, json};
 
+use super::guarded::Guarded;
 use super::{Cache, Object};
 use crate::{Key, is_not_found, merge_patch};
 
@@ -16,6 +17,39 @@ use crate::{Key, is_not_found, merge_patch};
 enum Part {
     Main,
     Status,
+}
+
+impl<K: Object + PartialEq> Cache<K> {
+    /// Patches what `change` alters outside the status. It fails with a conflict if `object` is out of date.
+    pub async fn edit(&self, object: &Arc<K>, change: impl FnOnce(&mut K)) -> Result<Arc<K>> {
+        self.patch_difference(object, change, Part::Main, true).await
+    }
+
+    /// Patches what `change` alters in a status that nobody else writes.
+    pub async fn edit_status(&self, object: &Arc<K>, change: impl FnOnce(&mut K)) -> Result<Arc<K>> {
+        self.patch_difference(object, change, Part::Status, false).await
+    }
+
+    /// As [`Self::edit_status`], for a status that others write too: it conflicts rather than undo their work.
+    pub async fn edit_shared_status(&self, object: &Arc<K>, change: impl FnOnce(&mut K)) -> Result<Arc<K>> {
+        self.patch_difference(object, change, Part::Status, true).await
+    }
+
+    async fn patch_difference(
+        &self,
+        old: &Arc<K>,
+        change: impl FnOnce(&mut K),
+        part: Part,
+        lock: bool,
+    ) -> Result<Arc<K>> {
+        let mut new = K::clone(old);
+        change(&mut new);
+        if **old == new {
+            return Ok(old.clone());
+        }
+        let patch = merge_patch::between(&serde_json::to_value(&**old)?, &serde_json::to_value(new)?);
+        self.patch_if_any(old, patch, part, lock).await
+    }
 }
 
 impl<K: Object> Cache<K> {
@@ -29,34 +63,30 @@ impl<K: Object> Cache<K> {
         self.send("creating", text("name"), request).await
     }
 
-    /// Patches what `change` alters outside the status. It fails with a conflict if `object` is out of date.
-    pub async fn edit(&self, object: &Arc<K>, change: impl FnOnce(&mut K)) -> Result<Arc<K>> {
-        self.patch_difference(object, changed(object, change), Part::Main, true).await
-    }
-
-    /// Patches what `change` alters in a status that nobody else writes.
-    pub async fn edit_status(&self, object: &Arc<K>, change: impl FnOnce(&mut K)) -> Result<Arc<K>> {
-        self.patch_difference(object, changed(object, change), Part::Status, false).await
-    }
-
-    /// As [`Self::edit_status`], for a status that others write too: it conflicts rather than undo their work.
-    pub async fn edit_shared_status(&self, object: &Arc<K>, change: impl FnOnce(&mut K)) -> Result<Arc<K>> {
-        self.patch_difference(object, changed(object, change), Part::Status, true).await
+    /// Patches what `change` alters in the metadata. It fails with a conflict if `object` is out of date.
+    pub async fn edit_metadata(&self, object: &Arc<K>, change: impl FnOnce(&mut ObjectMeta)) -> Result<Arc<K>> {
+        let mut new = object.meta().clone();
+        change(&mut new);
+        if new == *object.meta() {
+            return Ok(object.clone());
+        }
+        let patch = merge_patch::between(&json!({"metadata": object.meta()}), &json!({"metadata": new}));
+        self.patch_if_any(object, patch, Part::Main, true).await
     }
 
     pub async fn add_finalizer(&self, object: &Arc<K>, finalizer: &str) -> Result<Arc<K>> {
         if object.has_finalizer(finalizer) {
             return Ok(object.clone());
         }
-        self.edit(object, |object| object.meta_mut().finalizers.get_or_insert_default().push(finalizer.into())).await
+        self.edit_metadata(object, |metadata| metadata.finalizers.get_or_insert_default().push(finalizer.into())).await
     }
 
     /// An object that is gone already is no error.
     pub async fn remove_finalizer(&self, object: &Arc<K>, finalizer: &str) -> Result<()> {
-        let remove = |object: &mut K| {
-            object.meta_mut().finalizers.iter_mut().for_each(|all| all.retain(|held| held != finalizer))
+        let remove = |metadata: &mut ObjectMeta| {
+            metadata.finalizers.iter_mut().for_each(|all| all.retain(|held| held != finalizer))
         };
-        match self.edit(object, remove).await {
+        match self.edit_metadata(object, remove).await {
             Ok(left) if left.is_deleting() && left.meta().finalizers.iter().flatten().next().is_none() => {
                 self.hide(object)
             }
@@ -79,37 +109,45 @@ impl<K: Object> Cache<K> {
         let request = Request::new(self.path(object.ns())).delete(object.name(), &params)?;
         match self.0.client.request_text(request).await {
             // The answer is the object if finalizers hold it, and else may be anything.
-            Ok(answer) => match serde_json::from_str::<K>(&answer).ok().filter(K::is_deleting) {
-                Some(held) => drop(self.record(held)),
-                None => self.hide(object),
-            },
+            Ok(answer) => {
+                match serde_json::from_str(&answer).ok().and_then(|it: Guarded<K>| it.0.ok()).filter(K::is_deleting) {
+                    Some(held) => drop(self.record(held)),
+                    None => self.hide(object),
+                }
+            }
             Err(kube::Error::Api(status)) if status.code == 404 => self.hide(object),
             Err(error) => return Err(error).context(self.doing("deleting", object.name())),
         }
         Ok(())
     }
 
-    /// Reads an object from the API server, whole, whatever the cache selects or trims.
+    /// Reads an object from the API server, whatever the cache selects or trims.
     pub async fn get_live(&self, namespace: &str, name: &str) -> Result<Option<K>> {
         match self.0.client.request(Request::new(self.path(namespace)).get(name, &GetParams::default())?).await {
-            Ok(object) => Ok(Some(object)),
+            Ok(Guarded(object)) => object.map(Some).with_context(|| self.doing("reading", name)),
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
             Err(error) => Err(error).context(self.doing("reading", name)),
+        }
+    }
+
+    /// A cache may lag, or select by a label that the object lacks, so only the API server can say that it is absent.
+    pub async fn get_or_fetch(&self, namespace: &str, name: &str) -> Result<Option<Arc<K>>> {
+        match self.get(namespace, name) {
+            Some(object) => Ok(Some(object)),
+            None => Ok(self.get_live(namespace, name).await?.map(Arc::new)),
         }
     }
 
     /// Lists from the API server. Do so before a step that an unseen write, such as one whose reply was lost, would make unsafe.
     pub async fn list_live(&self, namespace: &str, labels: &str) -> Result<Vec<K>> {
         let request = Request::new(self.path(namespace)).list(&ListParams::default().labels(labels))?;
-        let list: ObjectList<K> =
+        let list: ObjectList<Guarded<K>> =
             self.0.client.request(request).await.with_context(|| self.doing("listing", labels))?;
-        Ok(list.items)
+        list.items.into_iter().map(|Guarded(object)| object.with_context(|| self.doing("listing", labels))).collect()
     }
 
-    async fn patch_difference(&self, old: &Arc<K>, new: K, part: Part, lock: bool) -> Result<Arc<K>> {
-        let Some(mut patch) = merge_patch::between(&serde_json::to_value(&**old)?, &serde_json::to_value(new)?) else {
-            return Ok(old.clone());
-        };
+    async fn patch_if_any(&self, old: &Arc<K>, patch: Option<Value>, part: Part, lock: bool) -> Result<Arc<K>> {
+        let Some(mut patch) = patch else { return Ok(old.clone()) };
         if lock {
             json_patch::merge(&mut patch, &json!({"metadata": {"resourceVersion": old.meta().resource_version}}));
         }
@@ -130,7 +168,8 @@ impl<K: Object> Cache<K> {
     }
 
     async fn send(&self, verb: &str, name: &str, request: http::Request<Vec<u8>>) -> Result<Arc<K>> {
-        Ok(self.record(self.0.client.request(request).await.with_context(|| self.doing(verb, name))?))
+        let Guarded(object) = self.0.client.request(request).await.with_context(|| self.doing(verb, name))?;
+        Ok(self.record(object.with_context(|| self.doing(verb, name))?))
     }
 
     fn record(&self, object: K) -> Arc<K> {
@@ -146,10 +185,4 @@ impl<K: Object> Cache<K> {
     fn doing(&self, verb: &str, name: &str) -> String {
         format!("{verb} {} {name}", self.0.resource.kind)
     }
-}
-
-fn changed<K: Clone>(object: &Arc<K>, change: impl FnOnce(&mut K)) -> K {
-    let mut copy = K::clone(object);
-    change(&mut copy);
-    copy
 }
