@@ -8,7 +8,7 @@ mod upstream;
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, symlink};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -123,6 +123,16 @@ impl Lab {
     /// Runs `work` with a later release on offer to [`Self::upgrade`], and then puts the lab's own version back.
     pub fn with_next_release(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
         providers::with_next_release(self, work)
+    }
+
+    /// Likewise with the flat assets and images that `hack/release` wrote into `built`.
+    pub fn with_release(&self, built: &Path, version: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        providers::with_release(self, built, version, work)
+    }
+
+    /// Has clusterctl delete the three providers and install this version of them.
+    pub fn reinstall(&self, version: &str) -> Result<()> {
+        providers::reinstall(self, version)
     }
 
     /// Has clusterctl take some of the providers to a version, and waits until they serve.

@@ -1,7 +1,9 @@
-//! A release: a clusterctl repository and the providers' images.
+//! A release: the providers' manifests, both flat and as a clusterctl repository, and their images.
 
 mod ccm;
+mod image;
 mod next;
+mod stamp;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,10 +13,10 @@ use serde_json::{Value, json};
 
 pub use self::ccm::write_ccm;
 pub use self::next::{NEW_FIELD, NEXT_VERSION, write_next};
+pub use self::stamp::{LOCAL_REGISTRY, Stamp};
 use crate::command::Run;
-use crate::podman::Podman;
-use crate::tools::{self, Profile, apt};
-use crate::{cache, cmd, images, progress, user};
+use crate::tools::{self, Profile};
+use crate::{cache, cmd, progress, user};
 
 pub const VERSION: &str = concat!("v", env!("CARGO_PKG_VERSION"));
 
@@ -46,8 +48,9 @@ impl Provider {
     }
 
     /// Its entry in clusterctl's configuration.
-    pub fn clusterctl_entry(self, release: &Path) -> Value {
-        json!({"name": "capstan", "type": self.clusterctl_type, "url": self.components(release, VERSION)})
+    pub fn clusterctl_entry(self, release: &Path, version: &str) -> Value {
+        let url = self.folder(release, version).join(self.components());
+        json!({"name": "capstan", "type": self.clusterctl_type, "url": url})
     }
 
     /// Holds its manifests of one version.
@@ -55,81 +58,79 @@ impl Provider {
         release.join(format!("{}-capstan/{version}", self.role))
     }
 
-    pub fn image(self, version: &str) -> String {
-        format!("localhost/{}:{version}", self.name())
-    }
-
-    fn components(self, release: &Path, version: &str) -> PathBuf {
-        self.folder(release, version).join(format!("{}-components.yaml", self.role))
+    fn components(self) -> String {
+        format!("{}-components.yaml", self.role)
     }
 }
 
-/// A checkout, and the version that its sources give.
+/// Holds the files to attach to a GitHub release.
+pub fn assets(release: &Path, version: &str) -> PathBuf {
+    release.join("assets").join(version)
+}
+
+/// A checkout, and what to publish it as.
 struct Sources<'a> {
     root: &'a Path,
-    version: &'a str,
+    stamp: &'a Stamp,
 }
 
 impl Sources<'_> {
     fn deploy(&self, provider: Provider) -> PathBuf {
         self.root.join("deploy").join(provider.role)
     }
+
+    fn manifest(&self, provider: Provider) -> Result<String> {
+        self.stamp.apply(provider, &cmd!(tools::kustomize()?, "build", self.deploy(provider)).text()?)
+    }
+
+    /// Writes one file into both the provider's folder and the assets.
+    fn publish(&self, provider: Provider, release: &Path, name: &str, content: &[u8]) -> Result<()> {
+        for folder in [provider.folder(release, &self.stamp.version), assets(release, &self.stamp.version)] {
+            user::create_folder(&folder)?;
+            fs::write(folder.join(name), content)?;
+            user::give_to_owner(&folder.join(name))?;
+        }
+        Ok(())
+    }
 }
 
-/// Writes a release into `folder`, and leaves other versions and files there alone.
-pub fn write(folder: &Path, profile: Profile) -> Result<()> {
-    let sources = Sources { root: tools::repository(), version: VERSION };
-    write_providers(folder, &sources, |name| tools::workspace_binary_in(profile, name))?;
+/// Writes a release into `folder`, and leaves the manifests of other versions there alone.
+pub fn write(folder: &Path, profile: Profile, stamp: &Stamp) -> Result<()> {
+    let sources = Sources { root: tools::repository(), stamp };
+    write_providers(folder, &sources, |name| stamp.program(profile, name))?;
     let folder = folder.canonicalize()?;
-    let config = json!({"providers": PROVIDERS.map(|provider| provider.clusterctl_entry(&folder))});
+    let config = json!({"providers": PROVIDERS.map(|provider| provider.clusterctl_entry(&folder, &stamp.version))});
     fs::write(folder.join("clusterctl.yaml"), serde_yaml::to_string(&config)?)?;
     user::give_to_owner(&folder.join("clusterctl.yaml"))
 }
 
 fn write_providers(folder: &Path, sources: &Sources, program: impl Fn(&str) -> Result<PathBuf>) -> Result<()> {
     user::create_folder(&folder.join("images"))?;
-    let folder = folder.canonicalize()?;
+    let (folder, version) = (folder.canonicalize()?, &sources.stamp.version);
+    cache::remove(&assets(&folder, version))?;
     for provider in PROVIDERS {
         let program = program(&provider.name())?;
-        progress!("Packaging {} {}", provider.name(), sources.version);
+        progress!("Packaging {} {version}", provider.name());
         write_manifests(provider, sources, &folder)?;
-        write_image(provider, sources, &program, &folder)?;
-        user::give_to_owner(&provider.folder(&folder, sources.version))?;
-        user::give_to_owner(&provider.image_archive(&folder))?;
+        image::write(provider, sources, &program, &folder)?;
     }
     Ok(())
 }
 
 fn write_manifests(provider: Provider, sources: &Sources, release: &Path) -> Result<()> {
-    let folder = provider.folder(release, sources.version);
-    cache::remove(&folder)?;
-    user::create_folder(&folder)?;
-    let components = cmd!(tools::kustomize()?, "build", sources.deploy(provider)).text()?;
-    fs::write(provider.components(release, sources.version), components)?;
+    cache::remove(&provider.folder(release, &sources.stamp.version))?;
+    sources.publish(provider, release, &provider.components(), sources.manifest(provider)?.as_bytes())?;
     let mut files = vec![sources.root.join("metadata.yaml")];
     if provider == INFRASTRUCTURE {
         files.extend(cache::files(&sources.root.join("templates"))?);
     }
     for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "yaml")) {
-        fs::copy(file, folder.join(file.file_name().unwrap_or_default()))?;
+        sources.publish(
+            provider,
+            release,
+            &file.file_name().unwrap_or_default().to_string_lossy(),
+            &fs::read(file)?,
+        )?;
     }
     Ok(())
-}
-
-fn write_image(provider: Provider, sources: &Sources, program: &Path, release: &Path) -> Result<()> {
-    apt::ensure(&[apt::CERTIFICATES])?;
-    let context = images::work_folder()?;
-    images::place(program, context.path(), &provider.name())?;
-    let libraries = cmd!("ldd", program).text()?;
-    for file in images::libraries(&libraries).chain(["/etc/ssl/certs/ca-certificates.crt"]) {
-        images::place(Path::new(file), &context.path().join("rootfs"), file)?;
-    }
-
-    let (name, store) = (provider.image(sources.version), Podman::image_store()?);
-    let _lock = cache::lock(&cache::root()?.join("images/release.lock"), "a provider's image")?;
-    let mut build = store.command();
-    build.args(["build", "--quiet", "--layers=false", "--pull=never", "--tag", &name, "--file"]);
-    build.arg(sources.deploy(provider).join("Containerfile")).arg(context.path()).run()?;
-    images::save(&name, &provider.image_archive(release))?;
-    store.command().args(["rmi", &name]).run()
 }

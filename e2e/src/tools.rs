@@ -14,7 +14,8 @@ use anyhow::{Result, bail};
 pub use self::go::go;
 pub use self::node_root::{in_node_root, node_root};
 pub use self::workspace::{
-    BINARIES_VARIABLE, Profile, artifacts_of, cargo, cargo_artifacts, workspace_binary, workspace_binary_in,
+    BINARIES_VARIABLE, Profile, artifacts_of, cargo, cargo_artifacts, release_binary_as, workspace_binary,
+    workspace_binary_in,
 };
 
 /// The Kubernetes versions that the lab has nodes for, oldest first.
@@ -57,6 +58,15 @@ pub fn kustomize() -> Result<PathBuf> {
 /// `ruff` or `mypy`.
 pub fn python_linter(program: &str) -> Result<PathBuf> {
     Ok(conda::environment("ruff-0.16.9-mypy-2.3.0", &["ruff=0.16.9".into(), "mypy=2.3.0".into()])?.join(program))
+}
+
+pub fn cargo_deny() -> Result<PathBuf> {
+    Ok(conda::environment("cargo-deny-0.19.0", &["cargo-deny=0.19.0".into()])?.join("cargo-deny"))
+}
+
+/// The runner of Kubernetes' conformance suite.
+pub fn hydrophone() -> Result<PathBuf> {
+    go::build("hydrophone", "sigs.k8s.io/hydrophone", "hydrophone", "")
 }
 
 /// The etcd of the minor line that kubeadm pairs with this Kubernetes version.

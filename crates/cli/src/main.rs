@@ -12,18 +12,46 @@ mod variables;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 
 /// Works with the manifests of Capstan's Cluster API providers.
 #[derive(Parser)]
-#[command(name = "capstan", version)]
+#[command(
+    name = "capstan",
+    version,
+    after_help = "\
+Examples:
+  capstan convert cluster-template.yaml > converted.yaml
+  capstan render converted.yaml --role worker
+  capstan plan --filename control-plane.yaml"
+)]
 enum Command {
     /// Print the user data that a machine would boot with, without a cluster
+    #[command(after_help = "\
+Examples:
+  capstan render cluster.yaml --role worker --kubernetes-version v1.34.3
+  clusterctl generate cluster demo | capstan render - --role init")]
     Render(render::Arguments),
     /// Rewrite a template or ClusterClass from the Kubeadm kinds to Capstan's
+    #[command(after_help = "\
+Examples:
+  capstan convert cluster-template.yaml > converted.yaml
+  kustomize build overlays/prod | capstan convert -")]
     Convert(convert::Arguments),
     /// Say which control-plane machines an edit would replace, without changing anything
+    #[command(after_help = "\
+Examples:
+  capstan plan --filename control-plane.yaml
+  kustomize build overlays/prod | capstan plan --filename - --namespace prod")]
     Plan(plan::Arguments),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "\
+Examples:
+  capstan completion bash > ~/.local/share/bash-completion/completions/capstan
+  capstan completion fish > ~/.config/fish/completions/capstan.fish")]
+    Completion { shell: Shell },
 }
 
 fn main() -> ExitCode {
@@ -31,6 +59,7 @@ fn main() -> ExitCode {
         Command::Render(arguments) => render::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),
         Command::Plan(arguments) => plan::run(&arguments),
+        Command::Completion { shell } => print_completion(shell),
     };
     match outcome {
         Err(error) if !error.is::<output::Closed>() => {
@@ -38,5 +67,30 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
+    }
+}
+
+fn print_completion(shell: Shell) -> Result<()> {
+    // The generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "capstan", &mut script);
+    output::print(script)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        let root = Command::command();
+        for command in root.get_subcommands().chain([&root]) {
+            let help = command.get_after_help().unwrap().to_string();
+            let calls: Vec<_> = help.split(['\n', '|', '>']).filter(|it| it.trim().starts_with("capstan ")).collect();
+            assert!(calls.len() > 1, "{help}");
+            for call in calls {
+                assert!(Command::try_parse_from(call.split_whitespace()).is_ok(), "{call}");
+            }
+        }
     }
 }

@@ -10,7 +10,7 @@ use super::upstream::{self, CORE, KUBEADM_BOOTSTRAP, KUBEADM_CONTROL_PLANE, Upst
 use super::{Lab, management};
 use crate::command::Run;
 use crate::kubectl::{self, Kubectl};
-use crate::release::{self, NEXT_VERSION, PROVIDERS, Provider};
+use crate::release::{self, NEXT_VERSION, PROVIDERS, Provider, Stamp};
 use crate::tools::{self, Profile};
 use crate::{cache, cmd, progress, wait};
 
@@ -18,7 +18,7 @@ const CERT_MANAGER_IMAGE: &str = "localhost/cert-manager:lab";
 
 /// Writes a development release, and a configuration under which clusterctl finds every provider on disk.
 pub fn package(lab: &Lab) -> Result<()> {
-    release::write(&lab.file("release"), Profile::Dev)?;
+    release::write(&lab.file("release"), Profile::Dev, &Stamp::default())?;
     write_config(lab, &lab.file("config/cluster-api/clusterctl.yaml"), &[CORE])?;
     upstream_images().map(drop)
 }
@@ -26,7 +26,7 @@ pub fn package(lab: &Lab) -> Result<()> {
 /// clusterctl looks on GitHub for any provider that is installed and not listed here.
 fn write_config(lab: &Lab, path: &Path, upstream: &[Upstream]) -> Result<()> {
     let mut providers = upstream.iter().map(|provider| provider.repository(lab)).collect::<Result<Vec<_>>>()?;
-    providers.extend(PROVIDERS.map(|provider| provider.clusterctl_entry(&lab.file("release"))));
+    providers.extend(PROVIDERS.map(|provider| provider.clusterctl_entry(&lab.file("release"), release::VERSION)));
     let config = json!({
         "providers": providers,
         "cert-manager": {"externallyProvisioned": "true"},
@@ -46,11 +46,20 @@ pub fn install(lab: &Lab) -> Result<()> {
     kubectl.command(&["create", "--filename"]).arg(crds).run()?;
     kubectl.apply(&kubectl::parse(include_str!("../../management/cert-manager.yaml"))?)?;
 
-    let mut init = vec!["init".into(), CORE.flag()];
-    init.extend(PROVIDERS.map(|provider| format!("--{}=capstan:{}", provider.role, release::VERSION)));
-    progress!("clusterctl {}", init.join(" "));
-    lab.clusterctl(&[]).args(init).run()?;
-    wait_until_serving(&kubectl)
+    init(lab, &[CORE.flag()], release::VERSION)
+}
+
+/// Removes the providers but for their CRDs, and installs them anew.
+pub fn reinstall(lab: &Lab, version: &str) -> Result<()> {
+    lab.clusterctl(&["delete"]).args(PROVIDERS.map(|provider| format!("--{}=capstan", provider.role))).run()?;
+    init(lab, &[], version)
+}
+
+fn init(lab: &Lab, others: &[String], version: &str) -> Result<()> {
+    let flags = [others, &PROVIDERS.map(|provider| format!("--{}=capstan:{version}", provider.role))].concat();
+    progress!("clusterctl init {}", flags.join(" "));
+    lab.clusterctl(&["init"]).args(flags).run()?;
+    wait_until_serving(&lab.kubectl()?)
 }
 
 pub fn replace(lab: &Lab) -> Result<()> {
@@ -78,26 +87,34 @@ pub fn with_kubeadm(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> 
         lab.clusterctl(arguments).args(flags).arg("--config").arg(&config).run()
     };
     let outcome = clusterctl(&["init", "--wait-providers"]).and_then(|()| work());
-    outcome.and(clusterctl(&["delete", "--include-crd", "--include-namespace"]))?;
+    let removal = clusterctl(&["delete", "--include-crd", "--include-namespace"]);
     // While its namespace lingers, the next `clusterctl init` would take a provider for installed.
-    wait::until("the kubeadm providers' namespaces to go", 180, || {
-        let namespaces = lab.kubectl()?.list("namespaces")?;
-        ensure!(namespaces.iter().all(|it| !kubectl::name(it).starts_with("capi-kubeadm-")), "one is left");
-        Ok(())
-    })
+    outcome.and(removal.and_then(|()| {
+        wait::until("the kubeadm providers' namespaces to go", 180, || {
+            let namespaces = lab.kubectl()?.list("namespaces")?;
+            ensure!(namespaces.iter().all(|it| !kubectl::name(it).starts_with("capi-kubeadm-")), "one is left");
+            Ok(())
+        })
+    }))
 }
 
 pub fn with_next_release(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    let (built, release) = (tempfile::tempdir_in(cache::root()?)?, lab.file("release"));
+    let built = tempfile::tempdir_in(cache::root()?)?;
     release::write_next(built.path())?;
+    with_release(lab, built.path(), NEXT_VERSION, work)
+}
+
+pub fn with_release(lab: &Lab, built: &Path, version: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let release = lab.file("release");
     for provider in PROVIDERS {
-        management::load_images(lab, &provider.image_archive(built.path()))?;
-        let (from, to) = (provider.folder(built.path(), NEXT_VERSION), provider.folder(&release, NEXT_VERSION));
+        management::load_images(lab, &provider.image_archive(built))?;
+        // As on GitHub, each provider finds the same files.
+        let (from, to) = (release::assets(built, version), provider.folder(&release, version));
         cmd!("cp", "--recursive", "--no-target-directory", from, to).run()?;
     }
     let outcome = work();
     let restored = upgrade(lab, &PROVIDERS, release::VERSION)
-        .and_then(|()| PROVIDERS.iter().try_for_each(|it| cache::remove(&it.folder(&release, NEXT_VERSION))));
+        .and_then(|()| PROVIDERS.iter().try_for_each(|it| cache::remove(&it.folder(&release, version))));
     outcome.and(restored)
 }
 

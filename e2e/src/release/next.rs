@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{PROVIDERS, Sources, VERSION, write_providers};
+use super::{LOCAL_REGISTRY, PROVIDERS, Sources, Stamp, VERSION, write_providers};
 use crate::command::Run;
 use crate::kubectl::text;
 use crate::{cache, progress, tools, user};
@@ -31,18 +31,14 @@ fn patch() -> Vec<Edit> {
     let version = |file: &str, line: String| edit(file, &line, line.replace(&VERSION[1..], &NEXT_VERSION[1..]));
     let field = format!("    /// Free text.\n    pub {NEW_FIELD}: Option<String>,\n");
     let machine = "crates/api/src/infrastructure/machine.rs";
-    let mut edits = vec![
+    vec![
         version("Cargo.toml", format!("[workspace.package]\nversion = \"{}\"", &VERSION[1..])),
         append("crates/api/src/bootstrap/spec.rs", "pub struct Extensions {\n", &field),
         append("crates/api/src/infrastructure/cluster.rs", "pub struct CapstanClusterSpec {\n", &field),
         append(machine, "pub struct CapstanMachineSpec {\n", &field),
         // Lets it be set on a machine that runs already.
         append(machine, "CapstanMachineSpec { provider_id: None,", &format!(" {NEW_FIELD}: None,")),
-    ];
-    edits.extend(PROVIDERS.map(|provider| {
-        version(&format!("deploy/{}/kustomization.yaml", provider.role), format!("newTag: {VERSION}"))
-    }));
-    edits
+    ]
 }
 
 impl Edit {
@@ -77,7 +73,7 @@ pub fn write_next(folder: &Path) -> Result<()> {
     };
     let generator: std::path::PathBuf = program("manifests")?;
     user::as_owner(generator).arg("committed_manifests").env("UPDATE_MANIFESTS", "1").run()?;
-    write_providers(folder, &Sources { root: &copy, version: NEXT_VERSION }, program)
+    write_providers(folder, &Sources { root: &copy, stamp: &Stamp::new(LOCAL_REGISTRY, NEXT_VERSION)? }, program)
 }
 
 /// Leaves alone the files that are right already, so that Cargo builds only what has changed.

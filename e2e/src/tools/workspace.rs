@@ -13,6 +13,7 @@ use crate::{netns, progress, user};
 
 /// Names a folder of ready-built workspace binaries, which tests then use without calling cargo.
 pub const BINARIES_VARIABLE: &str = "CAPSTAN_BINARIES";
+const LAB: [&str; 3] = ["capstan-lab", "capstan-bench", "capstan-simulators"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Profile {
@@ -54,22 +55,36 @@ pub fn workspace_binary(name: &str) -> Result<PathBuf> {
 
 pub fn workspace_binary_in(profile: Profile, name: &str) -> Result<PathBuf> {
     static BUILT: Mutex<Vec<(Profile, Value)>> = Mutex::new(Vec::new());
-    let binary = format!("--bin={name}");
-    let arguments = match (profile, std::env::var_os(BINARIES_VARIABLE)) {
-        (Profile::Dev, Some(folder)) => return Ok(PathBuf::from(folder).join(name)),
-        (Profile::Dev, None) => vec!["build", "--workspace", "--bins"],
-        // Without the lab, whose dependencies have features that the operators do not need. Linking one takes a minute.
-        (Profile::Release, _) => {
-            let lab = ["--exclude=capstan-lab", "--exclude=capstan-bench", "--exclude=capstan-simulators"];
-            [&["build", "--release", "--workspace", &binary], lab.as_slice()].concat()
-        }
-    };
+    if let (Profile::Dev, Some(folder)) = (profile, std::env::var_os(BINARIES_VARIABLE)) {
+        return Ok(PathBuf::from(folder).join(name));
+    }
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
     let is_wanted = |(of, record): &&(Profile, Value)| *of == profile && record["target"]["name"] == name;
     if built.iter().find(is_wanted).is_none() {
-        progress!("Building {name}");
-        built.extend(cargo_artifacts(&arguments)?.into_iter().map(|record| (profile, record)));
+        built.extend(artifacts_of(&mut build(profile, name)?)?.into_iter().map(|record| (profile, record)));
     }
-    let path = built.iter().find(is_wanted).and_then(|(_, record)| record["executable"].as_str());
+    executable(built.iter().filter(|(of, _)| *of == profile).map(|(_, record)| record), name)
+}
+
+/// An optimised build that reports `version` as its own.
+pub fn release_binary_as(name: &str, version: &str) -> Result<PathBuf> {
+    executable(&artifacts_of(build(Profile::Release, name)?.env("CAPSTAN_RELEASE_VERSION", version))?, name)
+}
+
+fn build(profile: Profile, name: &str) -> Result<Command> {
+    progress!("Building {name}");
+    let mut cargo = cargo()?;
+    cargo.args(["build", "--workspace"]);
+    match profile {
+        Profile::Dev => cargo.arg("--bins"),
+        // Without the lab, whose dependencies have features that the operators do not need. Linking one takes a minute.
+        Profile::Release => cargo.args(["--release", "--bin", name]).args(LAB.map(|lab| format!("--exclude={lab}"))),
+    };
+    Ok(cargo)
+}
+
+fn executable<'a>(records: impl IntoIterator<Item = &'a Value>, name: &str) -> Result<PathBuf> {
+    let record = records.into_iter().find(|record| record["target"]["name"] == name);
+    let path = record.and_then(|record| record["executable"].as_str());
     path.map(PathBuf::from).with_context(|| format!("the workspace has no binary {name}"))
 }

@@ -153,7 +153,7 @@ fn lose_worker(cluster: &Cluster, instances: &Instances, reporter: &str) -> Resu
 /// Installs a release's manifest as the manual says.
 fn install(cluster: &Cluster, instances: &Instances) -> Result<()> {
     let folder = tempfile::tempdir_in(cache::root()?)?;
-    let (manifest, image) = release::write_ccm(folder.path(), Profile::Dev)?;
+    let (manifest, image) = release::write_ccm(folder.path(), Profile::Dev, &release::Stamp::default())?;
     let control_plane = cluster.control_plane_machines()?.remove(0);
     let mut import = (instances.exec)(text(&control_plane["spec"]["providerID"]))?;
     import.args(["ctr", "--namespace=k8s.io", "images", "import", "-"]).feed(&std::fs::read(image)?)?;

@@ -6,6 +6,7 @@ mod in_memory;
 mod kubeadm;
 mod moving;
 mod pool;
+mod release;
 mod specs;
 mod support;
 mod upgrades;

@@ -7,7 +7,8 @@ use capstan_lab::command::Run;
 use capstan_lab::kubectl::{items, name, text};
 use capstan_lab::lab::Lab;
 use capstan_lab::release::{
-    BOOTSTRAP, CONTROL_PLANE, INFRASTRUCTURE, NEW_FIELD, NEXT_VERSION, PROVIDERS, Provider, VERSION,
+    BOOTSTRAP, CONTROL_PLANE, INFRASTRUCTURE, LOCAL_REGISTRY, NEW_FIELD, NEXT_VERSION, PROVIDERS, Provider, Stamp,
+    VERSION,
 };
 use capstan_lab::scenario::{self, Cluster, Shape};
 use capstan_lab::{progress, wait};
@@ -73,7 +74,7 @@ impl Trial<'_> {
     fn older_operators_under_the_newer_kinds(&mut self) -> Result<()> {
         progress!("Running the older images under the newer kinds");
         for provider in PROVIDERS {
-            let (deployment, image) = (format!("deployment/{}", provider.name()), provider.image(VERSION));
+            let (deployment, image) = (format!("deployment/{}", provider.name()), Stamp::default().image(provider));
             let client = self.cluster.management.in_namespace(&provider.namespace());
             client.command(&["set", "image", &deployment, &format!("manager={image}")]).run()?;
         }
@@ -119,7 +120,7 @@ impl Trial<'_> {
     fn wait_for_image(&self, provider: Provider, version: &str) -> Result<()> {
         wait::until(&format!("{} to run {version} alone", provider.name()), PATIENCE, || {
             let images = self.images(provider)?;
-            ensure!(images == [provider.image(version)], "its pods run {images:?}");
+            ensure!(images == [Stamp::new(LOCAL_REGISTRY, version)?.image(provider)], "its pods run {images:?}");
             Ok(())
         })
     }

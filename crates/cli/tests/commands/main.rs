@@ -54,3 +54,12 @@ fn a_missing_file_is_named() {
     assert_eq!(outcome.code, Some(1));
     assert!(outcome.stderr.starts_with("error: cannot read no-such.yaml: "), "{}", outcome.stderr);
 }
+
+#[test]
+fn bash_completes_a_flags_values() {
+    let ask =
+        r#"COMP_WORDS=(capstan render --role co); COMP_CWORD=3; _capstan capstan co --role; echo "${COMPREPLY[@]}""#;
+    let script = format!("{}\n{ask}", capstan("completion bash", "").text());
+    let answer = Command::new("bash").args(["-c", &script]).output().unwrap();
+    assert_eq!(str::from_utf8(&answer.stdout).unwrap(), "control-plane\n");
+}

@@ -15,12 +15,14 @@ pub const PORT: u16 = 8472;
 /// Leaves room for VXLAN's header twice over, for nodes that are themselves on an overlay.
 const MTU: u16 = 1350;
 
-/// Waits until the cluster has `count` Nodes with addresses, and joins them all. Call it again when Nodes come.
-/// `exec` makes a command that runs on a Node and passes standard input on.
+/// Waits until the cluster has `count` Nodes with addresses and provider IDs, and joins them all. Call it again when
+/// Nodes come. `exec` makes a command that runs on a Node and passes standard input on.
 pub fn install(cluster: &Cluster, count: usize, seconds: u64, exec: impl Fn(&Value) -> Command) -> Result<()> {
     let nodes = wait::until(&format!("{count} Nodes to have addresses"), seconds, || {
         let nodes = cluster.workload()?.list("nodes")?;
         ensure!(nodes.len() == count, "there are {}", nodes.len());
+        // The cloud controller writes a Node's addresses first, and `exec` may find the machine by its ID.
+        ensure!(nodes.iter().all(|node| node["spec"]["providerID"].is_string()), "one has no provider ID");
         nodes.into_iter().map(|node| Ok((Peer::of(&node)?, node))).collect::<Result<Vec<_>>>()
     })?;
     let object = cluster.management.get("cluster", &cluster.name)?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use capstan_lab::command::Run;
 use capstan_lab::tools::{self, apt};
-use capstan_lab::{cache, cmd, progress};
+use capstan_lab::{cache, cmd, progress, user};
 
 pub fn run() -> Result<()> {
     progress!("rustfmt");
@@ -29,6 +29,12 @@ pub fn run() -> Result<()> {
     ] {
         cmd!(tools::python_linter(linter)?).current_dir(tools::repository()).args(arguments).args(&scripts).run()?;
     }
+
+    progress!("cargo deny");
+    let mut deny = user::as_owner(tools::cargo_deny()?);
+    deny.current_dir(tools::repository()).args(["--locked", "check", "--deny=warnings"]);
+    // Advisories are left out: they come from the network, and change without any change here.
+    deny.args(["licenses", "bans", "sources"]).show()?;
 
     progress!("Clippy");
     tools::cargo()?.args(["clippy", "--workspace", "--all-targets", "--", "--deny=warnings"]).show()?;

@@ -1,5 +1,6 @@
 //! The program behind the scripts in `hack/`.
 
+mod conformance;
 mod demo;
 mod interrupt;
 mod lint;
@@ -25,15 +26,24 @@ enum Command {
     /// Run the linters and the tests
     #[command(bin_name = "hack/test")]
     Test(suite::Arguments),
-    /// Write a clusterctl repository and the providers' images
+    /// Write a release: a clusterctl repository, the same files as flat assets, and the images
     #[command(bin_name = "hack/release")]
     Release {
         /// The folder to write into
         dir: PathBuf,
-        /// Use unoptimised builds, which are quicker to make
+        /// Where the images will be pushed, such as example.com/capstan
+        #[arg(long, default_value = release::LOCAL_REGISTRY)]
+        registry: String,
+        /// The release's version. Its series must be in metadata.yaml
+        #[arg(long, default_value = release::VERSION)]
+        version: String,
+        /// Use unoptimised builds, which are quicker to make and report the checkout's version
         #[arg(long)]
         dev: bool,
     },
+    /// Run Kubernetes' conformance suite on a cluster that can pull images
+    #[command(bin_name = "hack/conformance")]
+    Conformance(conformance::Arguments),
     /// Build a node image in the lab's image store
     #[command(bin_name = "hack/node-image")]
     NodeImage {
@@ -98,16 +108,18 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
-    if !matches!(command, Command::Test(_)) {
+    if !matches!(command, Command::Test(_) | Command::Conformance(_)) {
         user::become_root()?;
     }
     match command {
         Command::Demo(arguments) => demo::run(arguments),
         Command::Test(arguments) => suite::run(&arguments),
-        Command::Release { dir, dev } => {
+        Command::Conformance(arguments) => conformance::run(&arguments),
+        Command::Release { dir, registry, version, dev } => {
+            let stamp = release::Stamp::new(&registry, &version)?;
             let profile = if dev { Profile::Dev } else { Profile::Release };
-            release::write(&dir, profile)?;
-            release::write_ccm(&dir, profile)?;
+            release::write(&dir, profile, &stamp)?;
+            release::write_ccm(&dir, profile, &stamp)?;
             progress!("Wrote {}; pass its clusterctl.yaml to clusterctl with --config", dir.display());
             Ok(())
         }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use capstan_lab::release::INFRASTRUCTURE;
+use capstan_lab::release::{INFRASTRUCTURE, VERSION};
 use capstan_lab::{kubectl, tools};
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ impl Flavor {
 
     /// Writes a clusterctl repository that has this flavor, and returns the configuration that names it.
     pub fn publish(&self, name: &str, folder: &Path) -> Result<PathBuf> {
-        let provider = INFRASTRUCTURE.clusterctl_entry(folder);
+        let provider = INFRASTRUCTURE.clusterctl_entry(folder, VERSION);
         let components = Path::new(kubectl::text(&provider["url"]));
         fs::create_dir_all(components.parent().context("the components have no folder")?)?;
         fs::write(components, "")?;

@@ -1,7 +1,9 @@
-//! Generates `deploy/*/generated`, and fails when the committed files differ.
+//! Generates `deploy/*/generated` and `docs/api.md`, and fails when the committed files differ.
 //!
 //! To rewrite them: `UPDATE_MANIFESTS=1 cargo test -p capstan-api --test manifests`.
 #![cfg(test)]
+
+mod reference;
 
 use std::path::Path;
 use std::{env, fs};
@@ -18,25 +20,26 @@ const UPDATE: &str = "UPDATE_MANIFESTS=1 cargo test -p capstan-api --test manife
 #[test]
 fn committed_manifests_match_the_types() {
     let all = crds::all().unwrap();
-    let mut stale = Vec::new();
     for (provider, group) in PROVIDERS {
         let own: Vec<_> = all.iter().filter(|crd| crd.spec.group == group).collect();
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy").join(provider).join("generated");
         let definitions = own.iter().map(|crd| with_conversion(crd)).collect();
         for (file, documents) in [("crds.yaml", definitions), ("webhooks.yaml", admission(&own))] {
-            let (path, text) = (folder.join(file), to_yaml(&documents));
-            if fs::read_to_string(&path).is_ok_and(|committed| committed == text) {
-                continue;
-            }
-            if env::var_os("UPDATE_MANIFESTS").is_some() {
-                fs::create_dir_all(&folder).unwrap();
-                fs::write(&path, text).unwrap();
-            } else {
-                stale.push(format!("deploy/{provider}/generated/{file}"));
-            }
+            require_current(&format!("deploy/{provider}/generated/{file}"), &to_yaml(&documents));
         }
     }
-    assert!(stale.is_empty(), "{stale:?} differ from the types; run `{UPDATE}`");
+}
+
+#[test]
+fn the_reference_matches_the_types() {
+    require_current("docs/api.md", &reference::page(&crds::all().unwrap(), UPDATE));
+}
+
+fn require_current(file: &str, text: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(file);
+    if !fs::read_to_string(&path).is_ok_and(|committed| committed == text) {
+        assert!(env::var_os("UPDATE_MANIFESTS").is_some(), "{file} differs from the types; run `{UPDATE}`");
+        fs::write(&path, text).unwrap();
+    }
 }
 
 /// `kubectl apply` keeps a copy of the object in an annotation, and annotations may hold 256 KiB.
