@@ -3,17 +3,20 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt, stream};
 use http::{HeaderValue, Request, Response, header};
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use kube::client::{Body, ClientBuilder, DynBody};
 use kube::core::Status;
 use kube::{Client, Config};
+use tokio::time::Instant;
 use tower::util::{BoxService, ServiceExt};
 use tower::{BoxError, Service};
 
 use crate::metrics::Metrics;
 use crate::watch_lines::WatchLines;
+
+const SHORTEST_WATCH: Duration = Duration::from_secs(2);
 
 type Transport = BoxService<Request<Body>, Response<Box<DynBody>>, BoxError>;
 
@@ -61,7 +64,7 @@ impl Service<Request<Body>> for Observed {
             let response = sent.await?;
             match response.status().as_u16() {
                 400.. => with_status_code(response).await,
-                _ if is_watch => Ok(response.map(one_event_a_line)),
+                _ if is_watch => Ok(response.map(|body| lasting(one_event_a_line(body)))),
                 _ => Ok(response),
             }
         };
@@ -79,7 +82,7 @@ impl Service<Request<Body>> for Observed {
 /// kube takes an error's code from its body, and reads any JSON object that is not a Status as one with no code.
 async fn with_status_code(response: Response<Box<DynBody>>) -> Result<Response<Box<DynBody>>, BoxError> {
     let (head, body) = response.into_parts();
-    let mut body = body.collect().await?.to_bytes();
+    let mut body = BodyExt::collect(body).await?.to_bytes();
     if serde_json::from_slice::<Status>(&body).is_ok_and(|status| status.code == 0) {
         let status = Status::failure(&String::from_utf8_lossy(&body), "").with_code(head.status.as_u16());
         body = serde_json::to_vec(&status)?.into();
@@ -90,6 +93,18 @@ async fn with_status_code(response: Response<Box<DynBody>>) -> Result<Response<B
 fn one_event_a_line(body: Box<DynBody>) -> Box<DynBody> {
     let mut lines = WatchLines::default();
     Box::new(body.map_frame(move |frame| frame.map_data(|chunk| lines.reflow(&chunk))))
+}
+
+/// kube renews a watch as soon as it ends, so a server or proxy that ends each at once would be asked without a pause.
+fn lasting(body: Box<DynBody>) -> Box<DynBody> {
+    let earliest_end = Instant::now() + SHORTEST_WATCH;
+    let frames = BodyStream::new(body).map(Some).chain(stream::iter([None])).filter_map(move |frame| async move {
+        if !matches!(frame, Some(Ok(_))) {
+            tokio::time::sleep_until(earliest_end).await;
+        }
+        frame
+    });
+    Box::new(StreamBody::new(Box::pin(frames)))
 }
 
 fn resource_of(path: &str) -> &str {
@@ -113,6 +128,17 @@ mod tests {
         let response = with_status_code(Response::builder().status(404).body(body).unwrap()).await.unwrap();
         let status: Status = serde_json::from_slice(&response.collect().await.unwrap().to_bytes()).unwrap();
         assert_eq!((status.code, status.message.as_str()), (404, text));
+    }
+
+    #[tokio::test]
+    async fn a_watch_gives_its_events_at_once_and_does_not_end_at_once() {
+        for end in [None, Some(Err(BoxError::from("cut")))] {
+            let frames = BodyStream::new(Full::from("event").map_err(BoxError::from)).chain(stream::iter(end));
+            let (began, mut body) = (Instant::now(), lasting(Box::new(StreamBody::new(frames))));
+            assert!(matches!(body.frame().now_or_never(), Some(Some(Ok(_)))));
+            assert!(!matches!(body.frame().await, Some(Ok(_))));
+            assert!(began.elapsed() >= SHORTEST_WATCH);
+        }
     }
 
     #[test]
