@@ -110,7 +110,7 @@ mod tests {
         let read = |data: &str| {
             let object = format!(r#"{{"metadata": {{"managedFields": [{{}}], "name": "a"}}, "data": {data}}}"#);
             match serde_json::from_str(&format!(r#"{{"object": {object}, "type": "ADDED"}}"#)).unwrap() {
-                WatchEvent::Added(Guarded::<ConfigMap>(object)) => object,
+                WatchEvent::Added(Guarded::<ConfigMap>(object)) => object.map_err(Box::new),
                 other => panic!("{other:?}"),
             }
         };
