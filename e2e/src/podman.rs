@@ -166,7 +166,10 @@ impl Podman {
         };
         let limits = [limit("nofile", Resource::Nofile, 1 << 20), limit("nproc", Resource::Nproc, 30_000)];
         let containers = json!({
-            "containers": {"default_ulimits": limits, "log_driver": "k8s-file", "http_proxy": false, "dns_servers": dns_servers},
+            "containers": {
+                "default_ulimits": limits, "log_driver": "k8s-file", "http_proxy": false,
+                "dns_servers": dns_servers,
+            },
             "network": {"network_backend": "netavark", "network_config_dir": self.state.join("networks")},
             "engine": {
                 // crun refuses hosts that mix cgroup v1 and v2.

@@ -54,7 +54,9 @@ async fn approve(pass: &Pass<'_>, request: &Request) -> Result<()> {
     let message = "Its names and addresses are those of the Node's instance";
     let patch = Patch::Merge(json!({
         "metadata": {"uid": request.metadata.uid, "resourceVersion": request.metadata.resource_version},
-        "status": {"conditions": [{"type": "Approved", "status": "True", "reason": "MatchesInstance", "message": message}]},
+        "status": {
+            "conditions": [{"type": "Approved", "status": "True", "reason": "MatchesInstance", "message": message}],
+        },
     }));
     let requests = Api::<Request>::all(pass.manager.watches.connection.client.clone());
     let approval = requests.patch_approval(request.name(), &PatchParams::default(), &patch).await;

@@ -115,7 +115,9 @@ mod tests {
 
     fn template() -> DynamicObject {
         let content = json!({"metadata": {"labels": {"team": "theirs", "rack": "7"}}, "spec": {"odd": [{"x": null}]}});
-        let template = json!({"apiVersion": "example.com/v7", "kind": "MetalTemplate", "metadata": {}, "spec": {"template": content}});
+        let template = json!({
+            "apiVersion": "example.com/v7", "kind": "MetalTemplate", "metadata": {}, "spec": {"template": content},
+        });
         serde_json::from_value(template).unwrap()
     }
 

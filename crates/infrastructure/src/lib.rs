@@ -38,7 +38,8 @@ use self::fleet::Fleet;
 pub struct Options {
     #[command(flatten)]
     common: Flags,
-    /// Switches backends on or off, as in Podman=false: Podman, Pods, Outscale, CloudStack, Hetzner. All are on by default.
+    /// Switches backends on or off, as in Podman=false: Podman, Pods, Outscale, CloudStack, Hetzner. All are on by
+    /// default.
     #[arg(long, value_name = "NAME=BOOL,...", value_delimiter = ',', value_parser = parse_gate)]
     feature_gates: Vec<Gate>,
     /// Lets credentials name this Podman socket. Anyone who can create a CapstanCluster is then root on its host.

@@ -69,7 +69,8 @@ impl Queue {
             self.sender.unbounded_send(ScheduleRequest { message: key, run_at: Instant::now() + delay.min(RESYNC) });
     }
 
-    /// Whenever an object in `cache` changes, asks for passes over the keys that `affected` gives for it, before and after.
+    /// Whenever an object in `cache` changes, asks for passes over the keys that `affected` gives for it, before
+    /// and after.
     pub fn follow<K: Object, Keys: IntoIterator<Item = Key>>(
         &self,
         cache: &Cache<K>,

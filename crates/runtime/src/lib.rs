@@ -1,4 +1,5 @@
-//! What every Capstan operator needs: the process around it, caches, a work queue, and connections to workload clusters.
+//! What every Capstan operator needs: the process around it, caches, a work queue, and connections to workload
+//! clusters.
 
 mod cache;
 pub mod certificates;

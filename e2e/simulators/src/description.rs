@@ -63,7 +63,11 @@ impl OpenApi {
     /// The parts of a call, each with the schema that it must match.
     fn cases(&self, call: &Call) -> Result<Vec<Value>> {
         let operation = self.operation(call).context("there is no such operation")?;
-        let case = |part: &str, schema: &Value, value: Value| json!({"what": format!("{} {part}", call.name), "schema": schema, "value": value});
+        let case = |part: &str, schema: &Value, value: Value| {
+            json!({
+                "what": format!("{} {part}", call.name), "schema": schema, "value": value,
+            })
+        };
         let mut cases = Vec::new();
 
         let query = server::form(call.request.uri().query().unwrap_or_default());

@@ -165,7 +165,11 @@ impl Simulator for Hetzner {
                     "subnets": [subnet("10.1.0.0/24"), subnet("10.2.0.0/24")],
                     "routes": [{"destination": "10.200.0.0/16", "gateway": "10.2.0.200"}],
                 });
-                json!({"network": {"id": self.call("POST", "networks", network)?["network"]["id"], "subnet": "10.1.0.0/24"}})
+                json!({
+                    "network": {
+                        "id": self.call("POST", "networks", network)?["network"]["id"], "subnet": "10.1.0.0/24",
+                    },
+                })
             }
         })
     }

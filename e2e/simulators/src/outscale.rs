@@ -51,7 +51,8 @@ fn open(host: Arc<Host>) -> Result<Arc<dyn Simulator>> {
 }
 
 impl Outscale {
-    /// Carries out an action as the account's owner would by hand. It meets no fault, and only the API's own log has it.
+    /// Carries out an action as the account's owner would by hand. It meets no fault, and only the API's own log
+    /// has it.
     pub fn call(&self, action: &str, request: Value) -> Result<Value> {
         let mut state = self.state();
         let reply = state.call(action, &request).with_context(|| action.to_owned())?;

@@ -55,7 +55,9 @@ impl Pods {
         let context = json!({"cluster": "host", "user": "capstan", "namespace": self.namespace.name});
         let kubeconfig = json!({
             "current-context": "host",
-            "clusters": [{"name": "host", "cluster": {"server": self.endpoint.url, "certificate-authority-data": authority}}],
+            "clusters": [{
+                "name": "host", "cluster": {"server": self.endpoint.url, "certificate-authority-data": authority},
+            }],
             "users": [{"name": "capstan", "user": {"token": token}}],
             "contexts": [{"name": "host", "context": context}],
         });

@@ -14,7 +14,11 @@ impl Cluster {
 
         let (bootstrap, infrastructure) = ("bootstrap.cluster.x-k8s.io", "infrastructure.cluster.x-k8s.io");
         let metadata = json!({"name": "first", "labels": {CONTROL_PLANE_LABEL: ""}});
-        let object = |group, kind, spec| json!({"apiVersion": format!("{group}/v1beta2"), "kind": kind, "metadata": metadata, "spec": spec});
+        let object = |group, kind, spec| {
+            json!({
+                "apiVersion": format!("{group}/v1beta2"), "kind": kind, "metadata": metadata, "spec": spec,
+            })
+        };
         let machine = json!({
             "clusterName": self.name,
             "version": shape.version,

@@ -35,7 +35,10 @@ pub fn with(mut object: Value, patch: Value) -> Value {
 }
 
 pub fn service(name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"type": "LoadBalancer", "ports": ports(&[80])}})
+    json!({
+        "apiVersion": "v1", "kind": "Service", "metadata": {"name": name},
+        "spec": {"type": "LoadBalancer", "ports": ports(&[80])},
+    })
 }
 
 pub fn ports(numbers: &[u16]) -> Value {

@@ -87,7 +87,10 @@ fn host(management: &Management, account: &Account, cluster: &Infrastructure) ->
     for object in [
         account.secret("credentials"),
         management.lent_kubeconfig("one"),
-        json!({"apiVersion": format!("{group}/v1beta2"), "kind": "CapstanCluster", "metadata": {"name": "one"}, "spec": spec}),
+        json!({
+            "apiVersion": format!("{group}/v1beta2"), "kind": "CapstanCluster", "metadata": {"name": "one"},
+            "spec": spec,
+        }),
         json!({
             "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": {"name": "one"},
             "spec": {"clusterNetwork": network, "infrastructureRef": reference},

@@ -40,7 +40,9 @@ fn old_control_plane() -> Value {
     let mut spec = old_template();
     spec["replicas"] = 3.into();
     spec["version"] = "v1.34.3".into();
-    spec["machineTemplate"]["infrastructureRef"] = json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha1", "kind": "OtherMachineTemplate", "name": "one"});
+    spec["machineTemplate"]["infrastructureRef"] = json!({
+        "apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha1", "kind": "OtherMachineTemplate", "name": "one",
+    });
     spec
 }
 

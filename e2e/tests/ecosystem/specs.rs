@@ -135,7 +135,9 @@ fn health_check(labels: &Value, startup_seconds: u32) -> Value {
             "selector": {"matchLabels": labels},
             "checks": {
                 "nodeStartupTimeoutSeconds": startup_seconds,
-                "unhealthyNodeConditions": [{"type": "e2e.remediation.condition", "status": "False", "timeoutSeconds": 5}],
+                "unhealthyNodeConditions": [{
+                    "type": "e2e.remediation.condition", "status": "False", "timeoutSeconds": 5,
+                }],
             },
         },
     })

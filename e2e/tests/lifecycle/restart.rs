@@ -39,7 +39,10 @@ fn the_node_controller_yields_to_another(cluster: &Cluster) -> Result<()> {
     let workload = cluster.workload()?.in_namespace("kube-system");
     let lease = [json!({
         "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "cloud-controller-manager"},
-        "spec": {"holderIdentity": "another", "leaseDurationSeconds": 3600, "renewTime": format!("{:.6}", Timestamp::now())},
+        "spec": {
+            "holderIdentity": "another", "leaseDurationSeconds": 3600,
+            "renewTime": format!("{:.6}", Timestamp::now()),
+        },
     })];
     workload.apply(&lease)?;
     let node = name(&workload.list("nodes")?[0]).to_owned();

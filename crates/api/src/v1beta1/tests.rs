@@ -157,7 +157,9 @@ fn old() -> Value {
                 "apiServer": {"extraArgs": {"z": "1", "a": ""}, "timeoutForControlPlane": "20m"},
                 "networking": {"podSubnet": "10.0.0.0/8"},
             },
-            "joinConfiguration": {"discovery": {"timeout": "1.5m"}, "controlPlane": {"localAPIEndpoint": {"bindPort": 0}}},
+            "joinConfiguration": {
+                "discovery": {"timeout": "1.5m"}, "controlPlane": {"localAPIEndpoint": {"bindPort": 0}},
+            },
         },
     });
     control_plane("v1beta1", spec)
@@ -173,7 +175,9 @@ fn each_old_field_finds_its_new_place() {
         "rollout": {"strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0}}},
         "remediation": {"retryPeriodSeconds": 600},
         "kubeadmConfigSpec": {
-            "clusterConfiguration": {"apiServer": {"extraArgs": [{"name": "a", "value": ""}, {"name": "z", "value": "1"}]}},
+            "clusterConfiguration": {
+                "apiServer": {"extraArgs": [{"name": "a", "value": ""}, {"name": "z", "value": "1"}]},
+            },
             "initConfiguration": {"timeouts": {"controlPlaneComponentHealthCheckSeconds": 1200}},
             "joinConfiguration": {
                 "timeouts": {"controlPlaneComponentHealthCheckSeconds": 1200, "tlsBootstrapSeconds": 90},

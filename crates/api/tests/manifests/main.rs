@@ -136,6 +136,8 @@ fn webhook(action: &str, group: &str, resource: &str, operations: &[&str]) -> Va
         "failurePolicy": "Fail",
         "matchPolicy": "Equivalent",
         "sideEffects": "None",
-        "rules": [{"apiGroups": [group], "apiVersions": ["v1beta2"], "operations": operations, "resources": [resource]}],
+        "rules": [{
+            "apiGroups": [group], "apiVersions": ["v1beta2"], "operations": operations, "resources": [resource],
+        }],
     })
 }

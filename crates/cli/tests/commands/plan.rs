@@ -30,14 +30,23 @@ fn control_plane() -> Value {
 fn machine(name: &str, day: u8) -> Value {
     let conditions: Vec<_> =
         readiness_gates(false).iter().map(|gate| Condition::new(gate, true, "Healthy", "")).collect();
-    let owner = json!({"apiVersion": "controlplane.cluster.x-k8s.io/v1beta2", "kind": "CapstanControlPlane", "name": "main", "uid": "1", "controller": true});
+    let owner = json!({
+        "apiVersion": "controlplane.cluster.x-k8s.io/v1beta2", "kind": "CapstanControlPlane", "name": "main",
+        "uid": "1", "controller": true,
+    });
     json!({
-        "metadata": {"name": name, "creationTimestamp": format!("2026-01-0{day}T00:00:00Z"), "ownerReferences": [owner]},
+        "metadata": {
+            "name": name, "creationTimestamp": format!("2026-01-0{day}T00:00:00Z"), "ownerReferences": [owner],
+        },
         "spec": {
             "clusterName": "prod",
             "version": "v1.33.4",
-            "bootstrap": {"configRef": {"apiGroup": "bootstrap.cluster.x-k8s.io", "kind": "CapstanConfig", "name": "config"}},
-            "infrastructureRef": {"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "CapstanMachine", "name": name},
+            "bootstrap": {
+                "configRef": {"apiGroup": "bootstrap.cluster.x-k8s.io", "kind": "CapstanConfig", "name": "config"},
+            },
+            "infrastructureRef": {
+                "apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "CapstanMachine", "name": name,
+            },
         },
         "status": {"nodeRef": {"name": name}, "conditions": conditions},
     })

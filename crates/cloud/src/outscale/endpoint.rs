@@ -60,7 +60,8 @@ impl Outscale {
                     subnet.ok_or_else(|| ErrorKind::InvalidSpec.with("there is no subnet for the load balancer"))?;
                 let mut body = json!({
                     "LoadBalancerName": self.endpoint_name(), "LoadBalancerType": balancer_type(internal),
-                    "Subnets": [subnet.id], "SecurityGroups": [group], "Listeners": listeners, "Tags": self.tags_for("api"),
+                    "Subnets": [subnet.id], "SecurityGroups": [group], "Listeners": listeners,
+                    "Tags": self.tags_for("api"),
                 });
                 if let Some(address) = self.settings.load_balancer.as_ref().and_then(|it| it.public_ip.as_deref()) {
                     body["PublicIp"] = address.into();

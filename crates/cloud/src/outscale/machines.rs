@@ -224,7 +224,10 @@ fn disks(spec: &OutscaleMachine, image: &Image) -> Result<Vec<Value>> {
         return Err(ErrorKind::InvalidSpec.with(problem));
     }
     let disk = |device: String, volume: &OutscaleVolume| {
-        let mut disk = json!({"VolumeSize": volume.size_gib, "VolumeType": volume.type_.unwrap_or_default(), "DeleteOnVmDeletion": true});
+        let mut disk = json!({
+            "VolumeSize": volume.size_gib, "VolumeType": volume.type_.unwrap_or_default(),
+            "DeleteOnVmDeletion": true,
+        });
         if let Some(iops) = volume.iops {
             disk["Iops"] = iops.into();
         }

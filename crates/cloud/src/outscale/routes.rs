@@ -112,7 +112,8 @@ impl Outscale {
         Ok(self.client.list::<Vm>(json!({"VmIds": unknown})).await?.into_iter().map(|vm| vm.id).collect())
     }
 
-    /// A security group cannot tell a packet for a pod from one for its machine, so pods and machines may send anything.
+    /// A security group cannot tell a packet for a pod from one for its machine, so pods and machines may send
+    /// anything.
     async fn admit_pods(&self, net: &str, members: &[&Vm], pod_ranges: &[IpNet]) -> Result<()> {
         let groups = self.in_net::<SecurityGroup>(net).await?;
         let groups = self.controller_groups(&groups, members);

@@ -10,7 +10,10 @@ const NONE: [&str; 0] = [];
 fn spec(config: &str) -> CapstanControlPlaneSpec {
     let template = json!({"apiGroup": "example.com", "kind": "Template", "name": "small"});
     let config: Value = serde_yaml::from_str(config).unwrap();
-    let spec = json!({"version": "v1.34.3", "machineTemplate": {"spec": {"infrastructureRef": template}}, "kubeadmConfigSpec": config});
+    let spec = json!({
+        "version": "v1.34.3", "machineTemplate": {"spec": {"infrastructureRef": template}},
+        "kubeadmConfigSpec": config,
+    });
     serde_json::from_value(spec).unwrap()
 }
 

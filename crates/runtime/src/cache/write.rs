@@ -138,7 +138,8 @@ impl<K: Object> Cache<K> {
         }
     }
 
-    /// Lists from the API server. Do so before a step that an unseen write, such as one whose reply was lost, would make unsafe.
+    /// Lists from the API server. Do so before a step that an unseen write, such as one whose reply was lost, would
+    /// make unsafe.
     pub async fn list_live(&self, namespace: &str, labels: &str) -> Result<Vec<K>> {
         let request = Request::new(self.path(namespace)).list(&ListParams::default().labels(labels))?;
         let list: ObjectList<Guarded<K>> =

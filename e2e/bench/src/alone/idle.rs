@@ -62,7 +62,11 @@ pub fn run() -> Result<Vec<String>> {
 }
 
 fn objects(account: &Account, cluster: &str) -> Result<Vec<Value>> {
-    let object = |group: &str, kind: &str, metadata: Value, spec: Value| json!({"apiVersion": format!("{group}/v1beta2"), "kind": kind, "metadata": metadata, "spec": spec});
+    let object = |group: &str, kind: &str, metadata: Value, spec: Value| {
+        json!({
+            "apiVersion": format!("{group}/v1beta2"), "kind": kind, "metadata": metadata, "spec": spec,
+        })
+    };
     let reference = |kind: &str, name: &str| json!({"apiGroup": GROUP, "kind": kind, "name": name});
     let backend = account.cloud.name;
     let settings = json!({"identityRef": {"name": cluster}, backend: account.cluster_spec(ClusterSample::Minimal)?});

@@ -46,7 +46,11 @@ fn peak_beside(count: usize) -> Result<f64> {
 
 fn create_secrets(api: &Api, numbers: std::ops::Range<usize>) -> Result<()> {
     let data = json!({"content": "x".repeat(BYTES)});
-    let secret = |number| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": format!("other-{number}")}, "stringData": data});
+    let secret = |number| {
+        json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": {"name": format!("other-{number}")}, "stringData": data,
+        })
+    };
     numbers.map(secret).try_for_each(|secret| api.create(&secret).map(drop))
 }
 

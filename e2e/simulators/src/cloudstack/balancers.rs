@@ -38,7 +38,10 @@ impl State {
         require(is_free, 537, format!("The range specified, {port}-{port}, conflicts with another rule"))?;
 
         if p.flag("openfirewall").unwrap_or(!in_vpc) {
-            let rule = json!({"protocol": protocol, "startport": port, "endport": port, "cidrlist": "0.0.0.0/0", "state": "Active", "tags": []});
+            let rule = json!({
+                "protocol": protocol, "startport": port, "endport": port, "cidrlist": "0.0.0.0/0",
+                "state": "Active", "tags": [],
+            });
             self.add_ingress_rule(address, rule)?;
         }
         self.update(Table::Addresses, address.id(), json!({"associatednetworkid": network["id"]}));

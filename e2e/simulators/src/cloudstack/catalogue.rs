@@ -22,7 +22,10 @@ impl State {
         for (name, cores, memory) in
             [("Small Instance", 1, 512), (OFFERING, 2, 4096), ("Extra Large Instance", 8, 16384)]
         {
-            let offering = json!({"name": name, "cpunumber": cores, "cpuspeed": 2000, "memory": memory, "iscustomized": false, "rootdisksize": 0});
+            let offering = json!({
+                "name": name, "cpunumber": cores, "cpuspeed": 2000, "memory": memory, "iscustomized": false,
+                "rootdisksize": 0,
+            });
             self.offer(Table::ComputeOfferings, offering);
         }
         self.offer(Table::ComputeOfferings, json!({"name": "Custom", "iscustomized": true, "rootdisksize": 0}));
@@ -40,7 +43,10 @@ impl State {
             let services = routed.into_iter().take(if wall.is_some() { routed.len() } else { 3 }).chain(wall);
             let services: Vec<_> = services.map(|name| json!({"name": name})).collect();
             let for_vpc = wall == Some("NetworkACL");
-            let offering = json!({"name": name, "guestiptype": kind, "forvpc": for_vpc, "egressdefaultpolicy": open, "service": services, "state": "Enabled"});
+            let offering = json!({
+                "name": name, "guestiptype": kind, "forvpc": for_vpc, "egressdefaultpolicy": open,
+                "service": services, "state": "Enabled",
+            });
             self.offer(Table::NetworkOfferings, offering);
         }
         for name in ["default_allow", "default_deny"] {

@@ -27,9 +27,10 @@ fn traffic(p: &Parameters, quotes_ports: bool) -> Outcome {
         "Can specify icmpCode and icmpType for ICMP protocol only",
     )?;
     let port = |port: Option<u16>| if quotes_ports { json!(port.map(|port| port.to_string())) } else { json!(port) };
-    Ok(
-        json!({"protocol": protocol, "startport": port(first), "endport": port(last), "icmptype": kind, "icmpcode": code, "state": "Add", "tags": []}),
-    )
+    Ok(json!({
+        "protocol": protocol, "startport": port(first), "endport": port(last), "icmptype": kind,
+        "icmpcode": code, "state": "Add", "tags": [],
+    }))
 }
 
 fn ranges_or(p: &Parameters, default: Ipv4Net) -> Outcome {

@@ -124,7 +124,8 @@ impl State {
         let range: Ipv4Net = p.required("cidr")?.parse().map_err(|_| invalid("Invalid CIDR specified"))?;
         let vpc = json!({
             "name": p.required("name")?, "displaytext": p.required("displaytext")?, "cidr": range.to_string(),
-            "zoneid": zone["id"], "zonename": zone["name"], "vpcofferingid": offering["id"], "vpcofferingname": offering["name"],
+            "zoneid": zone["id"], "zonename": zone["name"], "vpcofferingid": offering["id"],
+            "vpcofferingname": offering["name"],
             "state": "Inactive", "projectid": p.get("projectid"), "tags": [],
         });
         let id = self.insert(Table::Vpcs, json!(p.get("projectid")), vpc);
@@ -154,7 +155,10 @@ impl State {
             let free = self.having(Table::Addresses, "state", "Free").filter(|it| it["zoneid"] == zone["id"]).count();
             let more: Vec<_> = (free..FREE_ADDRESSES).filter_map(|_| self.host.public_address().ok()).collect();
             for ip in more {
-                let address = json!({"ipaddress": ip, "state": "Free", "zoneid": zone["id"], "forvirtualnetwork": true, "issourcenat": false, "isstaticnat": false, "tags": []});
+                let address = json!({
+                    "ipaddress": ip, "state": "Free", "zoneid": zone["id"], "forvirtualnetwork": true,
+                    "issourcenat": false, "isstaticnat": false, "tags": [],
+                });
                 self.insert(Table::Addresses, json!(EVERYONE), address);
             }
         }
@@ -185,7 +189,10 @@ impl State {
     pub fn implement_network(&mut self, network: &Value) -> Outcome<()> {
         if offers(network, "SourceNat") && self.source_nat(network).is_none() {
             let address = self.take_address(network, None)?;
-            let fields = json!({"state": "Allocated", "associatednetworkid": network["id"], "issourcenat": true, "_users": network["_users"]});
+            let fields = json!({
+                "state": "Allocated", "associatednetworkid": network["id"], "issourcenat": true,
+                "_users": network["_users"],
+            });
             self.update(Table::Addresses, &address, fields);
         }
         if network["state"] == "Allocated" {
@@ -244,7 +251,10 @@ impl State {
         self.remove_where(Table::IngressRules, "ipaddressid", id);
         self.remove_where(Table::Forwards, "ipaddressid", id);
         self.remove_where(Table::BalancerRules, "publicipid", id);
-        let fields = json!({"state": "Free", "_project": EVERYONE, "projectid": null, "associatednetworkid": null, "vpcid": null, "issourcenat": false, "tags": []});
+        let fields = json!({
+            "state": "Free", "_project": EVERYONE, "projectid": null, "associatednetworkid": null, "vpcid": null,
+            "issourcenat": false, "tags": [],
+        });
         self.update(Table::Addresses, id, fields);
     }
 }

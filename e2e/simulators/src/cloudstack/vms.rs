@@ -70,7 +70,10 @@ impl State {
         let id = self.insert(Table::Vms, project.clone(), vm);
         self.serial += 1;
         for (prefix, kind, size) in disks {
-            let volume = json!({"name": format!("{prefix}-{}", self.serial), "type": kind, "size": size, "state": "Ready", "virtualmachineid": id, "zoneid": zone["id"], "tags": []});
+            let volume = json!({
+                "name": format!("{prefix}-{}", self.serial), "type": kind, "size": size, "state": "Ready",
+                "virtualmachineid": id, "zoneid": zone["id"], "tags": [],
+            });
             self.insert(Table::Volumes, project.clone(), volume);
         }
         self.enqueue_creation(p, SLOW, (Table::Vms, "virtualmachine", id), |state, id| {
@@ -131,9 +134,10 @@ impl State {
             None => range_of(&network).hosts().skip(9).find(|ip| is_free(&Vec::from_iter(self.all(Table::Vms)), *ip)),
         };
         let ip = ip.ok_or_else(|| Failure::new(533, "Unable to acquire Guest IP address for network"))?;
-        Ok(
-            json!({"id": uuid(), "networkid": network["id"], "ipaddress": ip, "gateway": network["gateway"], "netmask": network["netmask"], "isdefault": true}),
-        )
+        Ok(json!({
+            "id": uuid(), "networkid": network["id"], "ipaddress": ip, "gateway": network["gateway"],
+            "netmask": network["netmask"], "isdefault": true,
+        }))
     }
 
     fn start(&mut self, id: &str) -> Outcome<()> {
@@ -212,7 +216,10 @@ impl State {
     /// Only as a CSI driver makes them: attached from the start.
     pub fn create_volume(&mut self, p: &Parameters) -> Outcome {
         let vm = self.named(Table::Vms, p, "virtualmachineid")?;
-        let volume = json!({"name": p.required("name")?, "type": "DATADISK", "state": "Ready", "virtualmachineid": vm["id"], "zoneid": vm["zoneid"], "tags": []});
+        let volume = json!({
+            "name": p.required("name")?, "type": "DATADISK", "state": "Ready", "virtualmachineid": vm["id"],
+            "zoneid": vm["zoneid"], "tags": [],
+        });
         let id = self.insert(Table::Volumes, vm["_project"].clone(), volume);
         self.enqueue_creation(p, SLOW, (Table::Volumes, "volume", id), |_, _| Ok(()))
     }

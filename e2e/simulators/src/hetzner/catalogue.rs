@@ -85,7 +85,11 @@ impl ServerType {
 
     pub fn json(&self) -> Value {
         let locations = LOCATIONS.iter().filter(|location| self.is_offered_in(location));
-        let offer = |it: &Location| json!({"id": it.id, "name": it.name, "deprecation": null, "available": true, "recommended": false});
+        let offer = |it: &Location| {
+            json!({
+                "id": it.id, "name": it.name, "deprecation": null, "available": true, "recommended": false,
+            })
+        };
         let locations: Vec<_> = locations.map(offer).collect();
         json!({
             "id": self.id, "name": self.name, "description": self.name, "architecture": self.architecture,

@@ -80,7 +80,11 @@ impl Server {
 impl Project {
     pub fn server_json(&self, server: &Row<Server>) -> Value {
         let id = server.id;
-        let private = |it: &Attachment| json!({"network": it.network, "ip": it.ip, "alias_ips": [], "mac_address": "86:00:00:00:00:01"});
+        let private = |it: &Attachment| {
+            json!({
+                "network": it.network, "ip": it.ip, "alias_ips": [], "mac_address": "86:00:00:00:00:01",
+            })
+        };
         let ipv6 = json!({"id": id, "ip": format!("{}/64", ipv6_prefix(id)), "blocked": false, "dns_ptr": []});
         let firewalls: Vec<_> = self.firewalls_of(id).map(|it| json!({"id": it.id, "status": "applied"})).collect();
         let group = server.placement_group.and_then(|group| self.placement_groups.get(group).ok());

@@ -71,7 +71,9 @@ impl Project {
             checks_addresses: false,
             // cloud-init's data source for Hetzner decodes whatever can be decoded.
             user_data: BASE64_STANDARD.decode(&server.user_data).unwrap_or_else(|_| server.user_data.clone().into()),
-            meta_data: json!({"instance-id": server.id.to_string(), "local-hostname": server.name, "public-keys": keys}),
+            meta_data: json!({
+                "instance-id": server.id.to_string(), "local-hostname": server.name, "public-keys": keys,
+            }),
         }
     }
 

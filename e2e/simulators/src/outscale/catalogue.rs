@@ -31,7 +31,8 @@ impl State {
         ] {
             let root = json!({"DeviceName": "/dev/sda1", "Bsu": {"VolumeSize": IMAGE_GIB, "VolumeType": "standard"}});
             let image = json!({
-                "ImageId": id, "ImageName": IMAGE_NAME, "AccountId": account, "AccountAlias": alias, "State": "available",
+                "ImageId": id, "ImageName": IMAGE_NAME, "AccountId": account, "AccountAlias": alias,
+                "State": "available",
                 "Architecture": "x86_64", "RootDeviceName": "/dev/sda1", "BlockDeviceMappings": [root],
             });
             self.add(IMAGE, image);

@@ -15,7 +15,9 @@ impl State {
         require(range == range.trunc() && (16..=28).contains(&range.prefix_len()), 4014, "IpRange")?;
         let net = self.add(NET, json!({"IpRange": range, "State": "available", "Tenancy": "default"}));
         let (table, link) = (self.create_table(&net)?["RouteTable"].take(), self.new_id("rtbassoc"));
-        let main = json!({"Main": true, "LinkRouteTableId": link, "RouteTableId": table["RouteTableId"], "NetId": net["NetId"]});
+        let main = json!({
+            "Main": true, "LinkRouteTableId": link, "RouteTableId": table["RouteTableId"], "NetId": net["NetId"],
+        });
         self.named_mut(TABLE, &table)?.push("LinkRouteTables", main);
         self.create_group(&json!({"SecurityGroupName": "default", "Description": "default", "NetId": net["NetId"]}))?;
         Ok(json!({"Net": net}))

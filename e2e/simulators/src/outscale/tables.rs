@@ -29,7 +29,8 @@ impl State {
         require(self.linked_table(subnet).is_none(), 9059, "SubnetId")?;
         let id = self.new_id("rtbassoc");
         let link = json!({
-            "LinkRouteTableId": id, "Main": false, "RouteTableId": request["RouteTableId"], "SubnetId": request["SubnetId"],
+            "LinkRouteTableId": id, "Main": false, "RouteTableId": request["RouteTableId"],
+            "SubnetId": request["SubnetId"],
         });
         self.named_mut(TABLE, request)?.push("LinkRouteTables", link);
         Ok(json!({"LinkRouteTableId": id}))
@@ -59,7 +60,10 @@ impl State {
         require(table.list("Routes").iter().any(is_same) == replace, code, "DestinationIpRange")?;
         let table = self.named_mut(TABLE, request)?;
         table.discard("Routes", is_same);
-        let route = json!({"DestinationIpRange": destination, key: request[key], "CreationMethod": "CreateRoute", "State": "active"});
+        let route = json!({
+            "DestinationIpRange": destination, key: request[key], "CreationMethod": "CreateRoute",
+            "State": "active",
+        });
         table.push("Routes", route);
         Ok(json!({"RouteTable": table}))
     }

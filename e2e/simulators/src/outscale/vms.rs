@@ -91,7 +91,11 @@ impl State {
     }
 
     fn group_summaries(&self, request: &Value, inside: &Value) -> Outcome {
-        let summary = |group: &Value| json!({"SecurityGroupId": group["SecurityGroupId"], "SecurityGroupName": group["SecurityGroupName"]});
+        let summary = |group: &Value| {
+            json!({
+                "SecurityGroupId": group["SecurityGroupId"], "SecurityGroupName": group["SecurityGroupName"],
+            })
+        };
         Ok(self.groups_for(&request.texts("SecurityGroupIds"), inside)?.into_iter().map(summary).collect())
     }
 
@@ -182,7 +186,9 @@ fn volumes(request: &Value) -> Outcome<Vec<Value>> {
         require(matches!(kind, "standard" | "gp2" | "io1"), 4073, kind)?;
         let has_iops = disk.number("Iops", 100..=size.saturating_mul(300).min(13_000)).is_ok();
         require(if kind == "io1" { has_iops } else { disk["Iops"].is_null() }, 4029, device)?;
-        let link = json!({"DeviceName": device, "DeleteOnVmDeletion": disk["DeleteOnVmDeletion"] != false, "State": "attached"});
+        let link = json!({
+            "DeviceName": device, "DeleteOnVmDeletion": disk["DeleteOnVmDeletion"] != false, "State": "attached",
+        });
         let iops = disk["Iops"].as_u64().unwrap_or(100);
         Ok(json!({"Size": size, "VolumeType": kind, "Iops": iops, "State": "in-use", "LinkedVolumes": [link]}))
     };

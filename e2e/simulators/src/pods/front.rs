@@ -98,6 +98,9 @@ impl Api for Front {
 }
 
 fn failure(code: u16, reason: &str, message: &str) -> Reply {
-    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": message});
+    let status = json!({
+        "apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason,
+        "message": message,
+    });
     server::json(code, &status)
 }

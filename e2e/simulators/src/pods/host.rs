@@ -17,7 +17,10 @@ pub fn cluster() -> Result<&'static Management> {
     static CLUSTER: OnceLock<Result<Management>> = OnceLock::new();
     let start = || {
         let cluster = Management::install(Sandbox::new("pods-host")?, &[])?;
-        let status = json!({"capacity": {"cpu": "8", "memory": "32Gi"}, "nodeInfo": {"architecture": "amd64"}, "images": [{"names": [IMAGE]}]});
+        let status = json!({
+            "capacity": {"cpu": "8", "memory": "32Gi"}, "nodeInfo": {"architecture": "amd64"},
+            "images": [{"names": [IMAGE]}],
+        });
         cluster
             .api()
             .create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}, "status": status}))?;

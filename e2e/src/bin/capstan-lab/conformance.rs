@@ -59,7 +59,11 @@ mod tests {
 
     #[test]
     fn only_a_ready_node_that_repels_nothing_counts() {
-        let node = |ready: &str, taints: Value| json!({"spec": {"taints": taints}, "status": {"conditions": [{"type": "Ready", "status": ready}]}});
+        let node = |ready: &str, taints: Value| {
+            json!({
+                "spec": {"taints": taints}, "status": {"conditions": [{"type": "Ready", "status": ready}]},
+            })
+        };
         assert!(takes_pods(&node("True", Value::Null)));
         assert!(takes_pods(&node("True", json!([{"effect": "PreferNoSchedule"}]))));
         assert!(!takes_pods(&node("True", json!([{"effect": "NoSchedule"}]))));

@@ -34,7 +34,9 @@ fn vm(number: u8, internet: Internet) -> Result<Vm> {
         internet,
         checks_addresses: false,
         user_data: zipped.finish()?,
-        meta_data: json!({"instance-id": number, "pod": format!("10.244.{number}.1"), "placement": {"availability-zone": "a"}}),
+        meta_data: json!({
+            "instance-id": number, "pod": format!("10.244.{number}.1"), "placement": {"availability-zone": "a"},
+        }),
     })
 }
 

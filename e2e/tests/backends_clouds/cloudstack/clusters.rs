@@ -47,7 +47,11 @@ fn rules_follow_the_spec_as_it_changes() -> Result<()> {
         let (vm, api) = (private(&cluster.machine("control", forward)?), cluster.address());
         let mut strict = base.clone();
         strict["allowedAPIRanges"] = json!(["192.0.2.0/24"]);
-        let rule = |first, last| json!({"port": first, "endPort": last, "sourceRanges": ["192.0.2.0/24"], "description": "For admins"});
+        let rule = |first, last| {
+            json!({
+                "port": first, "endPort": last, "sourceRanges": ["192.0.2.0/24"], "description": "For admins",
+            })
+        };
         strict["firewallRules"] =
             json!([rule(20, 22), rule(21, 25), {"protocol": "ICMP", "sourceRanges": ["0.0.0.0/0"]}]);
         strict["egressRules"] = json!([{"port": 443}, {"protocol": "UDP", "destinationRanges": ["192.0.2.0/24"]}]);
@@ -164,7 +168,9 @@ fn a_brought_vpc_gets_a_tier_and_a_brought_tier_gets_rules() -> Result<()> {
     let simulator = cloud.simulator();
     let (zone, offering) =
         (simulator.id_of("listZones", ZONE)?, simulator.id_of("listVPCOfferings", "Default VPC offering")?);
-    let vpc = json!({"name": "corp", "displaytext": "corp", "cidr": "10.9.0.0/16", "zoneid": zone, "vpcofferingid": offering});
+    let vpc = json!({
+        "name": "corp", "displaytext": "corp", "cidr": "10.9.0.0/16", "zoneid": zone, "vpcofferingid": offering,
+    });
     let vpc = cloud.call("createVPC", vpc)?;
     refused(
         cloud.cluster("a", json!({"vpc": {"name": "corp"}, "network": {"cidr": "10.8.0.0/24"}})),

@@ -216,7 +216,10 @@ fn inside_a_cluster_it_takes_over_what_the_vendors_controller_made() -> Result<(
     maker.machine("node", json!({}))?;
     let address = cloud.call("associateIpAddress", json!({"networkid": cloud.list("listNetworks")[0]["id"]}))?;
     let name = "a000000017c0e4a399d5e3f2a1c4b5d6-tcp-80";
-    let rule = json!({"name": name, "algorithm": "roundrobin", "publicipid": address["id"], "publicport": 80, "privateport": 30_080});
+    let rule = json!({
+        "name": name, "algorithm": "roundrobin", "publicipid": address["id"], "publicport": 80,
+        "privateport": 30_080,
+    });
     let rule = cloud.call("createLoadBalancerRule", rule)?;
 
     let inside = cloud.open("kubernetes", json!({"cloudstack": {}}), Reach::Account)?;

@@ -134,7 +134,10 @@ async fn allowed_ranges_and_extra_rules_follow_the_spec() -> Result<()> {
 async fn the_bastion_comes_changes_and_goes() -> Result<()> {
     let cloud = Cloud::new()?;
     let with_type = |vm_type: &str| {
-        let bastion = json!({"type": vm_type, "image": {"id": VENDOR_IMAGE}, "sshKeys": [KEYPAIR_NAME], "sourceRanges": ["192.0.2.0/24"]});
+        let bastion = json!({
+            "type": vm_type, "image": {"id": VENDOR_IMAGE}, "sshKeys": [KEYPAIR_NAME],
+            "sourceRanges": ["192.0.2.0/24"],
+        });
         json!({"outscale": {"bastion": bastion}})
     };
     let cluster = cloud.cluster(with_type("t2.small")).await?;

@@ -64,7 +64,10 @@ async fn clusters_in_one_net_leave_each_others_routes_alone() -> Result<()> {
     let two = cloud.cluster(json!({"outscale": settings, "clusterID": "two"})).await?;
     let (first, second) = (one.machine("first", json!({})).await?, two.machine("second", json!({})).await?);
     cloud.settle().await?;
-    let outside = json!({"RouteTableId": cloud.newest("RouteTables")["RouteTableId"], "DestinationIpRange": "192.168.0.0/24", "VmId": vm_id(&second)});
+    let outside = json!({
+        "RouteTableId": cloud.newest("RouteTables")["RouteTableId"], "DestinationIpRange": "192.168.0.0/24",
+        "VmId": vm_id(&second),
+    });
     cloud.console().call("CreateRoute", outside)?;
 
     assert_eq!(set(&one, &[route(0, private(&first))]).await?, [""; 0]);
@@ -83,7 +86,10 @@ async fn vms_that_others_made_get_routes_and_load_balancers_from_inside_the_clus
     let group = cloud
         .make("SecurityGroup", json!({"NetId": network["id"], "SecurityGroupName": "nodes", "Description": "Nodes"}))?;
     // More than fit on a page.
-    let vms = json!({"ImageId": OWN_IMAGE, "SubnetId": network["subnets"][1]["id"], "SecurityGroupIds": [group["SecurityGroupId"]], "MaxVmsCount": 30});
+    let vms = json!({
+        "ImageId": OWN_IMAGE, "SubnetId": network["subnets"][1]["id"],
+        "SecurityGroupIds": [group["SecurityGroupId"]], "MaxVmsCount": 30,
+    });
     cloud.make("Vms", vms)?;
     cloud.settle().await?;
     assert_eq!(cloud.open(json!({}), Reach::Cluster)?.backend.instances().await?, []);

@@ -129,7 +129,10 @@ async fn each_annotation_has_its_effect() -> Result<()> {
     let listeners = shown["Listeners"].as_array().unwrap();
     assert_eq!(each(listeners, "/LoadBalancerProtocol"), json!(["HTTP", "HTTPS"]));
     assert_eq!(each(listeners, "/ServerCertificateId"), json!([null, CERTIFICATE]));
-    let check = json!({"Protocol": "HTTP", "Port": 30_100, "Path": "/up", "CheckInterval": 7, "Timeout": 3, "HealthyThreshold": 4, "UnhealthyThreshold": 5});
+    let check = json!({
+        "Protocol": "HTTP", "Port": 30_100, "Path": "/up", "CheckInterval": 7, "Timeout": 3, "HealthyThreshold": 4,
+        "UnhealthyThreshold": 5,
+    });
     assert_eq!(shown["HealthCheck"], check);
     let attributes = |idle, drains, draining| {
         strings([
@@ -226,7 +229,10 @@ async fn an_adopted_load_balancer_keeps_what_it_came_with_and_the_vendors_is_tak
     let settings = cloud.as_user(|cloud| cloud.account.cluster_spec(ClusterSample::BroughtNetwork))?;
     let balancer = |name: &str, port: u16, tags: Value| {
         let listeners = json!([{"LoadBalancerPort": port, "BackendPort": port, "LoadBalancerProtocol": "TCP"}]);
-        json!({"LoadBalancerName": name, "Subnets": [settings["network"]["subnets"][0]["id"]], "Listeners": listeners, "Tags": tags})
+        json!({
+            "LoadBalancerName": name, "Subnets": [settings["network"]["subnets"][0]["id"]], "Listeners": listeners,
+            "Tags": tags,
+        })
     };
     let spec = json!({"outscale": settings, "cloudControllers": {"allowedLoadBalancers": ["mine", "vendors"]}});
     let (cluster, [worker]) = with_worker(&cloud, spec).await?;

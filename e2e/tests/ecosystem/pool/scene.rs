@@ -81,7 +81,10 @@ impl<'a> Scene<'a> {
             let conditions =
                 states.map(|(kind, status)| json!({"type": kind, "status": status, "lastTransitionTime": since}));
             let metadata = json!({"name": vm.hostname});
-            let spec = json!({"nodeName": vm.hostname, "terminationGracePeriodSeconds": 0, "containers": [{"name": "a", "image": "a"}]});
+            let spec = json!({
+                "nodeName": vm.hostname, "terminationGracePeriodSeconds": 0,
+                "containers": [{"name": "a", "image": "a"}],
+            });
             self.api.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))?;
             self.api.create(&json!({
                 "apiVersion": "v1", "kind": "Node", "metadata": metadata,

@@ -78,7 +78,9 @@ fn a_bad_authority_is_named_until_it_is_mended() -> Result<()> {
 fn an_external_etcd_waits_for_its_two_secrets() -> Result<()> {
     let scene = Scene::new("external-etcd")?;
     let _operator = scene.launch(&[])?;
-    let external = json!({"endpoints": ["https://etcd.example:2379"], "caFile": "/e/ca", "certFile": "/e/crt", "keyFile": "/e/key"});
+    let external = json!({
+        "endpoints": ["https://etcd.example:2379"], "caFile": "/e/ca", "certFile": "/e/crt", "keyFile": "/e/key",
+    });
     scene.control_plane_machine("cp-0", json!({"clusterConfiguration": {"etcd": {"external": external}}}))?;
     assert_eq!(scene.wait_for("cp-0", "CertificatesNotFound")?, "the Secret prod-etcd does not exist");
 

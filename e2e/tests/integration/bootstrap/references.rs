@@ -1,4 +1,5 @@
-//! What a config takes from other objects. Each wait is far shorter than the operator's resync, so only a watch ends it.
+//! What a config takes from other objects. Each wait is far shorter than the operator's resync, so only a watch
+//! ends it.
 
 use anyhow::Result;
 use serde_json::{Value, json};

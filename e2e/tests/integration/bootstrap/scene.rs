@@ -163,7 +163,10 @@ impl Scene {
 
 pub fn reference_to(owner: &Value) -> Value {
     let metadata = &owner["metadata"];
-    json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"], "controller": true})
+    json!({
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"],
+        "controller": true,
+    })
 }
 
 /// The content that cloud-config writes to `path`.

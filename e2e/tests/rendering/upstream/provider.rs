@@ -74,7 +74,9 @@ fn create_control_plane(api: &Api) -> Result<()> {
     api.create(&json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("kubeadmcontrolplanes.{group}"), "labels": {"cluster.x-k8s.io/v1beta2": "v1beta2"}},
+        "metadata": {
+            "name": format!("kubeadmcontrolplanes.{group}"), "labels": {"cluster.x-k8s.io/v1beta2": "v1beta2"},
+        },
         "spec": {
             "group": group,
             "scope": "Namespaced",
@@ -108,7 +110,11 @@ fn create_machine(api: &Api, name: &str, case: &Case, spec: &CapstanConfigSpec) 
 
     let facts = fixture::cluster(name);
     let (host, port) = facts.endpoint.as_deref().and_then(|endpoint| endpoint.split_once(':')).unwrap();
-    let reference = |group: &str, kind: &str, name: &str| json!({"apiGroup": format!("{group}.cluster.x-k8s.io"), "kind": kind, "name": name});
+    let reference = |group: &str, kind: &str, name: &str| {
+        json!({
+            "apiGroup": format!("{group}.cluster.x-k8s.io"), "kind": kind, "name": name,
+        })
+    };
     api.create(&json!({
         "apiVersion": "cluster.x-k8s.io/v1beta2",
         "kind": "Cluster",

@@ -41,7 +41,11 @@ fn defaults_give_one_replica_a_v_and_a_surge_of_one() {
 
 #[test]
 fn a_bad_spec_is_refused_at_its_field() {
-    let window = |schedule, zone| json!({"capstan": {"maintenanceWindow": {"schedule": schedule, "durationSeconds": 60, "timeZone": zone}}});
+    let window = |schedule, zone| {
+        json!({
+            "capstan": {"maintenanceWindow": {"schedule": schedule, "durationSeconds": 60, "timeZone": zone}},
+        })
+    };
     let timeouts = json!({"timeouts": {"controlPlaneComponentHealthCheckSeconds": 60}});
     let mut renewal = cluster(json!({"certificateValidityPeriodDays": 30}));
     renewal["rollout"] = json!({"before": {"certificatesExpiryDays": 30}});
