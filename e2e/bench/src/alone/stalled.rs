@@ -29,7 +29,7 @@ pub fn run() -> Result<Vec<String>> {
     for name in &stalled {
         let port = api.get("Cluster", name)?["spec"]["controlPlaneEndpoint"]["port"].as_u64();
         let port = port.with_context(|| format!("{name} has no endpoint"))?.to_string();
-        let rule = ["--append", "OUTPUT", "--protocol=tcp", "--dport", &port, "--jump"];
+        let rule = ["--append", "OUTPUT", "--protocol", "tcp", "--dport", &port, "--jump"];
         // New connections go to the listener, and those that are open fall silent.
         sandbox.within(|| {
             cmd!("iptables", "--table=nat")
