@@ -15,3 +15,7 @@ resources:
   - generated/webhooks.yaml
 transformers:
   - ../common/wiring
+patches:
+  - target: {kind: Deployment}
+    patch: |
+      - {op: replace, path: /spec/template/spec/containers/0/resources/requests/memory, value: 96Mi}

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use capstan_api::infrastructure::BOOTSTRAPPED;
 use capstan_lab::processes::{Management, Provider, Request, Sandbox};
 use capstan_lab::tools::NEW_KUBERNETES;
@@ -32,7 +32,7 @@ pub fn run() -> Result<Vec<String>> {
     api.create(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "data"}, "stringData": data}))?;
     for name in fleet::names(0..CLUSTERS) {
         let account = Account::open(hetzner::CLOUD, &site)?;
-        api.create(&account.secret(&name))?;
+        api.create(&with_default_budget(account.secret(&name))?)?;
         api.create(&management.lent_kubeconfig(&name))?;
         objects(&account, &name)?.iter().try_for_each(|object| api.create(object).map(drop))?;
         accounts.push(account);
@@ -59,6 +59,12 @@ pub fn run() -> Result<Vec<String>> {
         format!("an idle hour: {:.0} cloud calls and {:.1} s of CPU", calls as f64 / hours, cpu / hours),
         format!("writes while idle: {cloud_writes} to the cloud and {writes} to the management cluster"),
     ])
+}
+
+/// The tests' budget is a thousand times a user's, and the operator looks as often as its budget allows.
+fn with_default_budget(mut secret: Value) -> Result<Value> {
+    secret["stringData"].as_object_mut().context("the Secret has no data")?.remove("requests-per-hour");
+    Ok(secret)
 }
 
 fn objects(account: &Account, cluster: &str) -> Result<Vec<Value>> {
