@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use capstan_api::capi::{Cluster, FailureDomain};
 use capstan_api::conditions::{READY, is_true};
-use capstan_api::contract::label;
 use capstan_api::infrastructure::{
     ABANDON_RESOURCES, CapstanCluster, CloudResource, HAS_RESOURCES, Initialization, parse_ranges,
 };
@@ -60,11 +59,12 @@ pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
             on_machine(machine.ns(), machine.cluster_name(), true);
         }
     });
+    let known = fleet.clone();
     fleet.capstan_machines.on_change(move |old, new| {
         let differs = old.is_some_and(|old| new.is_none_or(|new| old.spec.provider_id != new.spec.provider_id));
         if let Some(machine) = new.or(old).filter(|_| differs) {
             // A worker matters only to a deletion, which waits for the last one.
-            wake(machine.ns(), machine.cluster_name(), machine.label(label::CONTROL_PLANE).is_some());
+            wake(machine.ns(), machine.cluster_name(), known.is_of_control_plane(machine));
         }
     });
     let controller = Controller { fleet: fleet.clone(), backoff: Backoff::default(), ensured: Mutex::default() };

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use capstan_api::capi::{Cluster, Machine};
-use capstan_api::contract::{CORE_GROUP, annotation};
+use capstan_api::contract::{CORE_GROUP, annotation, label};
 use capstan_api::infrastructure::{CapstanCluster, CapstanMachine};
 use capstan_api::meta::Meta;
 use capstan_cloud::Policy;
@@ -70,6 +70,12 @@ impl Fleet {
     pub fn has_lasting_control_plane(&self, namespace: &str, cluster_name: &str) -> bool {
         let machines = self.machines.in_cluster(namespace, cluster_name);
         machines.iter().any(|machine| machine.is_control_plane() && !machine.is_deleting())
+    }
+
+    /// Only the Machine has to carry the label. The CapstanMachine's own serves once that has gone.
+    pub fn is_of_control_plane(&self, machine: &CapstanMachine) -> bool {
+        let owner = machine.owner(CORE_GROUP, "Machine").and_then(|it| self.machines.get(machine.ns(), &it.name));
+        owner.is_some_and(|owner| owner.is_control_plane()) || machine.label(label::CONTROL_PLANE).is_some()
     }
 
     /// The label finds the CapstanCluster even if the Cluster has gone first.

@@ -52,6 +52,27 @@ pub fn a_supplied_endpoint_replaces_the_load_balancer(cloud: Cloud) -> Result<()
     scene.finish()
 }
 
+/// Only its Machine says that it is of the control plane.
+pub fn a_new_api_server_joins_the_endpoint_before_the_next_repair(cloud: Cloud) -> Result<()> {
+    let mut scene = Scene::running(cloud, "joins", ClusterSample::Minimal)?;
+    // At a user's budget, repairs are minutes apart.
+    let mut credentials = scene.account.credentials();
+    credentials.remove("requests-per-hour");
+    scene.restart_with(credentials)?;
+    // The pass that the restart causes may add the second, but is over before the third exists.
+    for (name, members) in [("control-2", 2), ("control-3", 3)] {
+        create(&scene.api, &scene.machine(CLUSTER, name)?)?;
+        scene.wait_until_running(&scene.api, name)?;
+        wait::until(&format!("{name} to join the endpoint"), PATIENCE, || {
+            let balancers = scene.account.world()?.load_balancers;
+            let mut listeners = balancers.iter().flat_map(|balancer| &balancer.listeners);
+            ensure!(listeners.any(|listener| listener.targets.len() == members), "{balancers:?}");
+            Ok(())
+        })?;
+    }
+    scene.finish()
+}
+
 pub fn a_pool_grows_and_goes(cloud: Cloud) -> Result<()> {
     let scene = Scene::new(cloud, "pool", ClusterSample::Minimal)?;
     scene.lend_api_server()?;

@@ -38,7 +38,8 @@ macro_rules! suite {
                 identity::namesakes_share_a_brought_network_and_never_mix,
                 lifecycle::status_lists_what_was_made_and_what_a_template_gives,
                 lifecycle::a_supplied_endpoint_replaces_the_load_balancer,
-                lifecycle::a_pool_grows_and_goes
+                lifecycle::a_pool_grows_and_goes,
+                lifecycle::a_new_api_server_joins_the_endpoint_before_the_next_repair
             );
         }
     )*};
