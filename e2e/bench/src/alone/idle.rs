@@ -83,7 +83,8 @@ fn objects(account: &Account, cluster: &str) -> Result<Vec<Value>> {
     ];
     for name in (0..REPLICAS).map(|number| format!("{cluster}-{number}")) {
         let settings = json!({backend: account.machine_spec(MachineSample::Minimal)?});
-        let metadata = json!({"name": name, "annotations": {BOOTSTRAPPED: "true"}});
+        let labels = json!({"cluster.x-k8s.io/control-plane": ""});
+        let metadata = json!({"name": name, "labels": labels, "annotations": {BOOTSTRAPPED: "true"}});
         objects.push(object(GROUP, "CapstanMachine", metadata, settings));
         let spec = json!({
             "clusterName": cluster,
@@ -91,8 +92,7 @@ fn objects(account: &Account, cluster: &str) -> Result<Vec<Value>> {
             "bootstrap": {"dataSecretName": "data"},
             "infrastructureRef": reference("CapstanMachine", &name),
         });
-        let metadata = json!({"name": name, "labels": {"cluster.x-k8s.io/control-plane": ""}});
-        objects.push(object("cluster.x-k8s.io", "Machine", metadata, spec));
+        objects.push(object("cluster.x-k8s.io", "Machine", json!({"name": name, "labels": labels}), spec));
     }
     Ok(objects)
 }
