@@ -17,10 +17,11 @@ fn a_full_quota_is_recovered_once_its_keys_are_deleted() -> Result<()> {
         cluster.object("CapstanControlPlane")?["spec"]["kubeadmConfigSpec"]["clusterConfiguration"] =
             json!({"etcd": {"local": {"extraArgs": quota}}});
         create(cluster, shape)?;
-        let filler = "x".repeat(900_000);
+        // Larger values leave so many free pages in etcd's file that a defragmentation may clear the alarm.
+        let filler = "x".repeat(200_000);
         let write = |number| write_config_map(cluster, &format!("filler-{number}"), &filler).err();
         let is_full = |error: anyhow::Error| error.to_string().contains("database space exceeded");
-        let last = (0..80).find(|number| write(*number).is_some_and(is_full)).context("the quota never filled")?;
+        let last = (0..400).find(|number| write(*number).is_some_and(is_full)).context("the quota never filled")?;
 
         wait_for_activity(cluster, "live data fills etcd's quota of 32 MiB")?;
         ensure!(events(cluster, "EtcdDefragmented")?.is_empty(), "it defragmented with nothing to gain");
