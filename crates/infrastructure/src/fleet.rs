@@ -72,10 +72,14 @@ impl Fleet {
         machines.iter().any(|machine| machine.is_control_plane() && !machine.is_deleting())
     }
 
+    pub fn owner_of(&self, machine: &CapstanMachine) -> Option<Arc<Machine>> {
+        owner_key(machine, "Machine").and_then(|key| self.machines.get(&key.namespace, &key.name))
+    }
+
     /// Only the Machine has to carry the label. The CapstanMachine's own serves once that has gone.
     pub fn is_of_control_plane(&self, machine: &CapstanMachine) -> bool {
-        let owner = machine.owner(CORE_GROUP, "Machine").and_then(|it| self.machines.get(machine.ns(), &it.name));
-        owner.is_some_and(|owner| owner.is_control_plane()) || machine.label(label::CONTROL_PLANE).is_some()
+        self.owner_of(machine).is_some_and(|owner| owner.is_control_plane())
+            || machine.label(label::CONTROL_PLANE).is_some()
     }
 
     /// The label finds the CapstanCluster even if the Cluster has gone first.

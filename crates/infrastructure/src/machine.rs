@@ -24,7 +24,7 @@ use self::boot::UserData;
 pub use self::boot::is_dead;
 use self::plan::{FINALIZER, Place, Step, plan};
 use crate::backoff::{Backoff, Revision};
-use crate::fleet::{Fleet, capstan_machine_key, owner_key};
+use crate::fleet::{Fleet, capstan_machine_key};
 use crate::problem::{Problem, leftovers, set_conditions};
 use crate::sessions::{Session, api_server_port};
 
@@ -75,7 +75,7 @@ impl Reconcile for Controller {
     type Object = CapstanMachine;
 
     async fn reconcile(&self, mut object: Arc<CapstanMachine>) -> Result<Next> {
-        let machine = owner_key(&*object, "Machine").and_then(|key| self.fleet.machines.get(&key.namespace, &key.name));
+        let machine = self.fleet.owner_of(&object);
         let machine = machine.map(|machine| crate::pool::as_launched(&object, machine));
         let cluster_name = machine.as_ref().map(|machine| machine.spec.cluster_name.as_str()).or(object.cluster_name());
         let family = cluster_name.map(|name| self.fleet.family(object.ns(), name)).unwrap_or_default();

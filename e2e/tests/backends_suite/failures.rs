@@ -106,9 +106,7 @@ pub fn fifty_failing_machines_keep_to_the_budget(cloud: Cloud) -> Result<()> {
     create(api, &scene.machine(CLUSTER, "sound")?)?;
     scene.wait_until_running(api, "sound")?;
     // From here on the operator keeps to the cloud's real limit, as it would for a user.
-    let mut credentials = scene.account.credentials();
-    credentials.remove("requests-per-hour");
-    scene.restart_with(credentials)?;
+    scene.restart_with_default_budget()?;
     let calls = scene.account.calls();
     calls.fail_instance_creation();
     let (began, earlier) = (Instant::now(), calls.log().len());

@@ -56,9 +56,7 @@ pub fn a_supplied_endpoint_replaces_the_load_balancer(cloud: Cloud) -> Result<()
 pub fn a_new_api_server_joins_the_endpoint_before_the_next_repair(cloud: Cloud) -> Result<()> {
     let mut scene = Scene::running(cloud, "joins", ClusterSample::Minimal)?;
     // At a user's budget, repairs are minutes apart.
-    let mut credentials = scene.account.credentials();
-    credentials.remove("requests-per-hour");
-    scene.restart_with(credentials)?;
+    scene.restart_with_default_budget()?;
     // The pass that the restart causes may add the second, but is over before the third exists.
     for (name, members) in [("control-2", 2), ("control-3", 3)] {
         create(&scene.api, &scene.machine(CLUSTER, name)?)?;

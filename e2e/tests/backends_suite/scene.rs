@@ -90,6 +90,12 @@ impl Scene {
         self.start_operator()
     }
 
+    pub fn restart_with_default_budget(&mut self) -> Result<()> {
+        let mut credentials = self.account.credentials();
+        credentials.remove("requests-per-hour");
+        self.restart_with(credentials)
+    }
+
     pub fn object(&self, kind: &str, name: &str, spec: Value) -> Value {
         let group = if kind.starts_with("Capstan") { GROUP } else { "cluster.x-k8s.io" };
         let metadata = json!({"name": name, "labels": {"cluster.x-k8s.io/watch-filter": self.name}});
