@@ -110,7 +110,7 @@ impl<'a> Conversion<'a> {
                 }
             }
             // Without a group, only its place tells a reference from, say, a label called `kind`.
-            None if key.is_empty() || key.ends_with("Ref") || ["ref", "selector", "target"].contains(&key) => {}
+            None if key.is_empty() || key.ends_with("Ref") || ["ref", "target"].contains(&key) => {}
             None => return false,
         }
         self.edit_value(field)

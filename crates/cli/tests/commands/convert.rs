@@ -77,6 +77,7 @@ apiVersion: bootstrap.cluster.x-k8s.io/v1alpha4
 metadata:
   labels: {kind: KubeadmConfig}
 other: {apiVersion: example.test/v1, kind: KubeadmConfig}
+spec: {selector: {kind: KubeadmConfig}}
 rules: [{resources: [kubeadmcontrolplanes]}]
 content: |
   first
@@ -84,7 +85,7 @@ content: |
 ",
     );
     let lines: Vec<_> = warnings.lines().map(|line| line.split([',', ':']).nth(2).unwrap().trim()).collect();
-    assert_eq!(lines, ["line 1", "line 4", "line 5", "line 6", "line 9"], "{warnings}");
+    assert_eq!(lines, ["line 1", "line 4", "line 5", "line 6", "line 7", "line 10"], "{warnings}");
 }
 
 #[test]
