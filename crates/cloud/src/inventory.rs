@@ -29,6 +29,11 @@ impl Inventory {
 
     /// A list that was asked for at most `age` ago. An instance that it lacks may still exist: it could be newer.
     pub async fn list(&self, age: Duration) -> Result<Arc<[Instance]>> {
+        Ok(self.dated_list(age).await?.1)
+    }
+
+    /// As [`Self::list`], with the time at which the backend was asked.
+    pub async fn dated_list(&self, age: Duration) -> Result<(Instant, Arc<[Instance]>)> {
         let wanted_at = Instant::now();
         let mut last = self.last.lock().await;
         let serves = |listing: &&Listing| match listing.instances {
@@ -36,10 +41,10 @@ impl Inventory {
             Err(_) => listing.answered_at + age.min(FAILURE_LIFETIME) > wanted_at,
         };
         if let Some(listing) = last.as_ref().filter(serves) {
-            return listing.instances.clone();
+            return Ok((listing.asked_at, listing.instances.clone()?));
         }
         let asked_at = Instant::now();
         let instances = self.backend.instances().await.map(Arc::from);
-        last.insert(Listing { asked_at, answered_at: Instant::now(), instances }).instances.clone()
+        Ok((asked_at, last.insert(Listing { asked_at, answered_at: Instant::now(), instances }).instances.clone()?))
     }
 }

@@ -1,6 +1,7 @@
 //! The CapstanMachine controller.
 
 mod boot;
+mod finder;
 mod plan;
 
 use std::collections::HashMap;
@@ -15,18 +16,19 @@ use capstan_api::infrastructure::{
     ABANDON_RESOURCES, CapstanCluster, CapstanMachine, CapstanMachineStatus, Initialization,
 };
 use capstan_api::meta::Meta;
-use capstan_cloud::{Backend, Instance, InstanceRequest, State, urgently};
+use capstan_cloud::{Backend, Instance, InstanceRequest, urgently};
 use capstan_runtime::{Key, Next, Queue, Reconcile};
 use parking_lot::Mutex;
 use serde_json::json;
 
 use self::boot::UserData;
 pub use self::boot::is_dead;
+use self::finder::Finder;
 use self::plan::{FINALIZER, Place, Step, plan};
 use crate::backoff::{Backoff, Revision};
 use crate::fleet::{Fleet, capstan_machine_key};
 use crate::problem::{Problem, leftovers, set_conditions};
-use crate::sessions::{Session, api_server_port};
+use crate::sessions::api_server_port;
 
 const RETRY: Duration = Duration::from_secs(10);
 const BOOT_POLL: Duration = Duration::from_secs(3);
@@ -34,6 +36,7 @@ const BOOT_POLL: Duration = Duration::from_secs(3);
 struct Controller {
     fleet: Arc<Fleet>,
     backoff: Arc<Backoff>,
+    finder: Finder,
     /// When each instance was last repaired, and what its object was like then.
     repaired: Mutex<HashMap<Key, (Revision, Instant)>>,
 }
@@ -67,7 +70,8 @@ pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
             on_infrastructure.add(Key::of(&*machine));
         }
     });
-    let controller = Controller { fleet: fleet.clone(), backoff, repaired: Mutex::default() };
+    let controller =
+        Controller { fleet: fleet.clone(), backoff, finder: Finder::default(), repaired: Mutex::default() };
     fleet.operator.control(&fleet.capstan_machines, &queue, Arc::new(controller)).await
 }
 
@@ -117,6 +121,7 @@ impl Reconcile for Controller {
 
     fn forget(&self, key: &Key) {
         self.backoff.forget(key);
+        self.finder.forget(key);
         self.repaired.lock().remove(key);
     }
 }
@@ -135,6 +140,7 @@ impl Controller {
         backend.check_instance(&request).await?;
         *object = self.fleet.capstan_machines.add_finalizer(object, FINALIZER).await?;
         let instance = backend.create_instance(&request).await?;
+        self.finder.note_read(object);
         *object =
             self.fleet.capstan_machines.merge(object, json!({"spec": {"providerID": instance.provider_id}})).await?;
         self.fleet.operator.events.normal(&**object, "Created", format!("Started {}", instance.provider_id));
@@ -156,7 +162,7 @@ impl Controller {
         let reading = async {
             let session = self.fleet.sessions.get(place.infrastructure).await?;
             *poll = Some(session.backend.pace().instances);
-            anyhow::Ok((find_instance(&session, object, place.machine, is_edited).await?, session.backend))
+            anyhow::Ok((self.finder.find(&session, object, place.machine, is_edited).await?, session.backend))
         };
         let (instance, backend) = match reading.await {
             // The CapstanCluster reports this. Making Machines unavailable over it would hasten their removal.
@@ -220,30 +226,6 @@ fn request<'a>(object: &'a CapstanMachine, Place { cluster, machine, .. }: &Plac
         user_data: &[],
         ignition: false,
     }
-}
-
-/// One list serves all of a cluster's machines. What it says is checked by a direct read only when that is news.
-/// Editing a machine is how a user asks for a look now.
-async fn find_instance(
-    session: &Session,
-    object: &CapstanMachine,
-    machine: &Machine,
-    is_edited: bool,
-) -> Result<Option<Instance>> {
-    let is_own = |instance: &Instance| object.spec.provider_id.as_ref() == Some(&instance.provider_id);
-    let read = async || Ok(session.backend.instance(object.name()).await?.filter(is_own));
-    if is_edited && !boot::is_dead(object) {
-        return read().await;
-    }
-    let pace = session.backend.pace().instances;
-    let is_suspect = !boot::is_dead(object) && !conditions::is_true(machine.conditions(), "NodeReady");
-    let age = if is_suspect { (pace / 10).max(BOOT_POLL) } else { pace };
-    let listed = session.inventory.list(age).await?.iter().find(|instance| is_own(instance)).cloned();
-    let looks_dead = listed.as_ref().is_none_or(|instance| instance.state == State::Stopped);
-    if looks_dead && !boot::is_told(object, listed.is_some()) || !looks_dead && boot::is_dead(object) {
-        return read().await;
-    }
-    Ok(listed)
 }
 
 fn record(instance: &Instance, status: &mut CapstanMachineStatus) {

@@ -89,6 +89,17 @@ impl Api {
         Ok(serde_json::from_value(list["items"].take())?)
     }
 
+    /// Each later version of `object`, even one that was too brief for polling to see.
+    pub fn versions_after(&self, object: &Value) -> Result<Vec<Value>> {
+        let [name, version] = ["name", "resourceVersion"].map(|key| kubectl::text(&object["metadata"][key]));
+        let query = format!("watch=true&timeoutSeconds=1&fieldSelector=metadata.name={name}&resourceVersion={version}");
+        let events = match self.request("GET", &format!("{}?{query}", self.collection_of(object)?), None)?.ok()? {
+            Value::String(lines) => lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?,
+            single => vec![single],
+        };
+        Ok(events.into_iter().map(|mut event: Value| event["object"].take()).collect())
+    }
+
     /// A JSON merge patch. `name` may end in a subresource, such as `/status` or `/scale`.
     pub fn patch(&self, kind: &str, name: &str, patch: &Value) -> Result<Value> {
         let reply = self.request("PATCH", &format!("{}/{name}?{STRICT}", self.collection(kind)?), Some(patch))?;

@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
+use capstan_api::contract::annotation;
 use capstan_lab::kubectl::text;
-use capstan_lab::processes::condition;
+use capstan_lab::processes::{Api, condition};
 use capstan_lab::wait;
 use capstan_simulators::calls::{Fault, Kind, Refusal, When};
 use capstan_simulators::{Cloud, ClusterSample, Item, MachineSample, UNKNOWN};
@@ -58,6 +59,47 @@ pub fn a_machine_stays_ready_while_it_cannot_be_read(cloud: Cloud) -> Result<()>
     wait_for_reason(&scene.api, "CapstanCluster", CLUSTER, &["InvalidCredentials"])?;
     assert_eq!(ready()?, before);
     scene.account.calls().clear();
+    scene.finish()
+}
+
+/// A starting instance shows as such only on a cloud that does not wait for it, and the reconciler is the same for all.
+#[test]
+#[ignore = "needs the lab"]
+fn an_older_list_does_not_overrule_a_read() -> Result<()> {
+    let mut scene = Scene::new(capstan_simulators::outscale::CLOUD, "older-list", ClusterSample::Minimal)?;
+    create(&scene.api, &scene.cluster(CLUSTER))?;
+    wait_for_reason(&scene.api, "CapstanCluster", CLUSTER, &["Ready"])?;
+    scene.account.calls().hold_starts();
+    create(&scene.api, &scene.machine(CLUSTER, "worker")?)?;
+    wait_for_reason(&scene.api, "CapstanMachine", "worker", &["Booting"])?;
+
+    // A list lasts long on a small budget, which the cluster's repairs must not use up.
+    let pause = |value: Option<&str>| json!({"metadata": {"annotations": {annotation::PAUSED: value}}});
+    scene.api.patch("CapstanCluster", CLUSTER, &pause(Some("true")))?;
+    let mut credentials = scene.account.credentials();
+    credentials.insert("requests-per-hour".into(), "3600".into());
+    // Erasing these is no edit, so the pass that puts them back begins with the list.
+    let erase_addresses =
+        |api: &Api| api.patch("CapstanMachine", "worker/status", &json!({"status": {"addresses": null}}));
+    let wait_for_pass =
+        |api: &Api| api.wait_for("CapstanMachine", "worker", PATIENCE, |it| it["status"]["addresses"].is_array());
+    scene.kill_operator();
+    erase_addresses(&scene.api)?;
+    scene.restart_with(credentials)?;
+    let starting = wait_for_pass(&scene.api)?;
+
+    scene.account.calls().clear();
+    scene.wait_until_running(&scene.api, "worker")?;
+    scene.pretend_bootstrapped("worker")?;
+    erase_addresses(&scene.api)?;
+    wait_for_pass(&scene.api)?;
+    let versions = scene.api.versions_after(&starting)?;
+    let mut reasons: Vec<_> = versions.iter().map(|it| text(&condition(it, "Ready")["reason"])).collect();
+    reasons.dedup();
+    assert_eq!(reasons, ["Booting", "Ready"]);
+
+    scene.api.patch("CapstanCluster", CLUSTER, &pause(None))?;
+    scene.restart_with(scene.account.credentials())?;
     scene.finish()
 }
 
