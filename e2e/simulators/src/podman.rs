@@ -51,9 +51,12 @@ impl RealPodman {
     }
 
     /// A list from the API, which costs far less than starting the command.
+    /// Podman orders containers by age. Networks and volumes come in any order, and tests compare lists.
     fn list(&self, path: &'static str) -> Result<Vec<Value>> {
         let list = self.host.site().block_on(front::get(self.podman.socket(), path.to_owned()))?;
-        Ok(list.as_array().cloned().unwrap_or_default())
+        let mut list = list.as_array().cloned().unwrap_or_default();
+        list.sort_by_key(|it| it["name"].as_str().or(it["Name"].as_str()).map(String::from));
+        Ok(list)
     }
 
     fn credentials_with(&self, client: Option<&KeyPair>) -> Strings {
