@@ -9,6 +9,4 @@ pub mod plan;
 #[cfg(feature = "operator")]
 mod replica;
 #[cfg(feature = "operator")]
-mod tls;
-#[cfg(feature = "operator")]
 mod workload;

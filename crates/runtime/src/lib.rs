@@ -17,6 +17,7 @@ mod names;
 mod operator;
 pub mod owners;
 mod references;
+pub mod tls;
 mod watch_lines;
 mod webhooks;
 mod workload;

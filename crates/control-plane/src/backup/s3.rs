@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use capstan_api::control_plane::SnapshotStore;
+use capstan_runtime::tls::{Pem, client_config};
 use futures::{Stream, StreamExt};
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
@@ -20,7 +21,6 @@ use regex::Regex;
 use rusty_s3::actions::{CreateMultipartUpload, ListObjectsV2};
 use rusty_s3::{Credentials, S3Action, UrlStyle};
 
-use crate::tls;
 use crate::workload::within;
 
 const PART_SIZE: usize = 8 << 20;
@@ -69,7 +69,7 @@ impl Bucket {
             None => Credentials::new(key, secret_key),
         };
         let ca_certificate = optional("ca.crt")?;
-        let tls = tls::config(ca_certificate, None).context("`ca.crt` cannot be used")?;
+        let tls = client_config(ca_certificate.map(|text| Pem::new("`ca.crt`", text)), None)?;
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
         Ok(Self {
             client: Client::builder(TokioExecutor::new()).build(connector),
@@ -245,7 +245,7 @@ mod tests {
             ("url", "store.example", "`url` must look like https://HOST"),
             ("url", "ftp://store.example", "`url` must look like https://HOST"),
             ("secret-key", "\n", "it has no key `secret-key`"),
-            ("ca.crt", "text", "`ca.crt` cannot be used: it holds no certificate in PEM form"),
+            ("ca.crt", "text", "`ca.crt` holds no certificate in PEM form"),
         ] {
             assert_eq!(format!("{:#}", bucket(false, &[(key, value)]).err().unwrap()), expected);
         }

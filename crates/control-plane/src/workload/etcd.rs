@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use capstan_pki::{Authority, KeyAlgorithm, KeyPair};
+use capstan_runtime::tls::{Identity, Pem, client_config};
 use etcd_client::{AlarmAction, AlarmType, StatusResponse};
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
@@ -17,7 +18,7 @@ use rustls::client::Resumption;
 
 use super::tunnel::{Forward, Route, Target};
 use super::within;
-use crate::{plan, tls};
+use crate::plan;
 
 const CLIENT_PORT: u16 = 2379;
 /// A member that takes longer than this counts as down, which can only make the planner wait.
@@ -39,9 +40,11 @@ impl Credential {
     pub fn issue(ca: &KeyPair, now: Timestamp) -> Result<Self> {
         // The name that Cluster API's own control plane uses, for clusters that grant etcd roles by it.
         let name = "cluster-api.x-k8s.io";
-        let identity =
+        let issued =
             Authority::load(ca, now)?.issue_client(name, &[], KeyAlgorithm::EcdsaP256, CREDENTIAL_LIFETIME, now)?;
-        let mut tls = tls::config(Some(&ca.cert), Some(&identity))?;
+        let identity =
+            Identity { chain: Pem::new("the client certificate", &issued.cert), key: Pem::new("its key", &issued.key) };
+        let mut tls = client_config(Some(Pem::new("etcd's CA", &ca.cert)), Some(identity))?;
         tls.resumption = Resumption::disabled();
         tls.alpn_protocols = vec![b"h2".to_vec()];
         Ok(Self { ca: ca.cert.clone(), issued: now, tls: Arc::new(tls) })

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use capstan_api::bootstrap::CapstanConfigSpec;
 use capstan_pki::CertificateInfo;
+use capstan_runtime::tls::{Pem, client_config};
 use jiff::Timestamp;
 
 use super::tunnel::{Route, Target};
 use super::{DEADLINE, within};
-use crate::tls;
 
 const DEFAULT_PORT: u16 = 6443;
 
@@ -19,7 +19,7 @@ pub async fn read(route: &Route, cluster_ca: &str, node: &str, config: &CapstanC
     let port = port.map_or(Ok(DEFAULT_PORT), u16::try_from).context("bindPort is not a port")?;
     let pod = format!("kube-apiserver-{node}");
     let target = Target { pod: &pod, port, server_name: "kubernetes", name_at_endpoint: "localhost" };
-    let tls = Arc::new(tls::config(Some(cluster_ca), None)?);
+    let tls = Arc::new(client_config(Some(Pem::new("the cluster's CA", cluster_ca)), None)?);
     let (stream, _forward) = within(DEADLINE, route.open(target, tls)).await?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     Ok(CertificateInfo::from_der(certificate.context("the API server showed no certificate")?)?.not_after)
