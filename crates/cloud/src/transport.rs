@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
+use capstan_runtime::VERSION;
 use http::header::{HeaderValue, RETRY_AFTER, USER_AGENT};
 use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, Full, Limited};
@@ -111,9 +112,9 @@ impl Transport {
     }
 
     async fn exchange(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>> {
-        let agent = HeaderValue::from_static("capstan");
-        request.headers_mut().entry(USER_AGENT).or_insert(agent);
         let exchange = async {
+            let agent = HeaderValue::try_from(format!("capstan/{VERSION}")).map_err(|error| error.to_string())?;
+            request.headers_mut().entry(USER_AGENT).or_insert(agent);
             let response = self.client.request(request.map(Full::new)).await.map_err(|error| {
                 let causes = std::iter::successors(error.source(), |cause| (*cause).source());
                 causes.last().map_or_else(|| error.to_string(), ToString::to_string)
@@ -139,4 +140,29 @@ fn chosen_rate(credentials: &Credentials, default: Rate) -> Result<Rate> {
 
 fn retry_after(response: &Response<Bytes>) -> Option<Duration> {
     response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_names_the_release() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = format!("http://{}", listener.local_addr().unwrap());
+        let transport = Transport::new(&Credentials::new(), &endpoint, &[], Rate { per_hour: 600, burst: 1 }).unwrap();
+        let serve = async {
+            let (mut stream, mut head) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
+            while stream.read_line(&mut head).await.unwrap() > "\r\n".len() {}
+            stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
+            head
+        };
+        let (head, response) =
+            tokio::join!(serve, transport.exchange(Request::get(&endpoint).body(Bytes::new()).unwrap()));
+        assert_eq!(response.unwrap().status(), 204);
+        assert!(head.contains(&format!("user-agent: capstan/{VERSION}\r\n")), "{head}");
+    }
 }
