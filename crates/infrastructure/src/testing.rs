@@ -25,7 +25,11 @@ impl World {
             json!({"metadata": {}, "spec": {}, "status": {"initialization": {"infrastructureProvisioned": true}}});
         let mut infrastructure = json!({
             "metadata": {"finalizers": ["capstan.cluster.x-k8s.io/cluster"]},
-            "spec": {"identityRef": {"name": "a"}, "controlPlaneEndpoint": {"host": "10.89.0.2", "port": 6443}},
+            "spec": {
+                "clusterID": "a-0000beef",
+                "identityRef": {"name": "a"},
+                "controlPlaneEndpoint": {"host": "10.89.0.2", "port": 6443},
+            },
         });
         let mut machine = json!({
             "metadata": {"labels": {label::CONTROL_PLANE: ""}},
@@ -51,6 +55,7 @@ impl World {
                 "no status" => drop(cluster.as_object_mut().map(|cluster| cluster.remove("status"))),
                 "a copy" => original = Some(Key::new("other", "original")),
                 "externally managed" => annotate(&mut infrastructure, annotation::MANAGED_BY),
+                "no ID" => infrastructure["spec"]["clusterID"] = Value::Null,
                 "nothing created" => infrastructure["spec"]["controlPlaneEndpoint"] = Value::Null,
                 "resources deleted" => annotate(&mut infrastructure, "capstan.cluster.x-k8s.io/resources-deleted"),
                 "node controller off" => infrastructure["spec"]["cloudControllers"] = json!({"node": false}),

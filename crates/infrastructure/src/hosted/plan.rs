@@ -18,6 +18,10 @@ pub fn duties(family: &Family, has_rival: bool) -> Option<Duties> {
     if family.pauses(infrastructure) || family.pauses(cluster) || cluster.is_deleting() || family.original.is_some() {
         return None;
     }
+    // The ID is about to be written. An external manager's omission, though, is left to be reported.
+    if infrastructure.spec.cluster_id.is_none() && !infrastructure.is_externally_managed() {
+        return None;
+    }
     let switches = infrastructure.spec.cloud_controllers.clone().unwrap_or_default();
     // Whoever switches the node controller off has another manager, whether or not that takes the Lease.
     let by_default = !has_rival && switches.node != Some(false);
@@ -80,6 +84,12 @@ mod tests {
         for facts in ["paused", "Cluster deleted", "no CapstanCluster", "a copy", "node controller off"] {
             assert_eq!(running(facts, Value::Null, false), "", "{facts}");
         }
+    }
+
+    #[test]
+    fn the_controllers_wait_for_an_id_that_the_operator_has_yet_to_write() {
+        assert_eq!(running("no ID", Value::Null, false), "");
+        assert_eq!(running("no ID, externally managed", Value::Null, false), "node lifecycle service");
     }
 
     #[test]
