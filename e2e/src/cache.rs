@@ -1,12 +1,15 @@
 //! The cache of downloads and builds, kept outside the checkout and shared by every lab.
 
-use std::fs::{self, File, TryLockError};
+mod lock;
+
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use aws_lc_rs::digest::{self, SHA256};
 
+pub use self::lock::lock;
 use crate::progress;
 
 pub const VARIABLE: &str = "CAPSTAN_CACHE";
@@ -54,21 +57,6 @@ fn entry_in(parent: &Path, name: &str, what: &str, build: impl FnOnce(&Path) -> 
         progress!("Prepared {what} in {} s", began.elapsed().as_secs());
     }
     Ok(folder)
-}
-
-/// Holds an exclusive lock on `path` until the result is dropped.
-pub fn lock(path: &Path, what: &str) -> Result<File> {
-    fs::create_dir_all(path.parent().context("a lock needs a folder")?)?;
-    let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
-    match file.try_lock() {
-        Ok(()) => {}
-        Err(TryLockError::WouldBlock) => {
-            progress!("Waiting for another process that is busy with {what}");
-            file.lock()?;
-        }
-        Err(TryLockError::Error(error)) => return Err(error).with_context(|| format!("locking {}", path.display())),
-    }
-    Ok(file)
 }
 
 /// Removes a file or a folder, if it exists.
