@@ -61,8 +61,13 @@ pub fn work_folder() -> Result<tempfile::TempDir> {
     Ok(tempfile::Builder::new().prefix("work-").tempdir_in(cache::root()?)?)
 }
 
+/// Tells a cached image from one that other `inputs`, or older code, made.
+pub fn recipe(inputs: &str) -> String {
+    cache::short_digest(&format!("{REVISION} {inputs}"))
+}
+
 fn ensure(name: &str, inputs: &str, build: impl FnOnce(&Path, &mut Archive) -> Result<Image>) -> Result<()> {
-    let recipe = cache::short_digest(&format!("{REVISION} {inputs}"));
+    let recipe = recipe(inputs);
     let _lock = cache::lock(&cache::root()?.join(format!("images/{}.lock", cache::short_digest(name))), name)?;
     let store = Podman::image_store()?;
     let existing = store.command().args(["image", "inspect", name]).json().unwrap_or_default();

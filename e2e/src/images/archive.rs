@@ -11,6 +11,7 @@ use crate::command::Run;
 use crate::{cache, cmd};
 
 /// An image's layers, by digest, and how to run it.
+#[derive(Debug)]
 pub struct Image {
     layers: Vec<String>,
     config: Value,

@@ -79,15 +79,16 @@ impl Upstream {
 
 /// An archive of images, each of which runs one program as `/manager`.
 pub fn image_archive(what: &str, programs: &[(&str, PathBuf)]) -> Result<PathBuf> {
-    let name = format!("management-images-{}", cache::short_digest(&format!("{programs:?}")));
+    let image = |layers| Image::new(layers).entrypoint("/manager").thrifty_with_cores();
+    let name = format!("management-images-{}", images::recipe(&format!("{programs:?} {:?}", image(Vec::new()))));
     let folder = cache::entry(&name, &format!("the images of {what}"), |folder| {
         let mut archive = Archive::new(folder)?;
         for (name, program) in programs {
             let root = tempfile::tempdir_in(folder)?;
             images::empty_root(root.path())?;
             images::place(program, root.path(), "/manager")?;
-            let image = Image::new(vec![archive.layer(root.path())?]).entrypoint("/manager").thrifty_with_cores();
-            archive.add(&image, &[name])?;
+            let layer = archive.layer(root.path())?;
+            archive.add(&image(vec![layer]), &[name])?;
         }
         archive.write(&folder.join("images.tar"))
     })?;
