@@ -69,7 +69,7 @@ pub fn hydrophone() -> Result<PathBuf> {
     go::build("hydrophone", "sigs.k8s.io/hydrophone", "hydrophone", "")
 }
 
-/// The etcd of the minor line that kubeadm pairs with this Kubernetes version.
+/// The etcd that kubeadm pairs with this Kubernetes version.
 pub fn etcd(kubernetes: &str) -> Result<PathBuf> {
     go::build(etcd_module(kubernetes)?, "go.etcd.io/etcd/server/v3", "etcd", "")
 }
@@ -77,6 +77,16 @@ pub fn etcd(kubernetes: &str) -> Result<PathBuf> {
 /// That etcd's tool for restoring a snapshot.
 pub fn etcdutl(kubernetes: &str) -> Result<PathBuf> {
     go::build(etcd_module(kubernetes)?, "go.etcd.io/etcd/etcdutl/v3", "etcdutl", "")
+}
+
+/// That etcd's client, which up to 3.5 can restore a snapshot too.
+pub fn etcdctl(kubernetes: &str) -> Result<PathBuf> {
+    go::build(etcd_module(kubernetes)?, "go.etcd.io/etcd/etcdctl/v3", "etcdctl", "")
+}
+
+/// The client of any container runtime that a kubelet can use.
+pub fn crictl() -> Result<PathBuf> {
+    go::build("cri-tools", "sigs.k8s.io/cri-tools/cmd/crictl", "crictl", "")
 }
 
 fn etcd_module(kubernetes: &str) -> Result<&'static str> {

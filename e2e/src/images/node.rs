@@ -43,9 +43,9 @@ fn sources() -> PathBuf {
 
 /// Text that changes whenever the image should. A tool's path holds its version or digest.
 pub fn inputs(version: &str) -> Result<String> {
-    let programs =
-        [tools::node_root()?, tools::etcd(version)?, tools::etcdutl(version)?, tools::coredns()?, tools::pause()?];
-    Ok(format!("{version} {programs:?} {:?} {}", preloaded::KUBE_PROXY_RUNS, cache::fingerprint(&sources())?))
+    let programs = [tools::node_root()?, tools::coredns()?, tools::pause()?];
+    let etcd = preloaded::etcd_programs(version)?;
+    Ok(format!("{version} {programs:?} {etcd:?} {:?} {}", preloaded::KUBE_PROXY_RUNS, cache::fingerprint(&sources())?))
 }
 
 pub fn build(version: &str, work: &Path, archive: &mut Archive) -> Result<Image> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -70,12 +70,24 @@ fn complete_iptables(root: &Path) -> Result<()> {
     tools::in_node_root(root, "sh")?.args(["-c", copy]).run()
 }
 
-/// As in upstream's image, `etcdutl` is beside the server.
+/// The programs of the etcd image that this version's kubeadm names.
+///
+/// Kubernetes' `cluster/images/etcd/Makefile` built the images up to 3.5.21-0 and 3.6.4-0, and installs no `etcdutl`.
+/// From 3.6.5-0 they are etcd's own, which have it.
+pub fn etcd_programs(version: &str) -> Result<Vec<(&'static str, PathBuf)>> {
+    let mut programs = vec![("etcd", tools::etcd(version)?), ("etcdctl", tools::etcdctl(version)?)];
+    if version != tools::OLD_KUBERNETES {
+        programs.push(("etcdutl", tools::etcdutl(version)?));
+    }
+    Ok(programs)
+}
+
 fn add_etcd(archive: &mut Archive, version: &str, root: &Path) -> Result<()> {
     const SERVER: &str = "/usr/local/bin/etcd";
     from_node_root(root, &[])?;
-    place(&tools::etcd(version)?, root, SERVER)?;
-    place(&tools::etcdutl(version)?, root, "/usr/local/bin/etcdutl")?;
+    for (name, program) in etcd_programs(version)? {
+        place(&program, root, &format!("/usr/local/bin/{name}"))?;
+    }
     let image = Image::new(vec![archive.layer(root)?]).entrypoint(SERVER).thrifty_with_cores();
     archive.add(&image, &[expected_name(version, "etcd")?])
 }
