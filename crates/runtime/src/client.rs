@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
 use futures::{FutureExt, StreamExt, stream};
 use http::{HeaderValue, Request, Response, header};
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use kube::client::{Body, ClientBuilder, DynBody};
-use kube::core::Status;
 use kube::{Client, Config};
+use secrecy::ExposeSecret;
 use tokio::time::Instant;
 use tower::util::{BoxService, ServiceExt};
 use tower::{BoxError, Service};
 
+use crate::Confidential;
 use crate::metrics::Metrics;
 use crate::watch_lines::WatchLines;
 
@@ -28,21 +29,43 @@ pub fn build(
     deadline: Duration,
     metrics: Metrics,
 ) -> Result<Client> {
-    // The library would repeat a create whose reply was lost. A new pass looks first.
-    config.default_retry = false;
     // The API server takes the field manager's name from the agent.
     let agent = HeaderValue::from_str(&format!("{agent}/{}", crate::VERSION))?;
     config.headers.push((header::USER_AGENT, agent));
+    let token = bearer_token(&config);
     let layer = tower::layer::layer_fn(|transport: Transport| {
-        Observed { transport, target, deadline, metrics: metrics.clone() }.boxed()
+        Observed { transport, target, deadline, token: token.clone(), metrics: metrics.clone() }.boxed()
     });
-    Ok(ClientBuilder::try_from(config)?.with_layer(&layer).build())
+    Ok(client_builder(config)?.with_layer(&layer).build())
+}
+
+/// Its errors are our own words, since the library's quote keys and proxies' passwords.
+pub fn client_builder(mut config: Config) -> Result<ClientBuilder<Transport>> {
+    // The library would repeat a create whose reply was lost. A new pass looks first.
+    config.default_retry = false;
+    if let Some(token) = bearer_token(&config) {
+        // The library would panic.
+        ensure!(HeaderValue::from_str(&token).is_ok(), "its token holds characters that HTTP forbids");
+        config.auth_info.token = Some(token.into());
+    }
+    let has_proxy = config.proxy_url.is_some();
+    ClientBuilder::try_from(config).map_err(|error| match error {
+        kube::Error::RustlsTls(_) => anyhow!("its client certificate, key or certificate authority is not valid PEM"),
+        _ if has_proxy => anyhow!("a proxy is set, by proxy-url or HTTPS_PROXY, and cannot be used"),
+        _ => anyhow!("its credentials cannot be used"),
+    })
+}
+
+/// Without the line break that it has if it was read from a file.
+pub fn bearer_token(config: &Config) -> Option<String> {
+    config.auth_info.token.as_ref().map(|token| token.expose_secret().trim().to_owned())
 }
 
 struct Observed {
     transport: Transport,
     target: &'static str,
     deadline: Duration,
+    token: Option<String>,
     metrics: Metrics,
 }
 
@@ -59,11 +82,12 @@ impl Service<Request<Body>> for Observed {
         let (target, deadline, metrics) = (self.target, self.deadline, self.metrics.clone());
         let (method, resource) = (request.method().clone(), resource_of(request.uri().path()).to_owned());
         let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        let confidential = Confidential::of(&method, &resource, self.token.as_deref());
         let sent = self.transport.call(request);
         let answer = async move {
             let response = sent.await?;
             match response.status().as_u16() {
-                400.. => with_status_code(response).await,
+                400.. => as_status(response, &confidential).await,
                 _ if is_watch => Ok(response.map(|body| lasting(one_event_a_line(body)))),
                 _ => Ok(response),
             }
@@ -79,15 +103,13 @@ impl Service<Request<Body>> for Observed {
     }
 }
 
-/// kube takes an error's code from its body, and reads any JSON object that is not a Status as one with no code.
-async fn with_status_code(response: Response<Box<DynBody>>) -> Result<Response<Box<DynBody>>, BoxError> {
+async fn as_status(
+    response: Response<Box<DynBody>>,
+    confidential: &Confidential,
+) -> Result<Response<Box<DynBody>>, BoxError> {
     let (head, body) = response.into_parts();
-    let mut body = BodyExt::collect(body).await?.to_bytes();
-    if serde_json::from_slice::<Status>(&body).is_ok_and(|status| status.code == 0) {
-        let status = Status::failure(&String::from_utf8_lossy(&body), "").with_code(head.status.as_u16());
-        body = serde_json::to_vec(&status)?.into();
-    }
-    Ok(Response::from_parts(head, Box::new(Full::new(body).map_err(BoxError::from))))
+    let status = confidential.status(head.status, &BodyExt::collect(body).await?.to_bytes());
+    Ok(Response::from_parts(head, Box::new(Full::from(serde_json::to_vec(&status)?).map_err(BoxError::from))))
 }
 
 fn one_event_a_line(body: Box<DynBody>) -> Box<DynBody> {
@@ -120,15 +142,6 @@ fn resource_of(path: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[tokio::test]
-    async fn an_error_that_is_not_a_status_keeps_its_http_code() {
-        let text = r#"{"ErrStatus": {"code": 404}}"#;
-        let body: Box<DynBody> = Box::new(Full::from(text).map_err(BoxError::from));
-        let response = with_status_code(Response::builder().status(404).body(body).unwrap()).await.unwrap();
-        let status: Status = serde_json::from_slice(&response.collect().await.unwrap().to_bytes()).unwrap();
-        assert_eq!((status.code, status.message.as_str()), (404, text));
-    }
 
     #[tokio::test]
     async fn a_watch_gives_its_events_at_once_and_does_not_end_at_once() {

@@ -17,21 +17,25 @@ mod names;
 mod operator;
 pub mod owners;
 mod references;
+mod refusals;
 pub mod tls;
 mod watch_lines;
 mod webhooks;
 mod workload;
 
 pub use cache::{Cache, CacheOptions, Object};
+pub use client::{bearer_token, client_builder};
 pub use controller::{Next, Queue, Reconcile};
 pub use errors::{explain, is_conflict, is_not_found, status_of};
 pub use events::Events;
 pub use flags::{Flags, LogFormat};
 pub use key::Key;
+pub use merge_patch::between as merge_patch_between;
 pub use metrics::Metrics;
 pub use names::random_suffix;
 pub use operator::{Operator, main};
 pub use references::References;
+pub use refusals::Confidential;
 pub use webhooks::Webhooks;
 pub use workload::{Connection, Workloads, config_from_kubeconfig};
 

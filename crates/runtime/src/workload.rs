@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use capstan_api::meta::Meta;
 use k8s_openapi::api::core::v1::Secret;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -131,7 +131,16 @@ pub async fn config_from_kubeconfig(text: &[u8]) -> Result<Config> {
     for (field, is_set) in users.chain(clusters) {
         ensure!(!is_set, "its kubeconfig sets {field}, but may not run commands or name files");
     }
-    Ok(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
+    Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.map_err(|error| match error {
+        KubeconfigError::CurrentContextNotSet
+        | KubeconfigError::LoadContext(_)
+        | KubeconfigError::LoadClusterOfContext(_) => anyhow!("its kubeconfig's current-context leads to no cluster"),
+        KubeconfigError::MissingClusterUrl | KubeconfigError::ParseClusterUrl(_) => {
+            anyhow!("its kubeconfig's server is not a URL")
+        }
+        KubeconfigError::ParseProxyUrl(_) => anyhow!("its kubeconfig's proxy-url is not a URL"),
+        _ => anyhow!("its kubeconfig's certificate authority is not valid PEM in base64"),
+    })
 }
 
 #[cfg(test)]
