@@ -51,7 +51,11 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
-  # Only a restore's link is deleted, but changing a Secret's owner references needs that right too.
+  # A restore refuses the cluster whose Nodes these are.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+  # Only its own links and copies are deleted, but changing a Secret's owner references needs that right too.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, delete]

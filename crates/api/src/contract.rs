@@ -12,6 +12,8 @@ pub const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 pub const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
 /// The file that bootstrap data creates on a machine once kubeadm has succeeded.
 pub const BOOTSTRAP_SENTINEL: &str = "/run/cluster-api/bootstrap-success.complete";
+/// Begins a line of a boot log that goes on `COMPONENT: LAST WORDS`, for a static pod that keeps exiting.
+pub const CRASH_MARKER: &str = "capstan: keeps exiting: ";
 
 pub mod label {
     pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
@@ -33,6 +35,7 @@ pub mod annotation {
     pub const CLONED_FROM_GROUP_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
     pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
     pub const REMEDIATE_MACHINE: &str = "cluster.x-k8s.io/remediate-machine";
+    pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
     pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
     pub const PRE_TERMINATE_HOOK_PREFIX: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
     pub const TOPOLOGY_DRY_RUN: &str = "topology.cluster.x-k8s.io/dry-run";

@@ -4,6 +4,7 @@ mod awaited;
 mod execute;
 mod lock;
 mod observe;
+mod sources;
 mod status;
 mod tokens;
 mod watches;
@@ -109,7 +110,8 @@ impl Pass<'_> {
                 if renew_in.is_none() {
                     controller.tokens.release(&key);
                 }
-                controller.report(&config, Report::Ready(self.seen.data_name())).await?;
+                let sources = self.compare_sources().await?;
+                controller.report(&config, Report::Ready(self.seen.data_name(), sources.as_ref())).await?;
                 self.remove_spent_lock().await?;
                 Ok(renew_in.map_or(Next::OnChange, Next::After))
             }
@@ -123,7 +125,7 @@ impl Pass<'_> {
             Err(error) => {
                 // Data that has been handed out stays available while its token cannot be reached.
                 if self.seen.data_in_use() && self.seen.data.is_some() {
-                    controller.report(&config, Report::Ready(self.seen.data_name())).await?;
+                    controller.report(&config, Report::Ready(self.seen.data_name(), None)).await?;
                 } else {
                     controller.report(&config, Report::Waiting(&Blocker::RequestFailed(summary(&error)))).await?;
                 }

@@ -19,6 +19,8 @@ pub const TOKEN: &str = "join-token";
 pub const NEXT_TOKEN: &str = "next-join-token";
 /// The generation of the config that a pool's `value` was made from.
 pub const GENERATION: &str = "config-generation";
+/// The digest of what each Secret gave a worker, as JSON.
+pub const SOURCES: &str = "source-digests";
 
 /// What the plan needs to know of a data Secret.
 #[derive(Clone, Debug, PartialEq)]

@@ -96,8 +96,10 @@ fn create(seen: &Observed) -> Or<Step> {
     if !seen.cluster.infrastructure_provisioned() {
         return Ok(Step::Wait(Blocker::Infrastructure));
     }
-    let restores = seen.config.spec.capstan.restore.is_some();
-    if let Some(machine) = seen.old_member.as_ref().filter(|_| restores) {
+    let restore = seen.config.spec.capstan.restore.as_ref();
+    let restores = restore.is_some();
+    let starts_at_once = restore.is_some_and(|restore| restore.start_url_from.is_none());
+    if let Some(machine) = seen.old_member.as_ref().filter(|_| starts_at_once) {
         return Ok(Step::Wait(Blocker::OldMember(machine.clone())));
     }
     let role = match (seen.owner.kind == OwnerKind::ControlPlaneMachine, seen.cluster.control_plane_initialized()) {

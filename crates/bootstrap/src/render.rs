@@ -5,6 +5,7 @@
 mod cloud_config;
 mod commands;
 mod components;
+mod crashes;
 mod files;
 mod go_template;
 mod ignition;

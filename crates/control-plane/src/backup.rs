@@ -3,8 +3,11 @@
 //! Each is two objects: `<name>.db`, as etcd gave it, and `<name>.json`, which is written last and deleted first.
 
 mod checksum;
+mod database;
+mod encryption;
 mod manifest;
 mod s3;
+mod signals;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,11 +21,14 @@ use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 
 use self::checksum::Checksum;
+pub use self::encryption::Keys;
 use self::manifest::{FORMAT, Manifest};
 pub use self::s3::Bucket;
 use self::s3::NoSuchKey;
 
 const TIME_FORM: &str = "%Y%m%dT%H%M%S%.3fZ";
+const MOST_KEYS_NAMED: usize = 5;
+const LONGEST_ENDPOINT: usize = 260;
 
 /// Whose snapshots.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +44,22 @@ pub struct Snapshot {
     pub name: String,
     pub time: Timestamp,
     pub size: u64,
+}
+
+/// A snapshot that can be restored.
+pub struct Verified {
+    pub sha256: String,
+    /// `None` if its database cannot be read, in which case its encryption has not been checked either.
+    pub revision: Option<i64>,
+    /// The control plane's endpoint when it was taken, unless ConfigMaps are encrypted.
+    pub endpoint: Option<String>,
+}
+
+/// What verification notes of a live key.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Note {
+    MissingKey(String),
+    Endpoint(String),
 }
 
 pub struct Archive {
@@ -99,9 +121,11 @@ impl Archive {
         Ok(())
     }
 
-    /// Reads a snapshot whole. Gives its SHA-256, or why it must not be restored. An outer error may pass.
-    pub async fn verify(&self, name: &str, version: &Version) -> Result<Result<String, String>> {
-        match self.inspect(name, version).await {
+    /// Reads a snapshot whole. The inner error is why it must not be restored, and an outer one may pass.
+    ///
+    /// `keys` are those that the restored API server will have, if they are known.
+    pub async fn verify(&self, name: &str, version: &Version, keys: Option<&Keys>) -> Result<Result<Verified, String>> {
+        match self.inspect(name, version, keys).await {
             Err(error) if error.is::<NoSuchKey>() => Ok(Err("the store does not have it".into())),
             outcome => outcome,
         }
@@ -111,22 +135,53 @@ impl Archive {
         self.bucket.link(&format!("{name}.db"), lifetime)
     }
 
-    async fn inspect(&self, name: &str, version: &Version) -> Result<Result<String, String>> {
+    async fn inspect(&self, name: &str, version: &Version, keys: Option<&Keys>) -> Result<Result<Verified, String>> {
         let manifest = Manifest::parse(&self.bucket.read(&format!("{name}.json")).await?);
         let manifest = match manifest.and_then(|it| it.check_suits(&self.owner, version).map(|()| it)) {
             Ok(manifest) => manifest,
             Err(refusal) => return Ok(Err(refusal)),
         };
         let mut sum = Checksum::default();
-        self.bucket.download(&format!("{name}.db"), |bytes| sum.add(bytes)).await?;
-        Ok(if sum.size != manifest.size_bytes {
-            Err(format!("it has {} bytes, and had {} when it was taken", sum.size, manifest.size_bytes))
-        } else if sum.hex() != manifest.sha256 || !sum.is_whole() {
-            Err("its content does not match its checksum".into())
-        } else {
-            Ok(manifest.sha256)
-        })
+        let mut database = database::Reader::new(|key, value| note(keys, key, value));
+        let take = |bytes: &[u8]| {
+            sum.add(bytes);
+            database.add(bytes);
+        };
+        self.bucket.download(&format!("{name}.db"), take).await?;
+        if sum.size != manifest.size_bytes {
+            return Ok(Err(format!("it has {} bytes, and had {} when it was taken", sum.size, manifest.size_bytes)));
+        }
+        if sum.hex() != manifest.sha256 || !sum.is_whole() {
+            return Ok(Err("its content does not match its checksum".into()));
+        }
+        let contents = database.finish();
+        let mut verified =
+            Verified { sha256: manifest.sha256, revision: contents.as_ref().map(|it| it.revision), endpoint: None };
+        let mut missing = Vec::new();
+        for note in contents.into_iter().flat_map(|contents| contents.notes) {
+            match note {
+                Note::MissingKey(key) => missing.push(key),
+                Note::Endpoint(endpoint) => verified.endpoint = Some(endpoint),
+            }
+        }
+        missing.truncate(MOST_KEYS_NAMED);
+        if missing.is_empty() {
+            return Ok(Ok(verified));
+        }
+        Ok(Err(format!(
+            "it is encrypted with {}, which the spec's EncryptionConfiguration lacks or has with another value",
+            missing.join(" and ")
+        )))
     }
+}
+
+fn note(keys: Option<&Keys>, key: &[u8], value: &[u8]) -> Option<Note> {
+    if let Some(missing) = keys.and_then(|keys| keys.missing_for(key, value)) {
+        return Some(Note::MissingKey(missing));
+    }
+    let text = key.ends_with(b"/configmaps/kube-system/kubeadm-config").then(|| String::from_utf8_lossy(value))?;
+    let endpoint = text.lines().find_map(|line| line.strip_prefix("controlPlaneEndpoint: "))?;
+    Some(Note::Endpoint(endpoint.trim_matches(['"', '\'']).chars().take(LONGEST_ENDPOINT).collect()))
 }
 
 /// When the snapshot that this object is part of was begun. `None` for an object that is not ours.

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "operator")]
 mod backup;
+mod copies;
 pub mod observe;
 #[cfg(feature = "operator")]
 pub mod operator;

@@ -1,5 +1,6 @@
 //! From the management cluster's objects to the planner's snapshot.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -7,19 +8,36 @@ use capstan_api::bootstrap::CapstanConfig;
 use capstan_api::capi::{Cluster, Machine};
 use capstan_api::conditions::{self, Condition, ConditionStatus, READY};
 use capstan_api::contract::{CONTROL_PLANE_GROUP, CORE_GROUP, annotation, label};
-use capstan_api::control_plane::{CapstanControlPlane, annotation as ours};
+use capstan_api::control_plane::{CapstanControlPlane, FIRST_MACHINE_OF, annotation as ours};
 use capstan_api::meta::{Meta, group_of};
 use capstan_runtime::References;
+use jiff::Timestamp;
 use kube::api::{DynamicObject, ListParams};
 use kube::core::PartialObjectMeta;
 use kube::{Api, Client, Resource};
+use serde::{Deserialize, Serialize};
 
+use crate::copies;
 use crate::plan::{self, Controller, Observed, Remediation};
 
 /// On a control plane whose cluster has run. Status would not survive a move or a restore.
 pub const INITIALIZED: &str = "capstan.cluster.x-k8s.io/initialized";
 /// On a control plane whose rollout has started, and so no longer waits for a maintenance window.
 pub const ROLLOUT_IN_PROGRESS: &str = "capstan.cluster.x-k8s.io/rollout-in-progress";
+/// On a control plane that was repaired with a machine of a new version, although the snapshot for it had failed.
+pub const SNAPSHOT_OWED: &str = "capstan.cluster.x-k8s.io/snapshot-owed";
+/// On a control plane: its [`FailedDomains`].
+pub const FAILED_DOMAINS: &str = "capstan.cluster.x-k8s.io/failed-domains";
+/// On a Machine that got an etcd member without finishing its join, and has lost it again.
+pub const MEMBER_REMOVED: &str = "capstan.cluster.x-k8s.io/member-removed";
+
+/// When a machine last failed to come up in each failure domain.
+#[derive(Serialize, Deserialize)]
+pub struct FailedDomains {
+    /// The spec may have been at fault, so an edit gives every domain another chance.
+    pub generation: Option<i64>,
+    pub failures: BTreeMap<String, Timestamp>,
+}
 
 /// An infrastructure provider's object, of which only the metadata means anything here.
 pub type Opaque = PartialObjectMeta<DynamicObject>;
@@ -75,6 +93,8 @@ impl Management {
             marked_initialized: control_plane.annotation(INITIALIZED).is_some(),
             rollout_started: control_plane.annotation(ROLLOUT_IN_PROGRESS).is_some(),
             remediation: remediation(control_plane, ours::REMEDIATION_IN_PROGRESS),
+            snapshot_owed: control_plane.annotation(SNAPSHOT_OWED).is_some(),
+            failed_domains: failed_domains(control_plane).unwrap_or_default(),
             infrastructure_provisioned: cluster.infrastructure_provisioned(),
             has_endpoint: cluster.endpoint().is_some(),
             pending_version: self.pending_version(),
@@ -120,13 +140,16 @@ impl Replica {
         let machine = &*self.machine;
         let status = machine.status.as_ref();
         let version = machine.spec.version.clone().unwrap_or_default();
-        let config = self.config.as_ref().map(|config| &config.spec);
+        let config = self.config.as_ref().map(|config| copies::with_originals(&config.spec));
+        let config = config.as_ref();
         let condition = |type_| conditions::find(machine.conditions(), type_);
         let verdict = |type_| {
             condition(type_).filter(|condition| condition.status != ConditionStatus::Unknown).map(Condition::is_true)
         };
         let initialization = status.and_then(|status| status.initialization.as_ref());
         let provisioned = initialization.is_some_and(|initialization| initialization.infrastructure_provisioned);
+        let trouble = condition("InfrastructureReady").filter(|it| is_trouble(it));
+        let has_no_id = machine.spec.provider_id.as_ref().is_none_or(String::is_empty);
         plan::Machine {
             name: machine.name().to_owned(),
             created: machine.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
@@ -145,6 +168,7 @@ impl Replica {
             provider_id: machine.spec.provider_id.clone(),
             node: machine.node_name().map(str::to_owned),
             certificates_expire: status.and_then(|status| Some(status.certificates_expiry_date.as_ref()?.0)),
+            live_certificate_life: None,
             expects_taint: plan::expects_taint(config),
             delete_requested: machine.annotation(annotation::DELETE_MACHINE).is_some(),
             remediate_requested: machine.annotation(annotation::REMEDIATE_MACHINE).is_some(),
@@ -152,6 +176,14 @@ impl Replica {
             awaits_remediation: verdict("OwnerRemediated") == Some(false),
             remediation_for: remediation(machine, ours::REMEDIATION_FOR),
             infrastructure_failed: provisioned && condition("InfrastructureReady").is_some_and(is_failure),
+            lacks_instance: trouble.is_some_and(|it| has_no_id || reason_has(it, &["Stopped", "Gone"])),
+            infrastructure_deleted: self
+                .infrastructure
+                .as_ref()
+                .and_then(|it| Some(it.metadata.deletion_timestamp.as_ref()?.0)),
+            boot_problem: trouble.and_then(|it| it.message.lines().next()).map(str::to_owned),
+            member_removed: machine.annotation(MEMBER_REMOVED).is_some(),
+            first_machine_of: machine.annotation(FIRST_MACHINE_OF).map(str::to_owned),
             ready: verdict(READY),
             ready_message: condition(READY).map(|ready| ready.message.clone()).unwrap_or_default(),
             available: verdict("Available") == Some(true),
@@ -212,6 +244,21 @@ pub fn bears_on_plan(old: &Machine, new: &Machine) -> bool {
 /// Our own infrastructure is also not ready while it boots, or when its backend does not answer.
 fn is_failure(infrastructure_ready: &Condition) -> bool {
     infrastructure_ready.is_false() && !["Booting", "BackendUnreachable"].contains(&&*infrastructure_ready.reason)
+}
+
+/// The contract has no reason that tells a failure from a slow start, but providers name theirs alike.
+fn is_trouble(infrastructure_ready: &Condition) -> bool {
+    let words = ["Fail", "Error", "Unavailable", "Unreachable", "NoFree", "Stopped", "Gone", "Missing", "Crashing"];
+    infrastructure_ready.is_false() && reason_has(infrastructure_ready, &words)
+}
+
+fn reason_has(condition: &Condition, words: &[&str]) -> bool {
+    words.iter().any(|word| condition.reason.contains(word))
+}
+
+fn failed_domains(control_plane: &CapstanControlPlane) -> Option<BTreeMap<String, Timestamp>> {
+    let record: FailedDomains = serde_json::from_str(control_plane.annotation(FAILED_DOMAINS)?).ok()?;
+    (record.generation == control_plane.metadata.generation).then_some(record.failures)
 }
 
 fn deletion(machine: &Machine) -> Option<plan::Deletion> {
@@ -287,6 +334,44 @@ mod tests {
     fn a_booting_machine_has_not_failed() {
         let failed = |reason| is_failure(&Condition::new("InfrastructureReady", false, reason, ""));
         assert_eq!(["Booting", "BackendUnreachable", "InstanceGone"].map(failed), [false, false, true]);
+    }
+
+    #[test]
+    fn a_slow_instance_is_told_from_one_that_cannot_be_made() {
+        let lacks_instance = |(reason, provider_id): (&str, Option<&str>)| {
+            let mut machine = Machine::default();
+            machine.spec.provider_id = provider_id.map(str::to_owned);
+            machine.status.get_or_insert_default().conditions.push(Condition::new(
+                "InfrastructureReady",
+                false,
+                reason,
+                "",
+            ));
+            let replica = Replica { machine: Arc::new(machine), config: None, infrastructure: None };
+            replica.observed(&control_plane("main", "1")).lacks_instance
+        };
+        let refused = [("BackendError", None), ("InstanceProvisionFailed", None), ("InstanceStopped", Some("id"))];
+        assert_eq!(refused.map(lacks_instance), [true; 3]);
+        let others = [("WaitingForBootstrapData", None), ("Provisioning", None), ("BootstrapFailed", Some("id"))];
+        assert_eq!(others.map(lacks_instance), [false; 3]);
+    }
+
+    #[test]
+    fn a_config_that_refers_to_a_copy_has_not_drifted() {
+        let config = |name: &str, key: &str| {
+            let files = serde_json::json!([{"path": "/a", "contentFrom": {"secret": {"name": name, "key": key}}}]);
+            serde_json::from_value(serde_json::json!({"files": files})).unwrap()
+        };
+        let mut control_plane = control_plane("main", "1");
+        control_plane.spec.kubeadm_config_spec = config("site", "a_b");
+        let drift = |key| {
+            let mut machine = Machine::default();
+            machine.spec.version = Some("v1.33.4".into());
+            let config = Some(Arc::new(CapstanConfig::new("a", config("prod-capstan-copy-00", key))));
+            Replica { machine: Arc::new(machine), config, infrastructure: None }.observed(&control_plane).drift
+        };
+        assert_eq!(drift("site_a_b"), [""; 0]);
+        assert_eq!(drift("other_a_b"), ["spec.kubeadmConfigSpec.files[0].contentFrom.secret.name"]);
     }
 
     #[test]

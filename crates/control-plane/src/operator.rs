@@ -1,5 +1,7 @@
 //! The operator: its caches, what wakes it, and the start of each pass.
 
+mod certificates;
+mod content;
 mod create;
 mod execute;
 mod inspect;

@@ -13,7 +13,9 @@ mod cluster_health;
 mod config;
 mod decide;
 mod desired;
+mod domains;
 mod drift;
+pub mod expiry;
 mod machine_health;
 mod observed;
 mod placement;
@@ -29,6 +31,7 @@ mod rollout;
 pub mod space;
 mod status;
 mod step;
+mod upgrade;
 mod view;
 
 pub use config::config_for;
@@ -37,10 +40,12 @@ pub use desired::Desired;
 pub use drift::{drift, expects_taint};
 pub use machine_health::readiness_gates;
 pub use observed::{
-    Controller, Deletion, Etcd, Inside, Machine, Member, Node, Observed, Pod, Remediation, Size, Workload,
+    Controller, Deletion, Etcd, Inside, Machine, Member, Node, Observed, Pod, Remediation, Size, UpgradeSnapshot,
+    Workload,
 };
 pub use pods::CONTROL_PLANE_ROLE;
 pub use preview::{Change, Preview, preview};
 pub use recall::recall_health;
+pub use rollout::peers;
 pub use status::{Status, next_deadline, status};
 pub use step::{Blocker, Cause, Role, Step};

@@ -2,11 +2,12 @@
 
 pub mod in_place;
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use capstan_api::bootstrap::{CapstanConfig, CapstanConfigSpec};
 use capstan_api::capi::{Machine, MachineSpec, ObjectRef};
 use capstan_api::contract::{BOOTSTRAP_GROUP, annotation};
-use capstan_api::control_plane::annotation::REMEDIATION_FOR;
 use capstan_api::meta::{Meta, TemplateMeta};
 use capstan_runtime::owners;
 use kube::Resource;
@@ -14,7 +15,6 @@ use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
 
 use crate::observe::Management;
-use crate::plan::Remediation;
 
 /// Builds a new replica's objects, which share one name.
 pub struct Blueprint<'a> {
@@ -45,7 +45,7 @@ impl Blueprint<'_> {
         Ok(object.into())
     }
 
-    pub fn machine(&self, failure_domain: Option<&str>, remediation_for: Option<&Remediation>) -> Machine {
+    pub fn machine(&self, failure_domain: Option<&str>, annotations: BTreeMap<String, String>) -> Machine {
         let Management { control_plane, cluster, .. } = self.management;
         let template = &control_plane.spec.machine_template.spec.infrastructure_ref;
         let part =
@@ -60,8 +60,7 @@ impl Blueprint<'_> {
         spec.bootstrap.config_ref = Some(part(BOOTSTRAP_GROUP, &CapstanConfig::kind(&())));
         let mut machine = Machine::new(self.name, spec);
         machine.metadata.namespace = control_plane.metadata.namespace.clone();
-        machine.metadata.annotations =
-            remediation_for.map(|record| [(REMEDIATION_FOR.into(), json!(record).to_string())].into());
+        machine.metadata.annotations = Some(annotations);
         owners::set(&mut machine.metadata, owners::controller(&**control_plane));
         in_place::update_machine(&mut machine, control_plane, cluster.name());
         machine
@@ -138,7 +137,7 @@ mod tests {
         for role in [Role::Init, Role::Join] {
             let infrastructure = serde_json::from_value(blueprint.infrastructure(&template()).unwrap()).unwrap();
             let replica = Replica {
-                machine: Arc::new(blueprint.machine(None, None)),
+                machine: Arc::new(blueprint.machine(None, BTreeMap::new())),
                 config: Some(Arc::new(blueprint.config(plan::config_for(&management.control_plane.spec, role)))),
                 infrastructure: Some(Arc::new(infrastructure)),
             };

@@ -2,6 +2,7 @@
 
 pub mod addons;
 mod corefile;
+pub mod endpoint;
 pub mod etcd;
 pub mod expiry;
 pub mod kubeadm;

@@ -45,6 +45,12 @@ pub fn certificate_expiry(pem: &str) -> Result<Timestamp> {
     Ok(CertificateInfo::from_pem(pem)?.not_after)
 }
 
+/// The first certificate of a PEM text on its own, if others follow it.
+pub fn signer_of_chain(pem: &str) -> Result<Option<String>> {
+    let bundle = Bundle::read(pem)?;
+    Ok((bundle.0.len() > 1).then(|| der::to_pem("CERTIFICATE", bundle.first().to_vec())))
+}
+
 /// kubeadm's `caCertHashes`: one for each certificate of a PEM text.
 pub fn ca_pins(pem: &str) -> Result<Vec<String>> {
     let pin = |der: &Vec<u8>| {

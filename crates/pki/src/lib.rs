@@ -13,7 +13,7 @@ pub mod kubeconfig;
 pub mod token;
 
 pub use authority::{Authority, generate_ca};
-pub use certificate::{CertificateInfo, ca_pins, certificate_expiry};
+pub use certificate::{CertificateInfo, ca_pins, certificate_expiry, signer_of_chain};
 pub use cluster::{ClusterCertificates, DEFAULT_CA_DAYS, Purpose};
 pub use error::{Error, Result};
 pub use key::{KeyAlgorithm, KeyPair};

@@ -80,13 +80,37 @@ spec:
                   restore:
                     description: |-
                       Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
-                      certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                      certificate authorities. Without `startUrlFrom`, it waits until the cluster has no other control-plane machine.
+                      Not for templates.
                     properties:
                       caCertificate:
                         description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
                         maxLength: 20000
                         minLength: 1
                         type: string
+                      reportUrlFrom:
+                        description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
+                        properties:
+                          secret:
+                            description: The Secret, which must be in this object's namespace.
+                            properties:
+                              key:
+                                description: The entry's key.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        required:
+                        - secret
+                        type: object
                       revisionBump:
                         description: |-
                           Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
@@ -97,6 +121,36 @@ spec:
                       sha256:
                         description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
                         pattern: ^[0-9a-f]{64}$
+                        type: string
+                      startUrlFrom:
+                        description: |-
+                          A link that the machine reads once it has unpacked the snapshot. It starts no kubelet until that gives
+                          `start SHA256`, so it may boot beside the old control plane. It waits for two days.
+                        properties:
+                          secret:
+                            description: The Secret, which must be in this object's namespace.
+                            properties:
+                              key:
+                                description: The entry's key.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        required:
+                        - secret
+                        type: object
+                      toolImage:
+                        description: The image whose `etcdutl` unpacks the snapshot, or else whose `etcdctl` does. By default the cluster's etcd image.
+                        maxLength: 512
+                        minLength: 1
                         type: string
                       urlFrom:
                         description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
@@ -1629,7 +1683,9 @@ spec:
                 description: Fields with the meaning that they have in `v1beta2`.
                 properties:
                   conditions:
-                    description: '`Ready`, `DataSecretAvailable`, `CertificatesAvailable` and `Paused`.'
+                    description: |-
+                      `Ready`, `DataSecretAvailable`, `CertificatesAvailable` and `Paused`. On a worker that takes content from
+                      Secrets, also `SecretsUpToDate`.
                     items:
                       description: One aspect of an object's state.
                       properties:
@@ -1737,13 +1793,37 @@ spec:
                   restore:
                     description: |-
                       Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
-                      certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                      certificate authorities. Without `startUrlFrom`, it waits until the cluster has no other control-plane machine.
+                      Not for templates.
                     properties:
                       caCertificate:
                         description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
                         maxLength: 20000
                         minLength: 1
                         type: string
+                      reportUrlFrom:
+                        description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
+                        properties:
+                          secret:
+                            description: The Secret, which must be in this object's namespace.
+                            properties:
+                              key:
+                                description: The entry's key.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        required:
+                        - secret
+                        type: object
                       revisionBump:
                         description: |-
                           Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
@@ -1754,6 +1834,36 @@ spec:
                       sha256:
                         description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
                         pattern: ^[0-9a-f]{64}$
+                        type: string
+                      startUrlFrom:
+                        description: |-
+                          A link that the machine reads once it has unpacked the snapshot. It starts no kubelet until that gives
+                          `start SHA256`, so it may boot beside the old control plane. It waits for two days.
+                        properties:
+                          secret:
+                            description: The Secret, which must be in this object's namespace.
+                            properties:
+                              key:
+                                description: The entry's key.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        required:
+                        - secret
+                        type: object
+                      toolImage:
+                        description: The image whose `etcdutl` unpacks the snapshot, or else whose `etcdctl` does. By default the cluster's etcd image.
+                        maxLength: 512
+                        minLength: 1
                         type: string
                       urlFrom:
                         description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
@@ -3388,7 +3498,9 @@ spec:
             description: How far a config has come.
             properties:
               conditions:
-                description: '`Ready`, `DataSecretAvailable`, `CertificatesAvailable` and `Paused`.'
+                description: |-
+                  `Ready`, `DataSecretAvailable`, `CertificatesAvailable` and `Paused`. On a worker that takes content from
+                  Secrets, also `SecretsUpToDate`.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -3602,13 +3714,37 @@ spec:
                           restore:
                             description: |-
                               Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
-                              certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                              certificate authorities. Without `startUrlFrom`, it waits until the cluster has no other control-plane machine.
+                              Not for templates.
                             properties:
                               caCertificate:
                                 description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
                                 maxLength: 20000
                                 minLength: 1
                                 type: string
+                              reportUrlFrom:
+                                description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
+                                properties:
+                                  secret:
+                                    description: The Secret, which must be in this object's namespace.
+                                    properties:
+                                      key:
+                                        description: The entry's key.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secret
+                                type: object
                               revisionBump:
                                 description: |-
                                   Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
@@ -3619,6 +3755,36 @@ spec:
                               sha256:
                                 description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
                                 pattern: ^[0-9a-f]{64}$
+                                type: string
+                              startUrlFrom:
+                                description: |-
+                                  A link that the machine reads once it has unpacked the snapshot. It starts no kubelet until that gives
+                                  `start SHA256`, so it may boot beside the old control plane. It waits for two days.
+                                properties:
+                                  secret:
+                                    description: The Secret, which must be in this object's namespace.
+                                    properties:
+                                      key:
+                                        description: The entry's key.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secret
+                                type: object
+                              toolImage:
+                                description: The image whose `etcdutl` unpacks the snapshot, or else whose `etcdctl` does. By default the cluster's etcd image.
+                                maxLength: 512
+                                minLength: 1
                                 type: string
                               urlFrom:
                                 description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
@@ -5174,13 +5340,37 @@ spec:
                           restore:
                             description: |-
                               Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
-                              certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                              certificate authorities. Without `startUrlFrom`, it waits until the cluster has no other control-plane machine.
+                              Not for templates.
                             properties:
                               caCertificate:
                                 description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
                                 maxLength: 20000
                                 minLength: 1
                                 type: string
+                              reportUrlFrom:
+                                description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
+                                properties:
+                                  secret:
+                                    description: The Secret, which must be in this object's namespace.
+                                    properties:
+                                      key:
+                                        description: The entry's key.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secret
+                                type: object
                               revisionBump:
                                 description: |-
                                   Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
@@ -5191,6 +5381,36 @@ spec:
                               sha256:
                                 description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
                                 pattern: ^[0-9a-f]{64}$
+                                type: string
+                              startUrlFrom:
+                                description: |-
+                                  A link that the machine reads once it has unpacked the snapshot. It starts no kubelet until that gives
+                                  `start SHA256`, so it may boot beside the old control plane. It waits for two days.
+                                properties:
+                                  secret:
+                                    description: The Secret, which must be in this object's namespace.
+                                    properties:
+                                      key:
+                                        description: The entry's key.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secret
+                                type: object
+                              toolImage:
+                                description: The image whose `etcdutl` unpacks the snapshot, or else whose `etcdctl` does. By default the cluster's etcd image.
+                                maxLength: 512
+                                minLength: 1
                                 type: string
                               urlFrom:
                                 description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.

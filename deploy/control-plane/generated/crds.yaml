@@ -73,7 +73,9 @@ spec:
                     description: Snapshots and defragmentation. Not for external etcd.
                     properties:
                       defragment:
-                        description: Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. True by default.
+                        description: |-
+                          Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. False does neither.
+                          By default, a cluster of one and etcd before 3.5.23 or 3.6.5 are defragmented only to clear that alarm.
                         type: boolean
                       snapshots:
                         description: Copies of etcd's data, from which a CapstanRestore brings the cluster back. They hold every Secret.
@@ -83,7 +85,7 @@ spec:
                             format: date-time
                             type: string
                           beforeUpgrade:
-                            description: A change of version waits until one has been taken. True by default. Repair never waits.
+                            description: A change of version waits until one has been taken. True by default. If that fails, only repair goes on.
                             type: boolean
                           keep:
                             description: How many of the newest to keep; 10 by default.
@@ -192,13 +194,37 @@ spec:
                       restore:
                         description: |-
                           Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
-                          certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                          certificate authorities. Without `startUrlFrom`, it waits until the cluster has no other control-plane machine.
+                          Not for templates.
                         properties:
                           caCertificate:
                             description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
                             maxLength: 20000
                             minLength: 1
                             type: string
+                          reportUrlFrom:
+                            description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
+                            properties:
+                              secret:
+                                description: The Secret, which must be in this object's namespace.
+                                properties:
+                                  key:
+                                    description: The entry's key.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secret
+                            type: object
                           revisionBump:
                             description: |-
                               Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
@@ -209,6 +235,36 @@ spec:
                           sha256:
                             description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
                             pattern: ^[0-9a-f]{64}$
+                            type: string
+                          startUrlFrom:
+                            description: |-
+                              A link that the machine reads once it has unpacked the snapshot. It starts no kubelet until that gives
+                              `start SHA256`, so it may boot beside the old control plane. It waits for two days.
+                            properties:
+                              secret:
+                                description: The Secret, which must be in this object's namespace.
+                                properties:
+                                  key:
+                                    description: The entry's key.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secret
+                            type: object
+                          toolImage:
+                            description: The image whose `etcdutl` unpacks the snapshot, or else whose `etcdctl` does. By default the cluster's etcd image.
+                            maxLength: 512
+                            minLength: 1
                             type: string
                           urlFrom:
                             description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
@@ -1856,7 +1912,9 @@ spec:
                 description: Replaces machines ahead of a deadline.
                 properties:
                   certificatesExpiryDays:
-                    description: Replaces a machine when its certificates have this many days left.
+                    description: |-
+                      Replaces a machine when its certificates have this many days left. By default that is 7 days, or a third of
+                      their life if that is less.
                     format: int32
                     minimum: 0.0
                     type: integer
@@ -1881,7 +1939,9 @@ spec:
                     type: string
                 type: object
               version:
-                description: The Kubernetes version, such as v1.34.3. It may rise by one minor version at a time.
+                description: |-
+                  The Kubernetes version, such as v1.34.3. It may rise by one minor version at a time, and not fall below the
+                  minor version of a machine that has joined.
                 maxLength: 256
                 minLength: 1
                 type: string
@@ -1917,6 +1977,9 @@ spec:
                     - sizeBytes
                     - time
                     type: object
+                  newestJoinedVersion:
+                    description: The newest Kubernetes version among the Machines that have joined.
+                    type: string
                 type: object
               conditions:
                 description: The main conditions, in the old form. `v1beta2.conditions` has them all.
@@ -2011,9 +2074,9 @@ spec:
                     type: integer
                   conditions:
                     description: |-
-                      Available, Initialized, CertificatesAvailable, EtcdClusterHealthy, ControlPlaneComponentsHealthy,
-                      MachinesReady, MachinesUpToDate, RollingOut, ScalingUp, ScalingDown, Remediating, Deleting and Paused. With
-                      snapshots, also SnapshotsHealthy.
+                      Available, Initialized, CertificatesAvailable, CertificatesExpiring, EtcdClusterHealthy,
+                      ControlPlaneComponentsHealthy, MachinesReady, MachinesUpToDate, SecretsUpToDate, RollingOut, ScalingUp,
+                      ScalingDown, Remediating, Deleting and Paused. With snapshots, also SnapshotsHealthy.
                     items:
                       description: One aspect of an object's state.
                       properties:
@@ -2148,7 +2211,9 @@ spec:
                     description: Snapshots and defragmentation. Not for external etcd.
                     properties:
                       defragment:
-                        description: Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. True by default.
+                        description: |-
+                          Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. False does neither.
+                          By default, a cluster of one and etcd before 3.5.23 or 3.6.5 are defragmented only to clear that alarm.
                         type: boolean
                       snapshots:
                         description: Copies of etcd's data, from which a CapstanRestore brings the cluster back. They hold every Secret.
@@ -2158,7 +2223,7 @@ spec:
                             format: date-time
                             type: string
                           beforeUpgrade:
-                            description: A change of version waits until one has been taken. True by default. Repair never waits.
+                            description: A change of version waits until one has been taken. True by default. If that fails, only repair goes on.
                             type: boolean
                           keep:
                             description: How many of the newest to keep; 10 by default.
@@ -2267,13 +2332,37 @@ spec:
                       restore:
                         description: |-
                           Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
-                          certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                          certificate authorities. Without `startUrlFrom`, it waits until the cluster has no other control-plane machine.
+                          Not for templates.
                         properties:
                           caCertificate:
                             description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
                             maxLength: 20000
                             minLength: 1
                             type: string
+                          reportUrlFrom:
+                            description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
+                            properties:
+                              secret:
+                                description: The Secret, which must be in this object's namespace.
+                                properties:
+                                  key:
+                                    description: The entry's key.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secret
+                            type: object
                           revisionBump:
                             description: |-
                               Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
@@ -2284,6 +2373,36 @@ spec:
                           sha256:
                             description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
                             pattern: ^[0-9a-f]{64}$
+                            type: string
+                          startUrlFrom:
+                            description: |-
+                              A link that the machine reads once it has unpacked the snapshot. It starts no kubelet until that gives
+                              `start SHA256`, so it may boot beside the old control plane. It waits for two days.
+                            properties:
+                              secret:
+                                description: The Secret, which must be in this object's namespace.
+                                properties:
+                                  key:
+                                    description: The entry's key.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secret
+                            type: object
+                          toolImage:
+                            description: The image whose `etcdutl` unpacks the snapshot, or else whose `etcdctl` does. By default the cluster's etcd image.
+                            maxLength: 512
+                            minLength: 1
                             type: string
                           urlFrom:
                             description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
@@ -4098,7 +4217,9 @@ spec:
                     description: Replaces machines ahead of a deadline.
                     properties:
                       certificatesExpiryDays:
-                        description: Replaces a machine when its certificates have this many days left.
+                        description: |-
+                          Replaces a machine when its certificates have this many days left. By default that is 7 days, or a third of
+                          their life if that is less.
                         format: int32
                         minimum: 7.0
                         type: integer
@@ -4123,7 +4244,9 @@ spec:
                     type: object
                 type: object
               version:
-                description: The Kubernetes version, such as v1.34.3. It may rise by one minor version at a time.
+                description: |-
+                  The Kubernetes version, such as v1.34.3. It may rise by one minor version at a time, and not fall below the
+                  minor version of a machine that has joined.
                 maxLength: 256
                 minLength: 1
                 type: string
@@ -4163,12 +4286,15 @@ spec:
                     - sizeBytes
                     - time
                     type: object
+                  newestJoinedVersion:
+                    description: The newest Kubernetes version among the Machines that have joined.
+                    type: string
                 type: object
               conditions:
                 description: |-
-                  Available, Initialized, CertificatesAvailable, EtcdClusterHealthy, ControlPlaneComponentsHealthy,
-                  MachinesReady, MachinesUpToDate, RollingOut, ScalingUp, ScalingDown, Remediating, Deleting and Paused. With
-                  snapshots, also SnapshotsHealthy.
+                  Available, Initialized, CertificatesAvailable, CertificatesExpiring, EtcdClusterHealthy,
+                  ControlPlaneComponentsHealthy, MachinesReady, MachinesUpToDate, SecretsUpToDate, RollingOut, ScalingUp,
+                  ScalingDown, Remediating, Deleting and Paused. With snapshots, also SnapshotsHealthy.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -4367,7 +4493,9 @@ spec:
                             description: Snapshots and defragmentation. Not for external etcd.
                             properties:
                               defragment:
-                                description: Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. True by default.
+                                description: |-
+                                  Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. False does neither.
+                                  By default, a cluster of one and etcd before 3.5.23 or 3.6.5 are defragmented only to clear that alarm.
                                 type: boolean
                               snapshots:
                                 description: Copies of etcd's data, from which a CapstanRestore brings the cluster back. They hold every Secret.
@@ -4377,7 +4505,7 @@ spec:
                                     format: date-time
                                     type: string
                                   beforeUpgrade:
-                                    description: A change of version waits until one has been taken. True by default. Repair never waits.
+                                    description: A change of version waits until one has been taken. True by default. If that fails, only repair goes on.
                                     type: boolean
                                   keep:
                                     description: How many of the newest to keep; 10 by default.
@@ -4484,13 +4612,37 @@ spec:
                               restore:
                                 description: |-
                                   Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
-                                  certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                                  certificate authorities. Without `startUrlFrom`, it waits until the cluster has no other control-plane machine.
+                                  Not for templates.
                                 properties:
                                   caCertificate:
                                     description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
                                     maxLength: 20000
                                     minLength: 1
                                     type: string
+                                  reportUrlFrom:
+                                    description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
+                                    properties:
+                                      secret:
+                                        description: The Secret, which must be in this object's namespace.
+                                        properties:
+                                          key:
+                                            description: The entry's key.
+                                            maxLength: 256
+                                            minLength: 1
+                                            type: string
+                                          name:
+                                            description: The Secret's name.
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    required:
+                                    - secret
+                                    type: object
                                   revisionBump:
                                     description: |-
                                       Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
@@ -4501,6 +4653,36 @@ spec:
                                   sha256:
                                     description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
                                     pattern: ^[0-9a-f]{64}$
+                                    type: string
+                                  startUrlFrom:
+                                    description: |-
+                                      A link that the machine reads once it has unpacked the snapshot. It starts no kubelet until that gives
+                                      `start SHA256`, so it may boot beside the old control plane. It waits for two days.
+                                    properties:
+                                      secret:
+                                        description: The Secret, which must be in this object's namespace.
+                                        properties:
+                                          key:
+                                            description: The entry's key.
+                                            maxLength: 256
+                                            minLength: 1
+                                            type: string
+                                          name:
+                                            description: The Secret's name.
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    required:
+                                    - secret
+                                    type: object
+                                  toolImage:
+                                    description: The image whose `etcdutl` unpacks the snapshot, or else whose `etcdctl` does. By default the cluster's etcd image.
+                                    maxLength: 512
+                                    minLength: 1
                                     type: string
                                   urlFrom:
                                     description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
@@ -6085,7 +6267,9 @@ spec:
                         description: Replaces machines ahead of a deadline.
                         properties:
                           certificatesExpiryDays:
-                            description: Replaces a machine when its certificates have this many days left.
+                            description: |-
+                              Replaces a machine when its certificates have this many days left. By default that is 7 days, or a third of
+                              their life if that is less.
                             format: int32
                             minimum: 0.0
                             type: integer
@@ -6164,7 +6348,9 @@ spec:
                             description: Snapshots and defragmentation. Not for external etcd.
                             properties:
                               defragment:
-                                description: Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. True by default.
+                                description: |-
+                                  Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. False does neither.
+                                  By default, a cluster of one and etcd before 3.5.23 or 3.6.5 are defragmented only to clear that alarm.
                                 type: boolean
                               snapshots:
                                 description: Copies of etcd's data, from which a CapstanRestore brings the cluster back. They hold every Secret.
@@ -6174,7 +6360,7 @@ spec:
                                     format: date-time
                                     type: string
                                   beforeUpgrade:
-                                    description: A change of version waits until one has been taken. True by default. Repair never waits.
+                                    description: A change of version waits until one has been taken. True by default. If that fails, only repair goes on.
                                     type: boolean
                                   keep:
                                     description: How many of the newest to keep; 10 by default.
@@ -6281,13 +6467,37 @@ spec:
                               restore:
                                 description: |-
                                   Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
-                                  certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+                                  certificate authorities. Without `startUrlFrom`, it waits until the cluster has no other control-plane machine.
+                                  Not for templates.
                                 properties:
                                   caCertificate:
                                     description: The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
                                     maxLength: 20000
                                     minLength: 1
                                     type: string
+                                  reportUrlFrom:
+                                    description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
+                                    properties:
+                                      secret:
+                                        description: The Secret, which must be in this object's namespace.
+                                        properties:
+                                          key:
+                                            description: The entry's key.
+                                            maxLength: 256
+                                            minLength: 1
+                                            type: string
+                                          name:
+                                            description: The Secret's name.
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    required:
+                                    - secret
+                                    type: object
                                   revisionBump:
                                     description: |-
                                       Added to etcd's revision, so that every client lists afresh. It must exceed the number of writes since the
@@ -6298,6 +6508,36 @@ spec:
                                   sha256:
                                     description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
                                     pattern: ^[0-9a-f]{64}$
+                                    type: string
+                                  startUrlFrom:
+                                    description: |-
+                                      A link that the machine reads once it has unpacked the snapshot. It starts no kubelet until that gives
+                                      `start SHA256`, so it may boot beside the old control plane. It waits for two days.
+                                    properties:
+                                      secret:
+                                        description: The Secret, which must be in this object's namespace.
+                                        properties:
+                                          key:
+                                            description: The entry's key.
+                                            maxLength: 256
+                                            minLength: 1
+                                            type: string
+                                          name:
+                                            description: The Secret's name.
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    required:
+                                    - secret
+                                    type: object
+                                  toolImage:
+                                    description: The image whose `etcdutl` unpacks the snapshot, or else whose `etcdctl` does. By default the cluster's etcd image.
+                                    maxLength: 512
+                                    minLength: 1
                                     type: string
                                   urlFrom:
                                     description: The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
@@ -8053,7 +8293,9 @@ spec:
                             description: Replaces machines ahead of a deadline.
                             properties:
                               certificatesExpiryDays:
-                                description: Replaces a machine when its certificates have this many days left.
+                                description: |-
+                                  Replaces a machine when its certificates have this many days left. By default that is 7 days, or a third of
+                                  their life if that is less.
                                 format: int32
                                 minimum: 7.0
                                 type: integer
@@ -8133,7 +8375,7 @@ spec:
     name: v1beta2
     schema:
       openAPIV3Schema:
-        description: Destroys a control plane's machines, and starts it again from a snapshot. Later changes are lost.
+        description: Replaces a control plane's machines with ones that start from a snapshot. Later changes are lost.
         properties:
           spec:
             description: What to restore. It cannot be changed.
@@ -8153,6 +8395,11 @@ spec:
                 - name
                 - uid
                 type: object
+              deleteMachinesFirst:
+                description: |-
+                  Deletes the old machines before the new one has shown that it can unpack the snapshot. It is for a site with
+                  no spare host, or a store that takes no writes. False by default.
+                type: boolean
               linkLifetimeSeconds:
                 description: |-
                   How long the link works by which the first machine downloads the snapshot; 900 by default. The link is in
@@ -8166,6 +8413,13 @@ spec:
                 maxLength: 512
                 minLength: 1
                 type: string
+              toolImage:
+                description: |-
+                  The image whose `etcdutl` unpacks the snapshot, such as registry.k8s.io/etcd:3.6.5-0. By default the cluster's
+                  own etcd image, whose `etcdctl` serves too up to 3.5.
+                maxLength: 512
+                minLength: 1
+                type: string
             required:
             - controlPlane
             - snapshot
@@ -8175,8 +8429,8 @@ spec:
             properties:
               conditions:
                 description: |-
-                  Completed, whose reason is the phase: Verifying, DeletingMachines, StartingFirstMachine, RemovingStaleNodes,
-                  Growing, and at the end Completed or Refused.
+                  Completed, whose reason is the phase: Verifying, PreparingFirstMachine, TakingLastSnapshot, DeletingMachines,
+                  StartingFirstMachine, RemovingStaleNodes, Growing, and at the end Completed or Refused.
                 items:
                   description: One aspect of an object's state.
                   properties:

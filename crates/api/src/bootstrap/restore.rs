@@ -23,19 +23,32 @@ pub struct Restore {
     /// snapshot. The default is 1000000000.
     #[schemars(range(min = 1))]
     pub revision_bump: Option<i64>,
+    /// The image whose `etcdutl` unpacks the snapshot, or else whose `etcdctl` does. By default the cluster's etcd image.
+    #[schemars(length(min = 1, max = 512))]
+    pub tool_image: Option<String>,
+    /// A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
+    pub report_url_from: Option<SecretSource>,
+    /// A link that the machine reads once it has unpacked the snapshot. It starts no kubelet until that gives
+    /// `start SHA256`, so it may boot beside the old control plane. It waits for two days.
+    pub start_url_from: Option<SecretSource>,
+}
+
+impl Restore {
+    /// Each link that is given, with the name of its field.
+    pub fn links(&self) -> impl Iterator<Item = (&'static str, &SecretSource)> {
+        let links = [
+            ("urlFrom", Some(&self.url_from)),
+            ("reportUrlFrom", self.report_url_from.as_ref()),
+            ("startUrlFrom", self.start_url_from.as_ref()),
+        ];
+        links.into_iter().filter_map(|(field, link)| Some((field, link?)))
+    }
 }
 
 impl CapstanConfigSpec {
     /// Why no machine with this spec could start from a snapshot.
     pub fn restore_obstacle(&self) -> Option<&'static str> {
-        let socket = self.init_configuration.node_registration.cri_socket.as_deref();
-        if self.cluster_configuration.etcd.external.is_some() {
-            Some("etcd is external")
-        } else if socket.is_some_and(|socket| !socket.is_empty() && !socket.contains("containerd")) {
-            Some("initConfiguration.nodeRegistration.criSocket is not containerd's, and a restore needs containerd")
-        } else {
-            None
-        }
+        self.cluster_configuration.etcd.external.as_ref().map(|_| "etcd is external")
     }
 
     /// For a spec that several machines share.

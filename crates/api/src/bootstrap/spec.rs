@@ -97,8 +97,23 @@ impl CapstanConfigSpec {
         let users = self.users.iter().enumerate().filter_map(|(index, user)| {
             Some((format!("users[{index}].passwdFrom"), &user.passwd_from.as_ref()?.secret))
         });
-        let link = self.capstan.restore.iter().map(|it| ("capstan.restore.urlFrom".to_owned(), &it.url_from.secret));
-        files.chain(users).chain(link)
+        let links = self.capstan.restore.iter().flat_map(Restore::links);
+        let links = links.map(|(field, link)| (format!("capstan.restore.{field}"), &link.secret));
+        files.chain(users).chain(links)
+    }
+
+    /// The Secret entries whose content stays on the machine: those of files and passwords.
+    pub fn content_sources(&self) -> impl Iterator<Item = &SecretKey> {
+        let files = self.files.iter().filter_map(|file| file.content_from.as_ref());
+        let users = self.users.iter().filter_map(|user| user.passwd_from.as_ref());
+        files.chain(users).map(|source| &source.secret)
+    }
+
+    /// As [`Self::content_sources`], to change them.
+    pub fn content_sources_mut(&mut self) -> impl Iterator<Item = &mut SecretKey> {
+        let files = self.files.iter_mut().filter_map(|file| file.content_from.as_mut());
+        let users = self.users.iter_mut().filter_map(|user| user.passwd_from.as_mut());
+        files.chain(users).map(|source| &mut source.secret)
     }
 }
 
@@ -159,7 +174,8 @@ pub struct Extensions {
     /// The Ignition specification to write: `v2.3`, the default, or `v3`, which Fedora CoreOS needs.
     pub ignition_version: Option<IgnitionVersion>,
     /// Makes this control-plane machine run `kubeadm init` over a snapshot of etcd, with the cluster's existing
-    /// certificate authorities. It waits until the cluster has no other control-plane machine. Not for templates.
+    /// certificate authorities. Without `startUrlFrom`, it waits until the cluster has no other control-plane machine.
+    /// Not for templates.
     pub restore: Option<Restore>,
 }
 

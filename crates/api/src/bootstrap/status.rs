@@ -12,12 +12,16 @@ pub const DATA_SECRET_AVAILABLE: &str = "DataSecretAvailable";
 /// The condition that says whether the cluster's certificates could be used.
 pub const CERTIFICATES_AVAILABLE: &str = "CertificatesAvailable";
 
+/// The condition that says whether a machine has what the Secrets behind its files and passwords hold now.
+pub const SECRETS_UP_TO_DATE: &str = "SecretsUpToDate";
+
 /// How far a config has come.
 #[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_unset")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CapstanConfigStatus {
-    /// `Ready`, `DataSecretAvailable`, `CertificatesAvailable` and `Paused`.
+    /// `Ready`, `DataSecretAvailable`, `CertificatesAvailable` and `Paused`. On a worker that takes content from
+    /// Secrets, also `SecretsUpToDate`.
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The steps that Cluster API waits for.

@@ -17,7 +17,8 @@ const DEFAULT_KEEP: usize = 10;
 pub struct EtcdCare {
     /// Copies of etcd's data, from which a CapstanRestore brings the cluster back. They hold every Secret.
     pub snapshots: Option<Snapshots>,
-    /// Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. True by default.
+    /// Gives unused space back, one member at a time, and clears a NOSPACE alarm once there is room. False does neither.
+    /// By default, a cluster of one and etcd before 3.5.23 or 3.6.5 are defragmented only to clear that alarm.
     pub defragment: Option<bool>,
 }
 
@@ -36,7 +37,7 @@ pub struct Snapshots {
     pub time_zone: Option<String>,
     /// Once this time has passed, one is taken unless there is a newer one. Set it to now to ask for a snapshot.
     pub after: Option<Time>,
-    /// A change of version waits until one has been taken. True by default. Repair never waits.
+    /// A change of version waits until one has been taken. True by default. If that fails, only repair goes on.
     pub before_upgrade: Option<bool>,
     /// How many of the newest to keep; 10 by default.
     #[schemars(range(min = 1, max = 10000))]

@@ -10,12 +10,14 @@ use crate::meta::{Meta, is_dns_subdomain};
 
 /// On a CapstanRestore that has ended and never runs again. Status would not survive a backup tool.
 pub const RESTORE_OUTCOME: &str = "capstan.cluster.x-k8s.io/outcome";
+/// On the Machine that starts from a snapshot: the UID of its CapstanRestore.
+pub const FIRST_MACHINE_OF: &str = "capstan.cluster.x-k8s.io/first-machine-of";
 
 /// What to restore. It cannot be changed.
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "controlplane.cluster.x-k8s.io", version = "v1beta2", kind = "CapstanRestore", namespaced)]
-#[kube(doc = "Destroys a control plane's machines, and starts it again from a snapshot. Later changes are lost.")]
+#[kube(doc = "Replaces a control plane's machines with ones that start from a snapshot. Later changes are lost.")]
 #[kube(status = "CapstanRestoreStatus", derive = "PartialEq", derive = "Default", category = "cluster-api")]
 #[kube(
     printcolumn = r#"{"name":"Control plane","type":"string","jsonPath":".spec.controlPlane.name"}"#,
@@ -35,6 +37,13 @@ pub struct CapstanRestoreSpec {
     /// that machine's user data. Raise this for machines that take longer to boot.
     #[schemars(range(min = 60, max = 86400))]
     pub link_lifetime_seconds: Option<i32>,
+    /// The image whose `etcdutl` unpacks the snapshot, such as registry.k8s.io/etcd:3.6.5-0. By default the cluster's
+    /// own etcd image, whose `etcdctl` serves too up to 3.5.
+    #[schemars(length(min = 1, max = 512))]
+    pub tool_image: Option<String>,
+    /// Deletes the old machines before the new one has shown that it can unpack the snapshot. It is for a site with
+    /// no spare host, or a store that takes no writes. False by default.
+    pub delete_machines_first: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -49,8 +58,8 @@ pub struct ControlPlaneIdentity {
 /// How far the restore has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CapstanRestoreStatus {
-    /// Completed, whose reason is the phase: Verifying, DeletingMachines, StartingFirstMachine, RemovingStaleNodes,
-    /// Growing, and at the end Completed or Refused.
+    /// Completed, whose reason is the phase: Verifying, PreparingFirstMachine, TakingLastSnapshot, DeletingMachines,
+    /// StartingFirstMachine, RemovingStaleNodes, Growing, and at the end Completed or Refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -85,7 +94,15 @@ impl Admit for CapstanRestore {
         if !is_store_path(&self.spec.snapshot) {
             findings.error(path.field("snapshot"), STORE_PATH_RULE);
         }
+        if !self.spec.tool_image.as_deref().is_none_or(is_image) {
+            findings.error(path.field("toolImage"), "must be an image's name, such as registry.k8s.io/etcd:3.6.5-0");
+        }
     }
+}
+
+fn is_image(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@".contains(c))
 }
 
 #[cfg(test)]

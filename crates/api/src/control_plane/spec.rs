@@ -41,7 +41,8 @@ use crate::meta::TemplateMeta;
 pub struct CapstanControlPlaneSpec {
     /// How many machines to run; 1 by default. It must be odd unless etcd is external.
     pub replicas: Option<i32>,
-    /// The Kubernetes version, such as v1.34.3. It may rise by one minor version at a time.
+    /// The Kubernetes version, such as v1.34.3. It may rise by one minor version at a time, and not fall below the
+    /// minor version of a machine that has joined.
     #[schemars(length(min = 1, max = 256))]
     pub version: String,
     /// What each machine is made from.
@@ -109,7 +110,8 @@ pub struct Rollout {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutBefore {
-    /// Replaces a machine when its certificates have this many days left.
+    /// Replaces a machine when its certificates have this many days left. By default that is 7 days, or a third of
+    /// their life if that is less.
     #[schemars(range(min = 7))]
     pub certificates_expiry_days: Option<i32>,
 }

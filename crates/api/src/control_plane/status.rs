@@ -11,9 +11,9 @@ use crate::conditions::Condition;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CapstanControlPlaneStatus {
-    /// Available, Initialized, CertificatesAvailable, EtcdClusterHealthy, ControlPlaneComponentsHealthy,
-    /// MachinesReady, MachinesUpToDate, RollingOut, ScalingUp, ScalingDown, Remediating, Deleting and Paused. With
-    /// snapshots, also SnapshotsHealthy.
+    /// Available, Initialized, CertificatesAvailable, CertificatesExpiring, EtcdClusterHealthy,
+    /// ControlPlaneComponentsHealthy, MachinesReady, MachinesUpToDate, SecretsUpToDate, RollingOut, ScalingUp,
+    /// ScalingDown, Remediating, Deleting and Paused. With snapshots, also SnapshotsHealthy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -84,6 +84,8 @@ pub struct StatusExtensions {
     pub activity: Option<String>,
     /// The newest snapshot of etcd.
     pub last_snapshot: Option<SnapshotStatus>,
+    /// The newest Kubernetes version among the Machines that have joined.
+    pub newest_joined_version: Option<String>,
 }
 
 impl CapstanControlPlane {

@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{
-    CapstanControlPlane, CapstanControlPlaneSpec, CapstanControlPlaneTemplate, PartialMachineTemplate,
-    PartialMachineTemplateSpec, RolloutStrategyType, TemplateResourceSpec, coredns, is_default,
+    CapstanControlPlane, CapstanControlPlaneSpec, CapstanControlPlaneTemplate, DOWNGRADE_FOR_RESTORE,
+    PartialMachineTemplate, PartialMachineTemplateSpec, RolloutStrategyType, TemplateResourceSpec, coredns, is_default,
 };
 use crate::admission::{Admit, Change, Findings, Path};
 use crate::bootstrap::{CapstanConfigSpec, ClusterConfiguration};
 use crate::capi::MachineTaint;
-use crate::meta::is_qualified_name;
+use crate::meta::{Meta, is_qualified_name};
 use crate::version::Version;
 
 const DEFAULT_CA_DAYS: i32 = 3650;
@@ -41,6 +41,7 @@ impl Admit for CapstanControlPlane {
         validate_version(&self.spec.version, change.old, findings);
         validate_shared(&self.spec.shared(), &path, findings);
         if let Some(old) = change.old {
+            validate_no_downgrade(old, self, findings);
             let kube_proxy = |object: &Self| object.spec.kubeadm_config_spec.capstan.kube_proxy_configuration.clone();
             if old.is_initialized() && kube_proxy(old) != kube_proxy(self) {
                 let problem = "is read only when the cluster is created; edit its kube-proxy ConfigMap instead";
@@ -118,6 +119,25 @@ fn validate_version(version: &str, old: Option<&CapstanControlPlane>, findings: 
         if new.release() > (major, next) {
             findings.error(PATH, format!("{oldest} to {new} skips a minor version; finish v{major}.{next} first"));
         }
+    }
+}
+
+/// An older etcd and API server cannot read all that newer ones have stored.
+fn validate_no_downgrade(old: &CapstanControlPlane, new: &CapstanControlPlane, findings: &mut Findings) {
+    if old.spec.version == new.spec.version || !old.is_initialized() || new.annotation(DOWNGRADE_FOR_RESTORE).is_some()
+    {
+        return;
+    }
+    let Some(status) = &old.status else { return };
+    let joined = status.capstan.newest_joined_version.as_ref().or(status.version.as_ref());
+    let Some(joined) = joined.and_then(|text| text.parse::<Version>().ok()) else { return };
+    if new.spec.version.parse::<Version>().is_ok_and(|wanted| wanted.release() < joined.release()) {
+        let problem = format!(
+            "a machine of {joined} has joined, and Kubernetes cannot go back a minor version. To restore a snapshot of \
+             {} instead, first annotate the control plane with {DOWNGRADE_FOR_RESTORE}",
+            new.spec.version
+        );
+        findings.error("spec.version", problem);
     }
 }
 

@@ -37,12 +37,14 @@ impl Pass<'_> {
     ) -> Result<()> {
         let (controller, config) = (self.controller, self.seen.config.clone());
         let generation = config.metadata.generation.filter(|_| self.seen.owner.is_pool());
+        let sources = self.source_record();
         let fill = |secret: &mut Secret| {
             owners::set(&mut secret.metadata, owners::controller(&*config));
             set_entry(secret, data::VALUE, Some(content.value));
             set_entry(secret, data::FORMAT, Some(content.format.as_str().to_owned()));
             set_entry(secret, data::TOKEN, token.as_ref().map(BootstrapToken::expose));
             set_entry(secret, data::NEXT_TOKEN, None);
+            set_entry(secret, data::SOURCES, sources);
             set_entry(secret, data::GENERATION, generation.map(|generation| generation.to_string()));
         };
         if self.data_secret.is_some() {

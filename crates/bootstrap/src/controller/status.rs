@@ -15,15 +15,15 @@ use crate::plan::Blocker;
 pub enum Report<'a> {
     Paused,
     Waiting(&'a Blocker),
-    /// The Secret of this name is usable.
-    Ready(&'a str),
+    /// The Secret of this name is usable. The condition says whether its sources have changed since.
+    Ready(&'a str, Option<&'a Condition>),
 }
 
 impl Controller {
     pub(super) async fn report(&self, config: &Arc<CapstanConfig>, report: Report<'_>) -> Result<()> {
         let reported = self.configs.edit_status(config, |config| apply(config, report, Timestamp::now())).await?;
         if let Report::Waiting(blocker) = report
-            && explanation(config) != explanation(&reported)
+            && explanation(config, READY) != explanation(&reported, READY)
         {
             if blocker.needs_attention() {
                 self.operator.events.warning(&**config, blocker.reason(), blocker.to_string());
@@ -31,12 +31,18 @@ impl Controller {
                 info!(reason = blocker.reason(), "{blocker}");
             }
         }
+        if let Report::Ready(_, Some(sources)) = report
+            && sources.is_false()
+            && explanation(config, &sources.type_) != Some(&sources.message)
+        {
+            self.operator.events.warning(&**config, &sources.reason, &sources.message);
+        }
         Ok(())
     }
 }
 
-fn explanation(config: &CapstanConfig) -> Option<&str> {
-    Some(&conditions::find(&config.status.as_ref()?.conditions, READY)?.message)
+fn explanation<'a>(config: &'a CapstanConfig, type_: &str) -> Option<&'a str> {
+    Some(&conditions::find(&config.status.as_ref()?.conditions, type_)?.message)
 }
 
 fn apply(config: &mut CapstanConfig, report: Report<'_>, now: Timestamp) {
@@ -55,7 +61,8 @@ fn apply(config: &mut CapstanConfig, report: Report<'_>, now: Timestamp) {
                 _ => Condition::new(CERTIFICATES_AVAILABLE, ConditionStatus::Unknown, "NotChecked", ""),
             });
         }
-        Report::Ready(secret) => {
+        Report::Ready(secret, sources) => {
+            sources.cloned().into_iter().for_each(&mut set);
             set(Condition::new(READY, true, "Ready", ""));
             set(Condition::new(DATA_SECRET_AVAILABLE, true, "Available", ""));
             set(Condition::new(CERTIFICATES_AVAILABLE, true, "Available", ""));

@@ -135,7 +135,7 @@ fn trim_secret(secret: &mut Secret) {
         entries.retain(|key, _| match key.as_str() {
             "tls.crt" | "tls.key" => is_certificate,
             data::VALUE => is_kubeconfig,
-            other => [data::FORMAT, data::TOKEN, data::NEXT_TOKEN, data::GENERATION].contains(&other),
+            other => [data::FORMAT, data::TOKEN, data::NEXT_TOKEN, data::GENERATION, data::SOURCES].contains(&other),
         });
     }
 }

@@ -27,7 +27,7 @@ pub enum Blocker {
     #[error("the Machine or MachinePool has no Kubernetes version, which decides the form of kubeadm's configuration")]
     NoVersion,
     #[error(
-        "kubeadm {machine} cannot join a control plane at {control_plane}, since their minor versions differ. To try \
+        "kubeadm {machine} cannot join a control plane at {control_plane}, which is an older minor version. To try \
          anyway, annotate the MachineDeployment or MachineSet with \
          machineset.cluster.x-k8s.io/skip-preflight-checks=KubeadmVersionSkew"
     )]

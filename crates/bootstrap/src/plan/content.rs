@@ -15,9 +15,7 @@ pub fn render(seen: &Observed, role: Role, token: Option<&BootstrapToken>) -> Or
     if role != Role::Init && cluster.endpoint().is_none() && !names_own_endpoint(&spec.join_configuration.discovery) {
         return Err(Step::Wait(Blocker::Endpoint));
     }
-    if role == Role::Worker {
-        check_skew(seen, kubernetes_version)?;
-    }
+    let skew_warning = if role == Role::Worker { check_skew(seen, kubernetes_version)? } else { None };
     let network = &cluster.spec.cluster_network;
     let control_plane_version =
         if render::needs_control_plane_version(spec) { control_plane_version(seen)? } else { None };
@@ -38,7 +36,9 @@ pub fn render(seen: &Observed, role: Role, token: Option<&BootstrapToken>) -> Or
         certificates: certificates(seen, role)?,
         token: token.as_deref(),
     };
-    render::render(&input).map(Box::new).map_err(|cause| Step::Wait(Blocker::InvalidSpec(format!("{cause:#}"))))
+    let mut data = render::render(&input).map_err(|cause| Step::Wait(Blocker::InvalidSpec(format!("{cause:#}"))))?;
+    data.warnings.extend(skew_warning);
+    Ok(Box::new(data))
 }
 
 fn names_own_endpoint(discovery: &Discovery) -> bool {
@@ -49,17 +49,24 @@ fn names_own_endpoint(discovery: &Discovery) -> bool {
 }
 
 /// Core makes this check for a MachineSet only if its template is a KubeadmConfigTemplate.
-fn check_skew(seen: &Observed, machine: &str) -> Or<()> {
+///
+/// An older worker gets only a warning. Core goes on remediating such workers, so one that waited would be one lost.
+fn check_skew(seen: &Observed, machine: &str) -> Or<Option<String>> {
     if seen.owner.machine_set.is_none() {
-        return Ok(());
+        return Ok(None);
     }
-    let Some(control_plane) = control_plane_version(seen)? else { return Ok(()) };
+    let Some(control_plane) = control_plane_version(seen)? else { return Ok(None) };
     let release = |version: &str| version.parse::<Version>().ok().map(|version| version.release());
-    let differ = release(machine).zip(release(control_plane)).is_some_and(|(ours, theirs)| ours != theirs);
-    if differ && !seen.skew_is_allowed.ok_or(Step::Read(Source::SkewExemption))? {
+    let Some((ours, theirs)) = release(machine).zip(release(control_plane)) else { return Ok(None) };
+    if ours == theirs || seen.skew_is_allowed.ok_or(Step::Read(Source::SkewExemption))? {
+        return Ok(None);
+    }
+    if ours > theirs {
         return Err(Step::Wait(Blocker::VersionSkew { machine: machine.into(), control_plane: control_plane.into() }));
     }
-    Ok(())
+    Ok(Some(format!(
+        "kubeadm {machine} joins a control plane at {control_plane}, which kubeadm does not support. Upgrade the workers"
+    )))
 }
 
 fn control_plane_version(seen: &Observed) -> Or<Option<&str>> {

@@ -154,18 +154,18 @@ fn a_templated_file_sees_the_control_planes_version() {
 }
 
 #[test]
-fn only_a_machine_sets_worker_is_held_for_another_minor_version() {
+fn only_a_machine_sets_worker_is_held_and_only_for_an_older_control_plane() {
     let of_set = |kind, control_plane| {
         let mut world = World::joining(kind).with_control_plane(control_plane);
         world.owner.machine_set = Some("set".into());
         world
     };
     assert!(of_set(WorkerMachine, "v1.34.0").pass().starts_with("read ControlPlaneVersion, read ClusterCa, write"));
-    ends_with(&mut of_set(WorkerMachine, "v1.35.0"), "KubeadmVersionSkew");
+    ends_with(&mut of_set(WorkerMachine, "v1.35.0"), "ready");
     ends_with(&mut of_set(WorkerMachine, "v1.33.9"), "KubeadmVersionSkew");
-    ends_with(&mut World { skew_is_allowed: true, ..of_set(WorkerMachine, "v1.35.0") }, "ready");
-    ends_with(&mut of_set(ControlPlaneMachine, "v1.35.0"), "ready");
-    ends_with(&mut World::joining(WorkerMachine).with_control_plane("v1.35.0"), "ready");
+    ends_with(&mut World { skew_is_allowed: true, ..of_set(WorkerMachine, "v1.33.9") }, "ready");
+    ends_with(&mut of_set(ControlPlaneMachine, "v1.33.9"), "ready");
+    ends_with(&mut World::joining(WorkerMachine).with_control_plane("v1.33.9"), "ready");
 }
 
 #[test]

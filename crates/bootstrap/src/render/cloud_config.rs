@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::commands::{self, BOOT_FAILURE, Step, WRITE_SENTINEL};
 use super::files::{self, Content, File};
 use super::jinja::{Reader, Text};
-use super::{Input, Role, given, kubeadm, restore, users, without_unset};
+use super::{Input, Role, crashes, given, kubeadm, restore, users, without_unset};
 
 const HEADER: &str = "## template: jinja\n#cloud-config\n\n";
 const PLACEHOLDER: &str = "This file makes the directory /run/cluster-api exist, on Linux and on Windows.\n";
@@ -41,6 +41,7 @@ pub fn render(input: &Input, warnings: &mut Vec<String>) -> Result<String> {
     }
     run.extend(steps("preKubeadmCommands", &spec.pre_kubeadm_commands));
     run.extend(restore::step(input, configuration));
+    run.extend(crashes::step(input, ""));
     run.push(Step::kubeadm(input, configuration, &format!(" && {WRITE_SENTINEL}")));
     run.extend(steps("postKubeadmCommands", &spec.post_kubeadm_commands));
     for (key, steps, on_failure) in [("bootcmd", boot, Some(format!("touch {BOOT_FAILURE}"))), ("runcmd", run, None)] {

@@ -43,6 +43,10 @@ pub fn certificates_and_own(input: &Input) -> Result<Vec<File>> {
     certificates(input)?.into_iter().map(Ok).chain(own).collect()
 }
 
+pub fn certificates_directory<'a>(input: &Input<'a>) -> &'a str {
+    given(&input.spec.cluster_configuration.certificates_dir).unwrap_or("/etc/kubernetes/pki").trim_end_matches('/')
+}
+
 fn certificates(input: &Input) -> Result<Vec<File>> {
     let certificates = match (input.role, input.certificates) {
         (Role::Worker, _) => return Ok(Vec::new()),
@@ -50,7 +54,7 @@ fn certificates(input: &Input) -> Result<Vec<File>> {
         (_, Certificates::ClusterCa(_)) => bail!("a control-plane machine needs all of the cluster's certificates"),
     };
     let cluster = &input.spec.cluster_configuration;
-    let directory = given(&cluster.certificates_dir).unwrap_or("/etc/kubernetes/pki").trim_end_matches('/');
+    let directory = certificates_directory(input);
 
     let mut files = Vec::new();
     for purpose in Purpose::GENERATED.into_iter().chain([Purpose::EtcdClient]) {

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::commands::{self, Step, WRITE_SENTINEL};
 use super::files::{self, Content, File};
 use super::jinja::Text;
-use super::{Input, given, kubeadm, restore, without_unset};
+use super::{Input, crashes, given, kubeadm, restore, without_unset};
 
 const ADDITIONAL_CONFIG: &str = "ignition.containerLinuxConfig.additionalConfig";
 const CONFIGURATION: &str = "/etc/kubeadm.yml";
@@ -71,6 +71,8 @@ fn script(input: &Input) -> String {
     let steps = |field, commands: &[String]| Step::list(field, commands.iter().map(|command| Text::literal(command)));
     let mut all = steps("preKubeadmCommands", &input.spec.pre_kubeadm_commands);
     all.extend(restore::step(input, CONFIGURATION));
+    // A unit's own output stays in the journal.
+    all.extend(crashes::step(input, " >/dev/console"));
     all.push(Step::kubeadm(input, CONFIGURATION, ""));
     all.push(Step::new("the sentinel file", &format!("mkdir -p /run/cluster-api && {WRITE_SENTINEL}")));
     all.push(Step::new("removing the configuration", &format!("mv {CONFIGURATION} /tmp/")));

@@ -9,8 +9,8 @@ use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
 use super::components::{KUBE_PROXY, KUBELET};
-use super::files::{Content, Document, File};
-use super::{Input, Role, given, needs_token, restore, without_unset};
+use super::files::{Content, Document, File, certificates_directory};
+use super::{Input, Role, crashes, given, needs_token, restore, without_unset};
 
 /// Cluster API lifts this taint once it has put a Machine's labels on the Node.
 const UNINITIALIZED: &str = "node.cluster.x-k8s.io/uninitialized";
@@ -21,11 +21,13 @@ const PATCH_DIRECTORY: &str = "/etc/kubernetes/capstan-patches";
 pub fn files(input: &Input, path: &str, permissions: &str, warnings: &mut Vec<String>) -> Result<Vec<File>> {
     let (spec, version) = (input.spec, input.kubernetes_version);
     let mut files = restore::files(input)?;
+    files.extend(crashes::file(input));
     let mut documents = Vec::new();
     if input.role == Role::Init {
         let mut init = spec.init_configuration.clone();
         restore::adapt_init(input, &mut init);
         files.extend(kubelet_patch(input, &mut init.patches, warnings)?);
+        files.extend(signer_patch(input, &mut init.patches)?);
         let cluster = kubeadm::cluster_configuration(spec, version, input.cluster)?;
         documents.push(document("clusterConfiguration", cluster, warnings));
         documents.push(document("initConfiguration", kubeadm::init_configuration(&init, version)?, warnings));
@@ -42,6 +44,7 @@ pub fn files(input: &Input, path: &str, permissions: &str, warnings: &mut Vec<St
             files.push(File::for_root(field, &file.kube_config_path, "0640", content));
         }
         files.extend(kubelet_patch(input, &mut join.patches, warnings)?);
+        files.extend(signer_patch(input, &mut join.patches)?);
         documents.push(document("joinConfiguration", kubeadm::join_configuration(&join, version)?, warnings));
     }
     if input.role == Role::Worker && spec.capstan.kube_proxy_configuration.is_some() {
@@ -131,8 +134,37 @@ fn kubelet_patch(input: &Input, patches: &mut Patches, warnings: &mut Vec<String
     let version: Version = input.kubernetes_version.parse()?;
     ensure!(version.release() >= (1, 25), "{field} needs Kubernetes v1.25 or later, and the machine has {version}");
 
-    let directory = given(&patches.directory).unwrap_or(PATCH_DIRECTORY).to_owned();
-    let path = format!("{}/kubeletconfiguration-capstan+merge.yaml", directory.trim_end_matches('/'));
-    patches.directory = Some(directory);
+    let path = add_patch(patches, "kubeletconfiguration-capstan+merge.yaml");
     Ok(Some(File::for_root(field, &path, "0640", Content::Yaml(vec![KUBELET.document(settings, warnings)]))))
+}
+
+/// kubeadm has the controller manager sign with `ca.crt`, and that exits if the file holds a chain. So it gets the
+/// signing certificate alone. A patch, since the flags in `kubeadm-config` are the control-plane provider's to write.
+fn signer_patch(input: &Input, patches: &mut Patches) -> Result<Vec<File>> {
+    const FIELD: &str = "clusterConfiguration";
+    let flags = &input.spec.cluster_configuration.controller_manager.extra_args;
+    let names_signer = flags.iter().any(|it| it.name.starts_with("cluster-signing-") && it.name.ends_with("cert-file"));
+    if input.role == Role::Worker || names_signer {
+        return Ok(Vec::new());
+    }
+    let Some(signer) = capstan_pki::signer_of_chain(input.cluster_ca()).context("the cluster CA")? else {
+        return Ok(Vec::new());
+    };
+    let certificate = format!("{}/ca-signer.crt", certificates_directory(input));
+    // Of two equal flags, the later counts.
+    let flag = format!("--cluster-signing-cert-file={certificate}");
+    let patch = json!([{"op": "add", "path": "/spec/containers/0/command/-", "value": flag}]);
+    let path = add_patch(patches, "kube-controller-manager-capstan+json.json");
+    Ok(vec![
+        File::for_root(FIELD, &certificate, "0640", Content::Bytes(signer.into())),
+        File::for_root(FIELD, &path, "0640", Content::Bytes(patch.to_string().into())),
+    ])
+}
+
+/// Gives the path at which kubeadm will find a patch of this name.
+fn add_patch(patches: &mut Patches, name: &str) -> String {
+    let directory = given(&patches.directory).unwrap_or(PATCH_DIRECTORY).to_owned();
+    let path = format!("{}/{name}", directory.trim_end_matches('/'));
+    patches.directory = Some(directory);
+    path
 }

@@ -1,7 +1,7 @@
 //! Starting from a snapshot of etcd. Each value reaches the script as a file, so none is read as shell.
 
 use anyhow::{Context, Result, bail, ensure};
-use capstan_api::bootstrap::InitConfiguration;
+use capstan_api::bootstrap::{InitConfiguration, SecretSource};
 
 use super::commands::Step;
 use super::files::{Content, File};
@@ -20,24 +20,36 @@ pub fn files(input: &Input) -> Result<Vec<File>> {
     if let Some(obstacle) = input.spec.restore_obstacle() {
         bail!("{FIELD} cannot be used: {obstacle}");
     }
-    let url = str::from_utf8(input.secret(&format!("{FIELD}.urlFrom"), &restore.url_from)?).ok().map(str::trim);
-    let url = url.filter(|url| url.starts_with("https://") || url.starts_with("http://"));
-    let url = url.with_context(|| format!("{FIELD}.urlFrom does not give an HTTP or HTTPS link"))?;
-    let socket = given(&input.spec.init_configuration.node_registration.cri_socket);
-    let socket = socket.map_or("/run/containerd/containerd.sock", |socket| socket.trim_start_matches("unix://"));
+    let socket = given(&input.spec.init_configuration.node_registration.cri_socket).unwrap_or_default();
     let bump = restore.revision_bump.unwrap_or(DEFAULT_REVISION_BUMP).to_string();
+    let optional_link = |field, source: &Option<_>| source.as_ref().map(|it| link(input, field, it)).transpose();
+    let flags = &input.spec.cluster_configuration.api_server.extra_args;
+    let prefix = flags.iter().rfind(|flag| flag.name == "etcd-prefix").map_or("registry", |flag| &flag.value);
+    let node_prefix = format!("/{}/minions/", prefix.trim_matches('/'));
     let entries = [
-        ("restore.sh", Some(include_str!("restore.sh"))),
-        ("url", Some(url)),
+        ("restore.sh", Some(include_str!("scripts/restore.sh"))),
+        ("in-image.sh", Some(include_str!("scripts/in-image.sh"))),
+        ("url", Some(link(input, "urlFrom", &restore.url_from)?)),
+        ("report-url", optional_link("reportUrlFrom", &restore.report_url_from)?),
+        ("start-url", optional_link("startUrlFrom", &restore.start_url_from)?),
         ("sha256", Some(&*restore.sha256)),
         ("ca.crt", given(&restore.ca_certificate)),
         ("revision-bump", Some(&*bump)),
-        ("socket", Some(socket)),
+        ("tool-image", given(&restore.tool_image)),
+        ("node-prefix", Some(&*node_prefix)),
+        ("socket", Some(socket.trim_start_matches("unix://"))),
     ];
     let file = |(name, text): (&str, Option<&str>)| {
         Some(File::for_root(FIELD, &format!("{DIRECTORY}/{name}"), "0600", Content::Bytes(text?.into())))
     };
     Ok(entries.into_iter().filter_map(file).collect())
+}
+
+fn link<'a>(input: &'a Input, field: &str, source: &SecretSource) -> Result<&'a str> {
+    let field = format!("{FIELD}.{field}");
+    let url = str::from_utf8(input.secret(&field, source)?).ok().map(str::trim);
+    let url = url.filter(|url| url.starts_with("https://") || url.starts_with("http://"));
+    url.with_context(|| format!("{field} does not give an HTTP or HTTPS link"))
 }
 
 /// Even outside strict mode a failure ends the boot, or kubeadm would found an empty cluster.

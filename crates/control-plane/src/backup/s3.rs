@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use base64::prelude::*;
 use bytes::Bytes;
 use capstan_api::control_plane::SnapshotStore;
 use capstan_runtime::tls::{Pem, client_config};
@@ -16,7 +17,9 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
+use md5::{Digest, Md5};
 use regex::Regex;
 use rusty_s3::actions::{CreateMultipartUpload, ListObjectsV2};
 use rusty_s3::{Credentials, S3Action, UrlStyle};
@@ -85,6 +88,11 @@ impl Bucket {
         self.bucket.get_object(Some(&self.credentials), &self.path(key)).sign(lifetime).into()
     }
 
+    /// Lets its holder write this one object for a while.
+    pub fn link_to_write(&self, key: &str, lifetime: Duration) -> String {
+        self.bucket.put_object(Some(&self.credentials), &self.path(key)).sign(lifetime).into()
+    }
+
     /// The size of each object whose key begins with `folder`.
     pub async fn list(&self, folder: &str) -> Result<BTreeMap<String, u64>> {
         let (mut found, mut token) = (BTreeMap::new(), None::<String>);
@@ -110,6 +118,16 @@ impl Bucket {
 
     pub async fn read(&self, key: &str) -> Result<String> {
         text(self.get(key).await?).await
+    }
+
+    /// The age is by the store's own clock.
+    pub async fn read_with_age(&self, key: &str) -> Result<(String, SignedDuration)> {
+        let response = self.get(key).await?;
+        let time =
+            |header| Some(jiff::fmt::rfc2822::parse(response.headers().get(header)?.to_str().ok()?).ok()?.timestamp());
+        let written = time(http::header::LAST_MODIFIED).context("the store does not say when an object was written")?;
+        let age = time(http::header::DATE).unwrap_or_else(Timestamp::now).duration_since(written);
+        Ok((text(response).await?, age))
     }
 
     pub async fn download(&self, key: &str, mut take: impl FnMut(&[u8])) -> Result<()> {
@@ -186,6 +204,11 @@ impl Bucket {
         body: Bytes,
     ) -> impl Future<Output = Result<Response<Incoming>>> + Send {
         let request = Request::builder().method(A::METHOD.to_str()).uri(action.sign(SIGNATURE_LIFETIME).as_str());
+        // A bucket with Object Lock takes no object without a checksum.
+        let request = match body.is_empty() {
+            true => request,
+            false => request.header("content-md5", BASE64_STANDARD.encode(Md5::digest(&body))),
+        };
         let request = request.header(http::header::CONTENT_LENGTH, body.len()).body(Full::new(body));
         async move {
             let response = within(DEADLINE, async { Ok(self.client.request(request?).await?) }).await;

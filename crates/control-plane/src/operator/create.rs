@@ -3,6 +3,7 @@
 //! The config is created first and deleted last, so it is the record of an unfinished attempt. The next attempt takes
 //! up its name, and then even a request that reaches the API server late can only create the same Machine.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -16,27 +17,37 @@ use kube::api::{DynamicObject, Patch, PatchParams};
 
 use super::pass::Pass;
 use crate::observe::{self, Opaque};
-use crate::plan::{self, Remediation, Role};
+use crate::plan::{self, Role};
 use crate::replica::{self, Blueprint};
-use crate::workload::kubeadm;
+use crate::workload::{Watched, kubeadm};
+
+/// What sets a new replica apart from the spec.
+pub struct Order<'a> {
+    pub role: Role,
+    pub failure_domain: Option<&'a str>,
+    /// The machines whose Secrets' content it is to get.
+    pub peers: &'a [&'a str],
+    /// For the Machine.
+    pub annotations: BTreeMap<String, String>,
+    /// The name that its links were made for, and the links.
+    pub restore: Option<(String, Restore)>,
+}
 
 impl Pass<'_> {
     /// Gives the new Machine's name. The pass's Machines must have come from the API server.
-    pub async fn create_replica(
-        &self,
-        role: Role,
-        restore: Option<Restore>,
-        failure_domain: Option<&str>,
-        remediation_for: Option<&Remediation>,
-    ) -> Result<String> {
+    pub async fn create_replica(&self, order: Order<'_>) -> Result<String> {
         let (stores, management) = (&self.reconciler.stores, &self.management);
         let (spec, cluster) = (&management.control_plane.spec, &management.cluster);
         let template = self.template().await?;
-        let mut config_spec = plan::config_for(spec, role);
+        let (given_name, restore) = order.restore.unzip();
+        let mut config_spec = plan::config_for(spec, order.role);
         config_spec.capstan.restore = restore;
-        if role == Role::Join {
+        self.pin_content(&mut config_spec, order.peers).await?;
+        if order.role == Role::Join {
             let workload = self.workload.as_ref().context("the cluster has no kubeconfig")?;
-            kubeadm::prepare_join(&workload.client, &config_spec, &spec.version.parse()?).await?;
+            let bound = kubeadm::ensure_role_bindings(&workload.client, &spec.version.parse()?).await;
+            bound.context("cannot create kubeadm's role bindings")?;
+            self.follow_spec(workload).await?;
         }
 
         let infrastructure = self.infrastructure_machines().await?;
@@ -58,7 +69,7 @@ impl Pass<'_> {
 
         let (name, has_config, has_infrastructure) = match resumed {
             Some((name, has_infrastructure)) => (name, true, has_infrastructure),
-            None => (self.new_name()?, false, false),
+            None => (given_name.map_or_else(|| self.new_name(), Ok)?, false, false),
         };
         let blueprint = Blueprint { management, name: &name };
         let infrastructure_machine = blueprint.infrastructure(&template)?;
@@ -72,8 +83,17 @@ impl Pass<'_> {
         if !has_infrastructure {
             infrastructure.create(&infrastructure_machine).await?;
         }
-        stores.machines.create(&blueprint.machine(failure_domain, remediation_for)).await?;
+        stores.machines.create(&blueprint.machine(order.failure_domain, order.annotations)).await?;
         Ok(name)
+    }
+
+    /// Brings `kubeadm-config` in line with what has changed in the spec.
+    pub async fn follow_spec(&self, workload: &Watched) -> Result<()> {
+        let spec = &self.management.control_plane.spec;
+        let replicas = self.management.replicas.iter();
+        let machines: Vec<_> =
+            replicas.filter_map(|it| Some((&it.config.as_ref()?.spec, it.machine.spec.version.as_deref()?))).collect();
+        kubeadm::follow_spec(&workload.client, &plan::config_for(spec, Role::Join), &spec.version, &machines).await
     }
 
     /// Finds out, without creating it, whether a replica's template is there and its config would be accepted.
@@ -153,7 +173,7 @@ impl Pass<'_> {
         template.with_context(|| format!("{} {} does not exist", reference.kind, reference.name))
     }
 
-    fn new_name(&self) -> Result<String> {
+    pub fn new_name(&self) -> Result<String> {
         let (control_plane, cluster) = (&self.management.control_plane, &self.management.cluster);
         let name = control_plane.spec.machine_naming.name(cluster.name(), control_plane.name(), &random_suffix());
         name.map_err(|problem| anyhow!("spec.machineNaming.template: {problem}"))

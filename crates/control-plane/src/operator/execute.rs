@@ -8,9 +8,10 @@ use capstan_runtime::owners;
 use kube::api::ObjectMeta;
 use serde_json::json;
 
+use super::create::Order;
 use super::pass::{Decision, Pass};
-use crate::observe::{INITIALIZED, ROLLOUT_IN_PROGRESS};
-use crate::plan::{Cause, Step};
+use crate::observe::{FAILED_DOMAINS, FailedDomains, INITIALIZED, MEMBER_REMOVED, ROLLOUT_IN_PROGRESS, SNAPSHOT_OWED};
+use crate::plan::{self, Cause, Desired, Step};
 use crate::workload::etcd::Session;
 
 pub enum Progress {
@@ -22,7 +23,7 @@ pub enum Progress {
 }
 
 impl Pass<'_> {
-    pub async fn execute(&mut self, decision: &Decision) -> Result<Progress> {
+    pub async fn execute(&mut self, desired: &Desired, decision: &Decision) -> Result<Progress> {
         let stores = &self.reconciler.stores;
         let control_plane = self.management.control_plane.clone();
         match &decision.step {
@@ -41,8 +42,16 @@ impl Pass<'_> {
                 self.tell("Initialized", "The control plane accepts requests".into());
             }
             Step::CreateMachine { role, failure_domain, remediation_for } => {
-                let name =
-                    self.create_replica(*role, None, failure_domain.as_deref(), remediation_for.as_ref()).await?;
+                let record =
+                    remediation_for.iter().map(|it| (annotation::REMEDIATION_FOR.to_owned(), json!(it).to_string()));
+                let order = Order {
+                    role: *role,
+                    failure_domain: failure_domain.as_deref(),
+                    peers: &plan::peers(desired, &decision.observed, decision.now),
+                    annotations: record.collect(),
+                    restore: None,
+                };
+                let name = self.create_replica(order).await?;
                 self.tell("MachineCreated", format!("Created Machine {name}"));
             }
             Step::DeleteMachine { machine, cause } => {
@@ -56,7 +65,11 @@ impl Pass<'_> {
                 self.etcd()?.move_leader(from, *to_id).await?;
                 self.tell("EtcdLeaderMoved", format!("Moved the etcd leader from {from} to {to}"));
             }
-            Step::RemoveMember { id, name, via } => {
+            Step::RemoveMember { id, name, via, machine } => {
+                if let Some(machine) = machine {
+                    let mark = |metadata: &mut ObjectMeta| annotate(metadata, MEMBER_REMOVED, Some("true".into()));
+                    stores.machines.edit_metadata(&self.management.replica(machine)?.machine, mark).await?;
+                }
                 if !self.etcd()?.remove_member(via, *id).await? {
                     return Ok(Progress::NotYet);
                 }
@@ -86,6 +99,22 @@ impl Pass<'_> {
                 self.annotate(ROLLOUT_IN_PROGRESS, None).await?;
                 self.tell("RolloutFinished", "Every machine is up to date".into());
             }
+            Step::OweSnapshot => {
+                self.annotate(SNAPSHOT_OWED, Some("true".into())).await?;
+                let version = &control_plane.spec.version;
+                self.warn("RepairWithoutSnapshot", format!("The snapshot before {version} has failed. A lost machine is replaced without it, by one of that version"));
+            }
+            Step::ClearOwedSnapshot => self.annotate(SNAPSHOT_OWED, None).await?,
+            Step::AvoidDomain { domain, machine } => {
+                let mut failures = decision.observed.failed_domains.clone();
+                failures.insert(domain.clone(), decision.now);
+                let record = FailedDomains { generation: control_plane.metadata.generation, failures };
+                self.annotate(FAILED_DOMAINS, Some(json!(record).to_string())).await?;
+                self.warn(
+                    "FailureDomainAvoided",
+                    format!("Machine {machine} did not come up in {domain}, so for an hour new machines go elsewhere"),
+                );
+            }
             Step::RemoveFinalizer => {
                 stores.control_planes.remove_finalizer(&control_plane, FINALIZER).await?;
                 return Ok(Progress::Finished);
@@ -95,7 +124,7 @@ impl Pass<'_> {
         Ok(Progress::Made)
     }
 
-    async fn annotate(&mut self, key: &str, value: Option<String>) -> Result<()> {
+    pub async fn annotate(&mut self, key: &str, value: Option<String>) -> Result<()> {
         let (cache, control_plane) = (&self.reconciler.stores.control_planes, &mut self.management.control_plane);
         *control_plane = cache.edit_metadata(control_plane, |metadata| annotate(metadata, key, value)).await?;
         Ok(())
@@ -107,6 +136,10 @@ impl Pass<'_> {
 
     pub fn tell(&self, reason: &str, note: String) {
         self.reconciler.events.normal(&*self.management.control_plane, reason, note);
+    }
+
+    pub fn warn(&self, reason: &str, note: String) {
+        self.reconciler.events.warning(&*self.management.control_plane, reason, note);
     }
 }
 

@@ -11,6 +11,7 @@ use super::pass::Pass;
 use crate::workload::within;
 
 const DEADLINE: Duration = Duration::from_secs(3600);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Job<T> {
     outcome: oneshot::Receiver<Result<T>>,
@@ -52,10 +53,15 @@ pub struct Setback {
 impl Setback {
     /// Each one in a row doubles the pause.
     pub fn after(previous: Option<Self>, error: &anyhow::Error) -> Self {
-        let delay = previous.map_or(Duration::from_secs(5), |it| (it.delay * 2).min(Duration::from_secs(300)));
+        let delay = previous.map_or(SHORTEST_PAUSE, |it| (it.delay * 2).min(Duration::from_secs(300)));
         let message = capstan_runtime::explain(error);
         tracing::warn!("{message}");
         Self { message, retry_at: jiff::Timestamp::now() + delay, delay }
+    }
+
+    /// Ends the pause, and makes the next one the shortest.
+    pub fn cut_short(self) -> Self {
+        Self { retry_at: jiff::Timestamp::now(), delay: SHORTEST_PAUSE / 2, ..self }
     }
 
     pub fn is_over(&self) -> bool {

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use capstan_runtime::Key;
 use jiff::Timestamp;
 
+use super::certificates::Readings;
+use super::content::Comparison;
 use super::pacing::Held;
 use super::restore::Verification;
 use super::secrets::Checked;
@@ -29,6 +31,10 @@ pub struct Memory {
     /// The generation of the control plane and the versions of each replica's objects, when last they agreed.
     pub in_step: Vec<Versions>,
     pub addons: Option<AddonCheck>,
+    /// The generation of the control plane that `kubeadm-config` was last found to follow.
+    pub followed_generation: Option<i64>,
+    pub certificate_readings: Readings,
+    pub content: Option<Comparison>,
     pub held: Held,
     pub snapshots: snapshots::State,
     pub space: space::State,

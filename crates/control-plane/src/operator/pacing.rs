@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use capstan_api::bootstrap::SECRETS_UP_TO_DATE;
 use capstan_api::conditions::{self, Condition, PAUSED};
 use capstan_api::control_plane::CapstanControlPlaneStatus;
 use jiff::{SignedDuration, Timestamp};
@@ -49,8 +50,10 @@ pub fn status_can_wait(old: &CapstanControlPlaneStatus, new: &CapstanControlPlan
     old.capstan.activity.is_some()
         && (old.observed_generation, &old.initialization, &old.version)
             == (new.observed_generation, &new.initialization, &new.version)
+        && old.capstan.newest_joined_version == new.capstan.newest_joined_version
         && ["Available", "CertificatesAvailable", "RollingOut", "Remediating", "SnapshotsHealthy", PAUSED]
             .into_iter()
+            .chain([SECRETS_UP_TO_DATE, plan::expiry::CONDITION])
             .all(is_same)
 }
 

@@ -98,6 +98,7 @@ impl<'a> Pass<'a> {
         let (mut steps, mut last_step) = (0, None);
         loop {
             let workload = self.observe_workload().await?;
+            self.reread_certificates(&desired, &workload).await;
             let mut decision = self.decide(&desired, workload).await?;
             if needs_confirming(&decision.step, last_step.as_ref()) {
                 // A cache cannot show a write whose reply was lost, so only the API server's word is acted on.
@@ -111,7 +112,7 @@ impl<'a> Pass<'a> {
                 return Ok(Some((desired, decision, None)));
             }
             steps += 1;
-            match self.execute(&decision).await.with_context(|| format!("cannot {}", decision.step)) {
+            match self.execute(&desired, &decision).await.with_context(|| format!("cannot {}", decision.step)) {
                 Ok(Progress::Made) => self.load_cached_machines().await?,
                 Ok(Progress::NotYet) => return Ok(Some((desired, decision, None))),
                 Ok(Progress::Finished) => return Ok(None),
@@ -133,6 +134,8 @@ impl<'a> Pass<'a> {
             self.memory.reset_polling();
         }
         self.tend_workload(decision).await;
+        let compared = self.compare_content().await;
+        self.tolerate(compared);
         self.tend_snapshots(decision).await;
         self.tend_space(desired, decision);
         let failure = failure.or(self.setback.take());
@@ -204,7 +207,8 @@ impl<'a> Pass<'a> {
         observed.certificates_problem.clone_from(&self.authorities.problem);
         observed.workload = workload;
         observed.match_nodes();
-        observed.lacks_upgrade_snapshot = self.lacks_upgrade_snapshot();
+        self.add_readings(&mut observed.machines);
+        observed.upgrade_snapshot = self.upgrade_snapshot();
         observed.defragmenting = self.memory.space.defragmenting();
         if observed.deleting {
             observed.workers = self.reconciler.stores.count_workers(&self.management.cluster).await?;
@@ -242,6 +246,7 @@ fn is_watched(blocker: &Blocker, observed: &Observed) -> bool {
             | Blocker::NotAdoptable { .. }
             | Blocker::NoMachines
             | Blocker::PendingVersion(_)
+            | Blocker::Downgrade { .. }
             | Blocker::Deleting { .. }
             | Blocker::OtherHooks { .. }
             | Blocker::RetryPeriod { .. }

@@ -1,5 +1,8 @@
 //! A restore's part of a pass. Until the cluster only has to grow, it takes the ordinary planner's place.
 
+mod first_machine;
+mod obstacles;
+mod readdress;
 mod requests;
 mod steps;
 mod verify;
@@ -7,7 +10,7 @@ mod verify;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use capstan_api::control_plane::{CapstanControlPlane, CapstanRestore, annotation};
+use capstan_api::control_plane::{CapstanControlPlane, CapstanRestore, DOWNGRADE_FOR_RESTORE, annotation};
 use capstan_api::meta::Meta;
 use serde_json::json;
 
@@ -15,7 +18,7 @@ pub use self::requests::Requests;
 pub use self::verify::Verification;
 use super::execute::annotate;
 use super::pass::{Decision, Pass};
-use crate::plan::restore::{self, Phase, Record, Step};
+use crate::plan::restore::{self, Phase, Record, Step, Wait};
 use crate::plan::{self, Blocker, Desired, Workload};
 
 const RECORD: &str = "capstan.cluster.x-k8s.io/restore";
@@ -50,11 +53,12 @@ impl Pass<'_> {
         for _ in 0..STEPS_PER_PASS {
             let Some(record) = self.record()? else { return Ok(Restoring::No) };
             self.load_live_machines().await?;
-            // The old cluster is not asked: it may hang, and nothing that it says matters.
+            // The old cluster is not asked: it may hang, and nothing that it says matters any more.
             let is_old = record.phase == Phase::DeletingMachines;
             let workload = if is_old { Workload::default() } else { self.observe_workload().await? };
-            let Decision { observed, now, .. } = self.decide(desired, workload).await?;
-            let around = self.surroundings(record.phase).await?;
+            let Decision { mut observed, now, .. } = self.decide(desired, workload).await?;
+            observed.restoring = !record.phase.can_be_called_off();
+            let around = self.surroundings(&record, &observed).await?;
             let step = restore::plan(desired, &observed, &record, &around, now);
             let (state, failure) = match &step {
                 Step::Grow => return Ok(Restoring::No),
@@ -65,10 +69,10 @@ impl Pass<'_> {
                         tracing::info!("restore: {step}");
                         continue;
                     }
-                    Err(error) => (format!("about to {step}"), Some(error.context(format!("cannot {step}")))),
+                    Err(error) => (Wait::Retry(Box::new(step.clone())), Some(error.context(format!("cannot {step}")))),
                 },
             };
-            let step = plan::Step::Wait(Blocker::Restore(state));
+            let step = plan::Step::Wait(Blocker::Restore(Box::new(state)));
             return Ok(Restoring::Yes(Box::new(Decision { observed, step, now }), failure));
         }
         self.reconciler.stores.waker.wake(&self.cluster_key());
@@ -89,15 +93,18 @@ impl Pass<'_> {
         if record.is_none() && control_plane.annotation(RECORD).is_some() {
             self.write_record(None).await?;
         }
-        let (requests, running) = (&self.reconciler.requests, record.and_then(|record| self.request_of(&record)));
+        let requests = &self.reconciler.requests;
+        let running = record.as_ref().and_then(|record| self.request_of(record));
         let open = requests.open(&control_plane);
         let Some(first) = running.as_ref().or(open.first()) else { return Ok(()) };
         for other in open.iter().filter(|other| other.name() != first.name()) {
             requests.refuse(other, &format!("CapstanRestore {} is running; delete that first", first.name())).await?;
         }
-        if running.is_none()
-            && let Some(record) = self.verify(desired, first).await?
-        {
+        // One that is being called off finishes that first.
+        let may_begin = running.is_none() && record.as_ref().is_none_or(|record| !record.phase.can_be_called_off());
+        let interrupted = record.map(|record| Box::new(Record { interrupted: None, ..record }));
+        if may_begin && let Some(record) = self.verify(desired, first).await? {
+            let record = Record { interrupted, ..record };
             self.write_record(Some(&record)).await?;
             self.memory.space = Default::default();
             self.tell("RestoreStarted", format!("Started to restore snapshot {}", record.snapshot));
@@ -110,13 +117,14 @@ impl Pass<'_> {
         if let Some(request) = self.request_of(record) {
             self.reconciler.requests.complete(&request).await?;
         }
+        self.annotate(DOWNGRADE_FOR_RESTORE, None).await?;
         self.write_record(None).await?;
         self.tell("RestoreCompleted", format!("Restored snapshot {}", record.snapshot));
         Ok(())
     }
 
     /// `None` too for a record that a backup tool has copied from another control plane.
-    fn record(&self) -> Result<Option<Record>> {
+    pub fn record(&self) -> Result<Option<Record>> {
         let control_plane = &self.management.control_plane;
         let record = control_plane.annotation(RECORD).map(serde_json::from_str::<Record>).transpose();
         let record = record.with_context(|| format!("the annotation {RECORD} is damaged; remove it"))?;

@@ -102,7 +102,7 @@ impl Pass<'_> {
 
     /// Whether the Secret is ours to own and renew. Owning it ties its life to ours, so it is left alone while any
     /// Machine that relies on it is not.
-    fn may_own(&self, secret: &Secret) -> bool {
+    pub fn may_own(&self, secret: &Secret) -> bool {
         let (control_plane, replicas) = (&self.management.control_plane, &self.management.replicas);
         secret.type_.as_deref() == Some(SECRET_TYPE)
             && replicas.iter().all(|replica| observe::controller(&replica.machine, control_plane) == Controller::Us)

@@ -64,7 +64,7 @@ impl Pass<'_> {
             None => return (state.full, state.setback) = (None, None),
             Some(full @ Chore::Full { .. }) => {
                 if state.full.replace(full.clone()).is_none() {
-                    self.reconciler.events.warning(&*self.management.control_plane, "EtcdFull", full.to_string());
+                    self.warn("EtcdFull", full.to_string());
                 }
                 return;
             }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use capstan_api::bootstrap::SECRETS_UP_TO_DATE;
 use capstan_api::capi::Machine;
 use capstan_api::conditions::{self, Condition};
 use capstan_api::control_plane::{CapstanControlPlane, CapstanControlPlaneStatus, LastRemediation, StatusVersion};
@@ -29,6 +30,8 @@ impl Pass<'_> {
     ) -> Result<Option<Timestamp>> {
         let Decision { observed, step, now } = decision;
         let mut report = plan::status(desired, observed, step, *now);
+        report.conditions.extend(self.content_condition());
+        self.warn_of_news(&report.conditions);
         let failure = self.failure_text(failure);
         if let Some(failure) = &failure {
             let under_way = |condition: &&mut Condition| condition.is_true() && PROGRESS.contains(&&*condition.type_);
@@ -44,7 +47,7 @@ impl Pass<'_> {
         }
         let is_routine = failure.is_none() && chore.is_none() && pacing::is_routine(step);
         let held_before = std::mem::take(&mut self.memory.held);
-        let activity = failure.or(chore).or_else(|| self.activity(step));
+        let activity = failure.or(chore).or_else(|| self.activity(step, report.awaited.take()));
 
         let stores = &self.reconciler.stores;
         let mut outcome = self.report_restore(activity.as_deref()).await;
@@ -89,16 +92,28 @@ impl Pass<'_> {
         }
     }
 
+    /// These two call for a person, and nothing else would tell one.
+    fn warn_of_news(&self, wanted: &[Condition]) {
+        for (type_, reason) in
+            [(plan::expiry::CONDITION, plan::expiry::CONDITION), (SECRETS_UP_TO_DATE, "SecretChanged")]
+        {
+            let bad = |all| conditions::find(all, type_).filter(|condition| condition.reason == reason);
+            if let (None, Some(new)) = (bad(self.management.control_plane.conditions()), bad(wanted)) {
+                self.warn(reason, new.message.clone());
+            }
+        }
+    }
+
     /// A conflict is no failure: the next pass starts from newer objects.
     fn failure_text(&mut self, error: Option<&anyhow::Error>) -> Option<String> {
         self.memory.steady_failure(error.filter(|error| !is_conflict(error)).map(explain))
     }
 
-    fn activity(&self, step: &Step) -> Option<String> {
+    fn activity(&self, step: &Step, awaited: Option<String>) -> Option<String> {
         match (step, &self.unreachable) {
             (Step::Settled, _) => self.memory.addons.as_ref()?.refusal.clone(),
             (Step::Wait(blocker @ Blocker::WorkloadUnreachable), Some(cause)) => Some(format!("{blocker}: {cause}")),
-            (Step::Wait(blocker), _) => Some(blocker.to_string()),
+            (Step::Wait(_), _) => awaited,
             (step, _) => Some(format!("about to {step}")),
         }
     }
@@ -131,6 +146,7 @@ fn fill(status: &mut CapstanControlPlaneStatus, report: plan::Status, generation
     if report.initialized {
         status.initialization.control_plane_initialized = Some(true);
     }
+    status.capstan.newest_joined_version = report.newest_joined_version;
     status.replicas = Some(report.replicas);
     status.ready_replicas = Some(report.ready_replicas);
     status.available_replicas = Some(report.available_replicas);

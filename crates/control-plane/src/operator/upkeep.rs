@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use capstan_api::capi::Machine;
-use capstan_api::contract::annotation::CERTIFICATES_EXPIRY;
 use capstan_api::control_plane::annotation;
 use capstan_api::meta::Meta;
 use capstan_runtime::owners;
@@ -16,8 +15,7 @@ use super::pass::{Decision, Pass};
 use crate::observe::{self, Replica};
 use crate::plan::{Blocker, Controller, Step, Workload};
 use crate::replica::in_place;
-use crate::workload::tunnel::Route;
-use crate::workload::{Watched, addons, expiry};
+use crate::workload::{Watched, addons};
 
 /// How long a change made by hand to an add-on's image, or a mended Corefile, can go unnoticed.
 const ADDON_CHECK: Duration = Duration::from_secs(240);
@@ -57,6 +55,10 @@ impl Pass<'_> {
                 };
                 replica.machine = self.reconciler.stores.machines.edit(&replica.machine, hook).await?;
             }
+            // A restore has set its own time-outs on what it destroys.
+            if replica.machine.is_deleting() && self.is_restoring() {
+                continue;
+            }
             let is_unchanged = were_in_step.contains(&versions(replica));
             let updated = if is_unchanged { Ok(()) } else { self.update_replica(replica).await };
             self.memory.in_step.extend(updated.is_ok().then(|| versions(replica)));
@@ -91,37 +93,31 @@ impl Pass<'_> {
 
     /// What can wait until no machine is coming or going.
     pub async fn tend_workload(&mut self, decision: &Decision) {
-        let (Workload::Reachable(_), Some(workload)) = (&decision.observed.workload, self.workload.clone()) else {
+        let (Workload::Reachable(inside), Some(workload)) = (&decision.observed.workload, self.workload.clone()) else {
             return;
         };
         if matches!(decision.step, Step::Settled | Step::Wait(Blocker::MaintenanceWindow { .. })) {
             let discarded = self.discard_leftovers().await;
             self.tolerate(discarded);
-            let recorded = self.record_expiries(&workload, decision).await;
+            let tidied = self.tidy_copies().await;
+            self.tolerate(tidied);
+            let recorded = self.record_expiries(inside).await;
             self.tolerate(recorded);
         }
         if decision.step == Step::Settled {
+            let followed = self.follow_settled_spec(&workload).await;
+            self.tolerate(followed);
             let updated = self.update_addons(&workload).await;
             self.tolerate(updated);
         }
     }
 
-    /// Notes on each config when its machine's certificates expire. Core copies that to the Machine's status.
-    async fn record_expiries(&self, workload: &Watched, decision: &Decision) -> Result<()> {
-        let (Some(ca), Workload::Reachable(inside)) = (&self.authorities.cluster, &decision.observed.workload) else {
-            return Ok(());
-        };
-        for Replica { machine, config, .. } in &self.management.replicas {
-            let Some((config, node)) = config.as_ref().zip(machine.node_name()) else { continue };
-            let serves = inside.nodes.get(node).is_some_and(|node| node.api_server == crate::plan::Pod::Ready);
-            if !serves || machine.is_deleting() || config.annotation(CERTIFICATES_EXPIRY).is_some() {
-                continue;
-            }
-            let route = Route::to(&self.management.cluster, &workload.client);
-            let expiry = expiry::read(&route, &ca.cert, node, &config.spec).await;
-            let expiry = expiry.with_context(|| format!("cannot read when the certificates on {node} expire"))?;
-            let note = |metadata: &mut ObjectMeta| annotate(metadata, CERTIFICATES_EXPIRY, Some(expiry.to_string()));
-            self.reconciler.stores.configs.edit_metadata(config, note).await?;
+    /// Leaves the record in `kubeadm-config` for snapshots to have, and undoes an edit that was taken back.
+    async fn follow_settled_spec(&mut self, workload: &Watched) -> Result<()> {
+        let generation = self.management.control_plane.metadata.generation;
+        if self.memory.followed_generation != generation {
+            self.follow_spec(workload).await?;
+            self.memory.followed_generation = generation;
         }
         Ok(())
     }

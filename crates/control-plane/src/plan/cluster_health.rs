@@ -45,7 +45,8 @@ fn check_available(view: &View, step: &Step) -> Result<(), String> {
         return Err(Blocker::Certificates(problem.clone()).to_string());
     }
     view.check_visible().map_err(|blocker| blocker.to_string())?;
-    let healthy = view.voters().filter(|member| view.is_healthy_voter(member)).count();
+    // etcd has just answered through its log, so it has a quorum even if some voters have no Node to be asked at.
+    let healthy = view.voters().filter(|member| member.alarms.is_empty()).count();
     let voters = view.voters().count();
     if view.desired.stacked_etcd && !quorum::holds(healthy, voters) {
         return Err(format!("only {healthy} of {voters} etcd members are healthy, which is no quorum"));

@@ -4,7 +4,9 @@ use capstan_api::version::Version;
 use jiff::Timestamp;
 
 use super::view::{View, is_marked};
-use super::{Blocker, Cause, Controller, Desired, Machine, Observed, Role, Step, remediation, removal, rollout};
+use super::{
+    Blocker, Cause, Controller, Desired, Machine, Observed, Role, Step, domains, remediation, removal, rollout, upgrade,
+};
 
 /// The next step for a control plane.
 pub fn plan(desired: &Desired, seen: &Observed, now: Timestamp) -> Step {
@@ -19,7 +21,8 @@ fn decide(view: &View) -> Result<Step, Blocker> {
         return Ok(step);
     }
     check_prerequisites(view.seen)?;
-    if let Some(step) = remediation::tidy(view) {
+    if let Some(step) = remediation::tidy(view).or_else(|| upgrade::tidy(view)).or_else(|| domains::note_failure(view))
+    {
         return Ok(step);
     }
     if !view.seen.initialized {
@@ -28,7 +31,8 @@ fn decide(view: &View) -> Result<Step, Blocker> {
     if !view.seen.marked_initialized {
         return Ok(Step::MarkInitialized);
     }
-    run(view)
+    let machines = view.all().filter(|machine| !domains::is_stranded(view, machine)).collect();
+    run(&View { machines, ..*view })
 }
 
 fn check_prerequisites(seen: &Observed) -> Result<(), Blocker> {
@@ -60,6 +64,9 @@ fn initialize(view: &View) -> Result<Step, Blocker> {
     if view.machines.len() == 1 && first.node.is_none() && !first.drift.is_empty() {
         return Ok(Step::DeleteMachine { machine: first.name.clone(), cause: Cause::Rollout });
     }
+    if let Some(machine) = domains::misplaced(view) {
+        return Ok(Step::DeleteMachine { machine: machine.name.clone(), cause: Cause::NoInstance });
+    }
     Err(Blocker::Initialization)
 }
 
@@ -78,6 +85,9 @@ fn run(view: &View) -> Result<Step, Blocker> {
         None => None,
     };
     removal::check_none_under_way(view)?;
+    if let Some(machine) = domains::misplaced(view) {
+        return removal::delete(view, machine, Cause::NoInstance);
+    }
     let blocker = match rollout::next(view) {
         Ok(Some(step)) => match &view.seen.defragmenting {
             Some(member) => Some(Blocker::Defragmenting { member: member.clone() }),
@@ -86,12 +96,18 @@ fn run(view: &View) -> Result<Step, Blocker> {
         Ok(None) => None,
         Err(blocker) => Some(blocker),
     };
-    let nothing_to_create = matches!(blocker, None | Some(Blocker::MaintenanceWindow { .. } | Blocker::Snapshot));
+    let nothing_to_create = match blocker {
+        None | Some(Blocker::MaintenanceWindow { .. }) => true,
+        Some(Blocker::Snapshot) => view.staying().count() >= view.desired.replicas,
+        Some(_) => false,
+    };
     if nothing_to_create && remediation::awaiting_replacement(view).is_some() {
         return Ok(Step::ClearRemediation);
     }
     let held = || view.all().find_map(|machine| removal::held(view, machine));
     match blocker {
+        // Only this wait has the snapshot taken, so no other may hide it.
+        Some(Blocker::Snapshot) => Err(Blocker::Snapshot),
         Some(joining @ Blocker::Joining { .. }) if refused.is_none() => Err(joining),
         _ => held().or(refused).or(blocker).map_or(Ok(Step::Settled), Err),
     }

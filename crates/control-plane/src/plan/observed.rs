@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// Everything known about one control plane, apart from its spec.
@@ -34,11 +34,26 @@ pub struct Observed {
     pub machines: Vec<Machine>,
     /// How many worker Machines and MachinePools the Cluster has. Only read while `deleting`.
     pub workers: usize,
-    /// An upgrade has to wait for a snapshot of etcd.
-    pub lacks_upgrade_snapshot: bool,
+    pub upgrade_snapshot: UpgradeSnapshot,
+    /// The annotation that [`Step::OweSnapshot`](super::Step) writes is there.
+    pub snapshot_owed: bool,
+    /// When a machine last failed to come up in each failure domain, under this generation of the spec.
+    pub failed_domains: BTreeMap<String, Timestamp>,
+    /// A restore has taken the old control plane away, and the new one does not serve yet.
+    pub restoring: bool,
     /// The etcd member that is being defragmented.
     pub defragmenting: Option<String>,
     pub workload: Workload,
+}
+
+/// The snapshot of etcd that comes before `spec.version`'s first machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum UpgradeSnapshot {
+    /// It has been taken, or the spec asks for none.
+    #[default]
+    NotNeeded,
+    Untried,
+    Failed,
 }
 
 impl Observed {
@@ -75,8 +90,10 @@ pub struct Machine {
     pub node: Option<String>,
     /// The fields in which it differs from the control plane's spec, as [`drift`](super::drift) gives them.
     pub drift: Vec<String>,
-    /// `status.certificatesExpiryDate`.
+    /// `status.certificatesExpiryDate`, or the live certificate's date where that has just been read.
     pub certificates_expire: Option<Timestamp>,
+    /// How long the live certificate lasts in all, if it has just been read.
+    pub live_certificate_life: Option<SignedDuration>,
     /// Its config leaves the control-plane taint on, as [`expects_taint`](super::expects_taint) says.
     pub expects_taint: bool,
     /// It has the `cluster.x-k8s.io/delete-machine` annotation.
@@ -91,6 +108,16 @@ pub struct Machine {
     pub remediation_for: Option<Remediation>,
     /// Its `InfrastructureReady` condition is False although `status.initialization.infrastructureProvisioned` is true.
     pub infrastructure_failed: bool,
+    /// Its infrastructure provider says that it could not make or start an instance.
+    pub lacks_instance: bool,
+    /// When core asked for its instance to be destroyed.
+    pub infrastructure_deleted: Option<Timestamp>,
+    /// The first line of what its infrastructure provider says has gone wrong.
+    pub boot_problem: Option<String>,
+    /// It has the annotation that [`Step::RemoveMember`](super::Step) writes.
+    pub member_removed: bool,
+    /// The UID of the CapstanRestore that it was made for.
+    pub first_machine_of: Option<String>,
     /// Its `Ready` condition, if that is True or False.
     pub ready: Option<bool>,
     /// The message of its `Ready` condition.
@@ -208,6 +235,8 @@ pub struct Etcd {
     pub revision: i64,
     /// By name, for the members that answered.
     pub sizes: BTreeMap<String, Size>,
+    /// Likewise their releases, such as `3.6.5`.
+    pub versions: BTreeMap<String, String>,
 }
 
 /// A member's database, in bytes.

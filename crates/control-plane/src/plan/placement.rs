@@ -2,17 +2,19 @@
 
 use std::cmp::Reverse;
 
-use super::Machine;
 use super::rollout::is_outdated;
 use super::view::View;
+use super::{Machine, domains};
 
-/// The failure domain with the fewest up-to-date machines, then with the fewest of any kind.
+/// Of the failure domains that are not down, the one with the fewest up-to-date machines, then with the fewest of any kind.
 pub fn domain_for_new(view: &View) -> Option<String> {
     let load = |domain: &String| {
         let there = || view.staying().filter(|machine| machine.failure_domain.as_ref() == Some(domain));
         (there().filter(|machine| !is_outdated(view, machine)).count(), there().count())
     };
-    view.seen.failure_domains.iter().min_by_key(|domain| (load(domain), *domain)).cloned()
+    let avoided = domains::avoided(view);
+    let usable = view.seen.failure_domains.iter().filter(|domain| !avoided.contains(domain));
+    usable.min_by_key(|domain| (load(domain), *domain)).cloned()
 }
 
 /// The machine to remove: of those most deserving, the oldest in the most crowded failure domain.

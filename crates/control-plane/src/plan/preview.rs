@@ -109,6 +109,9 @@ fn succeed(desired: &Desired, seen: &mut Observed, step: Step, number: usize, no
         Step::CancelRemediation { machine } => edit(seen, &machine, |it| it.awaits_remediation = false),
         Step::StartRollout => seen.rollout_started = true,
         Step::FinishRollout => seen.rollout_started = false,
+        Step::OweSnapshot => seen.snapshot_owed = true,
+        Step::ClearOwedSnapshot => seen.snapshot_owed = false,
+        Step::AvoidDomain { domain, .. } => drop(seen.failed_domains.insert(domain, now)),
         Step::RemoveFinalizer | Step::Wait(_) | Step::Settled => {}
     }
 }

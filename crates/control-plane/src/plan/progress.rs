@@ -1,9 +1,14 @@
 //! The conditions that say what the control plane is doing, and what it waits for.
 
 use capstan_api::conditions::{Condition, ConditionStatus};
+use jiff::{SignedDuration, Timestamp};
 
-use super::view::{View, is_marked};
-use super::{Blocker, Machine, Step, machine_health, rollout};
+use super::view::{View, is_marked, later};
+use super::{Blocker, Machine, Step, expiry, machine_health, rollout};
+
+/// After this long, a wait for a machine says where to look.
+const USUAL_BOOT: SignedDuration = SignedDuration::from_mins(2);
+const WHERE_TO_LOOK: &str = "if it is stuck, see /var/log/cloud-init-output.log and /var/log/pods on it";
 
 pub fn conditions(view: &View, step: &Step) -> Vec<Condition> {
     let count = view.machines.len();
@@ -13,17 +18,36 @@ pub fn conditions(view: &View, step: &Step) -> Vec<Condition> {
         let state = machine_health::owner_remediated(view, machine);
         (machine, state.map_or_else(|| "is about to be replaced".into(), |condition| condition.message))
     });
+    let awaited = awaited(view, step);
     vec![
         initialized(view),
         certificates(view),
+        expiry::condition(view),
         machines_ready(view),
         machines_up_to_date(view),
-        rolling_out(view, step),
-        activity("ScalingUp", scaling(count < wanted), Some(step)),
-        activity("ScalingDown", scaling(count > wanted), Some(step)),
+        rolling_out(view, awaited.as_deref()),
+        activity("ScalingUp", scaling(count < wanted), awaited.as_deref()),
+        activity("ScalingDown", scaling(count > wanted), awaited.as_deref()),
         activity("Remediating", by_machine(marked), None),
         deleting(view, step),
     ]
+}
+
+/// What `step` waits for, with what is known of a boot that holds it up.
+pub fn awaited(view: &View, step: &Step) -> Option<String> {
+    let Step::Wait(blocker) = step else { return None };
+    let booting = match blocker {
+        Blocker::Joining { machine } => view.all().find(|it| it.name == *machine),
+        Blocker::Initialization => view.staying().next(),
+        _ => None,
+    };
+    let is_slow = |machine: &Machine| machine.node.is_none() && slow_from(machine) <= view.now;
+    let note = booting.and_then(|it| it.boot_problem.as_deref().or(is_slow(it).then_some(WHERE_TO_LOOK)));
+    Some(note.map_or_else(|| blocker.to_string(), |note| format!("{blocker}: {note}")))
+}
+
+pub fn slow_from(machine: &Machine) -> Timestamp {
+    later(machine.created, USUAL_BOOT)
 }
 
 /// One line for each distinct message, naming the machines that share it. Empty messages are dropped.
@@ -46,25 +70,23 @@ pub fn by_machine<'a>(findings: impl IntoIterator<Item = (&'a Machine, String)>)
     groups.into_iter().map(line).collect()
 }
 
-/// True if there is anything to tell, followed by what `step` waits for.
-fn activity(type_: &str, mut lines: Vec<String>, step: Option<&Step>) -> Condition {
+/// True if there is anything to tell, followed by what is awaited.
+fn activity(type_: &str, mut lines: Vec<String>, awaited: Option<&str>) -> Condition {
     if lines.is_empty() {
         return Condition::new(type_, false, &format!("Not{type_}"), "");
     }
-    if let Some(Step::Wait(blocker)) = step {
-        lines.push(format!("waiting: {blocker}"));
-    }
+    lines.extend(awaited.map(|awaited| format!("waiting: {awaited}")));
     Condition::new(type_, true, type_, lines.join("\n"))
 }
 
-fn rolling_out(view: &View, step: &Step) -> Condition {
+fn rolling_out(view: &View, awaited: Option<&str>) -> Condition {
     let mut lines = by_machine(view.all().map(|machine| (machine, rollout::reasons(view, machine).join("; "))));
     match if lines.is_empty() { None } else { rollout::held_back(view) } {
         Some(blocker) => {
             lines.push(format!("waiting: {blocker}"));
             Condition::new("RollingOut", false, "WaitingForMaintenanceWindow", lines.join("\n"))
         }
-        None => activity("RollingOut", lines, Some(step)),
+        None => activity("RollingOut", lines, awaited),
     }
 }
 

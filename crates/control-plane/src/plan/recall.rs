@@ -16,6 +16,10 @@ pub fn recall_health<'a>(
 ) {
     let certificates = find(control_plane, "CertificatesAvailable");
     seen.certificates_problem = certificates.filter(|it| it.is_false()).map(|it| it.message.clone());
+    // The operator reads a certificate again before it acts on its date, and most likely finds the same.
+    for machine in &mut seen.machines {
+        machine.live_certificate_life = Some(desired.certificate_life);
+    }
     let has_reason = |type_, reason: &str| find(control_plane, type_).is_some_and(|it| it.reason == reason);
     if !seen.initialized || has_reason("ControlPlaneComponentsHealthy", "ConnectionDown") {
         return;

@@ -51,7 +51,7 @@ pub fn orphan(view: &View) -> Option<Step> {
     view.unclaimed()
         .filter(|member| !view.standing().any(|machine| could_own(view, machine, member)))
         .filter(|member| member.learner || !is_running(member))
-        .find_map(|member| check_quorum_without(view, member).and_then(|()| remove_member(view, member)).ok())
+        .find_map(|member| check_quorum_without(view, member).and_then(|()| remove_member(view, member, None)).ok())
 }
 
 pub fn release(machine: &Machine) -> Step {
@@ -77,7 +77,7 @@ fn serve_hook(view: &View, machine: &Machine) -> Result<Step, Blocker> {
         return Err(Blocker::Joining { machine: name() });
     }
     match member {
-        Some(member) => move_leader(view, member).map_or_else(|| remove_member(view, member), Ok),
+        Some(member) => move_leader(view, member).map_or_else(|| remove_member(view, member, Some(machine)), Ok),
         None => Ok(release(machine)),
     }
 }
@@ -87,8 +87,10 @@ fn serve_hook(view: &View, machine: &Machine) -> Result<Step, Blocker> {
 fn late_join_would_lose_quorum(view: &View, machine: &Machine) -> bool {
     // kubeadm labels the Node once etcd is done with.
     let unfinished = view.node(machine).is_none_or(|node| !node.has_label);
+    // kubeadm adds a member only once.
+    let has_had_its_member = machine.member_removed;
     // Infrastructure that is not ready proves nothing: a provider may say so while the instance boots.
-    let given_up = is_marked(machine) || view.now >= join_deadline(machine);
+    let given_up = has_had_its_member || is_marked(machine) || view.now >= join_deadline(machine);
     let healthy = view.voters().filter(|member| view.is_healthy_voter(member)).count();
     view.desired.stacked_etcd && unfinished && !given_up && !quorum::holds(healthy, view.voters().count() + 1)
 }
@@ -151,9 +153,11 @@ fn move_leader(view: &View, member: &Member) -> Option<Step> {
     Some(Step::MoveLeader { from: member.name.clone(), to: heir.name.clone(), to_id: heir.id })
 }
 
-fn remove_member(view: &View, member: &Member) -> Result<Step, Blocker> {
+fn remove_member(view: &View, member: &Member, of: Option<&Machine>) -> Result<Step, Blocker> {
     let via = best_other_voter(view, member).ok_or_else(|| Blocker::WouldLoseQuorum { member: label(member) })?;
-    Ok(Step::RemoveMember { id: member.id, name: member.name.clone(), via: via.name.clone() })
+    // One that has its Node's label is known to have finished joining, which spares a write.
+    let machine = of.filter(|it| view.node(it).is_none_or(|node| !node.has_label)).map(|it| it.name.clone());
+    Ok(Step::RemoveMember { id: member.id, name: member.name.clone(), via: via.name.clone(), machine })
 }
 
 /// The healthy voter that is likely to stay longest.

@@ -4,7 +4,9 @@ use capstan_api::control_plane::WindowState;
 use jiff::{SignedDuration, Timestamp};
 
 use super::view::{View, is_marked, label, later};
-use super::{Blocker, Cause, Machine, Pod, Role, Step, placement, remediation, removal};
+use super::{
+    Blocker, Cause, Desired, Machine, Observed, Pod, Role, Step, expiry, placement, remediation, removal, upgrade,
+};
 
 /// The time that a rollout is given to finish before a certificate expires, whatever the maintenance window says.
 const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_hours(24);
@@ -23,7 +25,7 @@ pub fn next(view: &View) -> Result<Option<Step>, Blocker> {
     }
     let count = view.staying().count();
     if count < view.desired.replicas {
-        return add(view).map(Some);
+        return upgrade::guard(view, add(view)?).map(Some);
     }
     if count > view.desired.replicas {
         return remove(view, placement::victim(view).ok_or(Blocker::NoMachines)?, Cause::ScaleDown).map(Some);
@@ -48,14 +50,7 @@ fn roll(view: &View) -> Result<Step, Blocker> {
         let victim = placement::victim(view).ok_or(Blocker::NoMachines)?;
         remove(view, victim, if is_outdated(view, victim) { Cause::Rollout } else { Cause::ScaleDown })?
     };
-    if awaits_snapshot(view) { Err(Blocker::Snapshot) } else { Ok(step) }
-}
-
-/// Only before an upgrade's first machine. Making up for a missing machine is repair, which never waits.
-fn awaits_snapshot(view: &View) -> bool {
-    view.seen.lacks_upgrade_snapshot
-        && view.staying().count() >= view.desired.replicas
-        && view.staying().all(|machine| machine.version.parse().ok().as_ref() != Some(&view.desired.version))
+    upgrade::guard(view, step)
 }
 
 /// A move or a restore drops `nodeRef`. Until core has set it again, a working machine looks as if it never came up.
@@ -123,8 +118,12 @@ pub fn reasons(view: &View, machine: &Machine) -> Vec<String> {
     reasons
 }
 
-pub fn renewal_time(view: &View, machine: &Machine) -> Option<Timestamp> {
-    Some(later(machine.certificates_expire?, -view.desired.renew_before?))
+/// The machines that a new one should be just like, newest first: those that have joined, and that neither a change
+/// of the spec nor `rollout.after` has left behind.
+pub fn peers<'a>(desired: &'a Desired, seen: &'a Observed, now: Timestamp) -> Vec<&'a str> {
+    let view = View::new(desired, seen, now);
+    let is_peer = |it: &&&Machine| it.node.is_some() && it.drift.is_empty() && !predates_rollout(&view, it);
+    view.machines.iter().rev().filter(is_peer).map(|machine| machine.name.as_str()).collect()
 }
 
 fn predates_rollout(view: &View, machine: &Machine) -> bool {
@@ -132,7 +131,7 @@ fn predates_rollout(view: &View, machine: &Machine) -> bool {
 }
 
 fn is_expiring(view: &View, machine: &Machine) -> bool {
-    renewal_time(view, machine).is_some_and(|time| time <= view.now)
+    expiry::renewal_time(view.desired, machine).is_some_and(|time| time <= view.now)
 }
 
 /// Why a rollout may not start now, if it may not.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use capstan_api::control_plane::WindowState;
+use capstan_api::version::Version;
 use jiff::Timestamp;
 
 use super::view::View;
@@ -35,7 +36,7 @@ pub enum Chore {
 /// What to do beside `step`. `compacted` is the revision of this process's last compaction.
 pub fn plan(desired: &Desired, seen: &Observed, step: &Step, compacted: Option<i64>, now: Timestamp) -> Option<Chore> {
     let view = &View::new(desired, seen, now);
-    let etcd = view.etcd().filter(|_| desired.defragment && !seen.deleting)?;
+    let etcd = view.etcd().filter(|_| desired.defragment != Some(false) && !seen.deleting)?;
     // With a member missing, or a machine coming or going, one more pause could cost the quorum.
     let is_still = view.all().all(|machine| machine.deletion.is_none() && view.has_joined(machine))
         && etcd.members.iter().all(|member| etcd.sizes.contains_key(&member.name) && !member.learner)
@@ -50,7 +51,8 @@ pub fn plan(desired: &Desired, seen: &Observed, step: &Step, compacted: Option<i
             let free = size.file.saturating_sub(size.used);
             (free >= WORTH_RECLAIMING && free >= size.used) || (exceeds(size, size.file, 80) && exceeds(size, free, 20))
         };
-        return defragment(etcd, is_wasteful).filter(|_| *step == Step::Settled && is_open);
+        let is_allowed = desired.defragment == Some(true) || is_harmless(etcd);
+        return defragment(etcd, is_wasteful).filter(|_| *step == Step::Settled && is_open && is_allowed);
     }
     // The alarm stops every rollout, so one that is merely due does not count.
     if !matches!(step, Step::Settled | Step::Wait(_)) {
@@ -64,6 +66,18 @@ pub fn plan(desired: &Desired, seen: &Observed, step: &Step, compacted: Option<i
         Some(size) => Some(Chore::Full { quota: quota(desired, size) }),
         None => defragment(etcd, |size| exceeds(size, size.file, 90)),
     }
+}
+
+/// A lone member's pause is the whole cluster's. Before 3.5.23 and 3.6.5, a member that gets a snapshot from the leader
+/// while it is defragmented can corrupt its data.
+fn is_harmless(etcd: &Etcd) -> bool {
+    let is_mended = |version: Version| match version.release() {
+        (3, 5) => version.0.patch >= 23,
+        (3, 6) => version.0.patch >= 5,
+        release => release > (3, 6),
+    };
+    let version = |member: &Member| etcd.versions.get(&member.name)?.parse::<Version>().ok();
+    etcd.members.len() > 1 && etcd.members.iter().all(|member| version(member).is_some_and(is_mended))
 }
 
 /// How soon etcd could be full. It then takes no write, so no watch would tell of it.

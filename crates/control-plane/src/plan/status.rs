@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::view::{View, is_marked, later};
 use super::{
-    Blocker, Controller, Desired, Machine, Observed, Remediation, Step, Workload, cluster_health, machine_health,
-    progress, remediation, removal, rollout,
+    Blocker, Controller, Desired, Machine, Observed, Remediation, Step, Workload, cluster_health, domains, expiry,
+    machine_health, progress, remediation, removal, rollout,
 };
 
 /// How long the control plane's health conditions keep their values while the workload cluster is unreachable.
@@ -29,6 +29,9 @@ pub struct Status {
     pub up_to_date_replicas: i32,
     /// Each version with its number of machines, oldest first. The first is also `status.version`.
     pub versions: Vec<(String, i32)>,
+    pub newest_joined_version: Option<String>,
+    /// What the step waits for, if it waits.
+    pub awaited: Option<String>,
     /// `None` keeps what the status has.
     pub last_remediation: Option<Remediation>,
     /// Every condition of the control plane but `Paused`.
@@ -53,6 +56,8 @@ pub fn status(desired: &Desired, seen: &Observed, step: &Step, now: Timestamp) -
         (machine.name.clone(), conditions)
     });
     let remediations = view.all().filter_map(|machine| machine.remediation_for.as_ref()).chain(&seen.remediation);
+    let joined_versions =
+        view.standing().filter(|it| it.node.is_some()).filter_map(|it| it.version.parse::<Version>().ok());
     Status {
         initialized: seen.initialized,
         replicas: count(&|_| true),
@@ -60,6 +65,8 @@ pub fn status(desired: &Desired, seen: &Observed, step: &Step, now: Timestamp) -
         available_replicas: count(&|machine| machine.available),
         up_to_date_replicas: count(&|machine| machine_health::up_to_date(view, machine).is_true()),
         versions: versions(view),
+        newest_joined_version: joined_versions.max().map(|version| version.to_string()),
+        awaited: progress::awaited(view, step),
         last_remediation: remediations.max_by_key(|record| record.timestamp).cloned(),
         conditions,
         machine_conditions: machine_conditions.collect(),
@@ -72,7 +79,9 @@ pub fn next_deadline(desired: &Desired, seen: &Observed, now: Timestamp) -> Opti
     let mut times = vec![desired.rollout_after];
     times.extend([CLUSTER_PATIENCE, MACHINE_PATIENCE].map(|patience| patience_ends(seen, patience)));
     for machine in view.all() {
-        times.push(rollout::renewal_time(view, machine));
+        times.extend([expiry::warning_time(desired, machine), expiry::renewal_time(desired, machine)]);
+        times.push(domains::deadline(machine));
+        times.push((machine.node.is_none() && machine.deletion.is_none()).then(|| progress::slow_from(machine)));
         times.push(machine.deletion.as_ref().map(|_| removal::join_deadline(machine)));
         if let Some(previous) = machine.remediation_for.as_ref().filter(|_| is_marked(machine)) {
             times.extend(remediation::retry_times(view, previous).map(Some));
@@ -95,7 +104,8 @@ fn patience_ends(seen: &Observed, patience: SignedDuration) -> Option<Timestamp>
 
 fn versions(view: &View) -> Vec<(String, i32)> {
     let mut counts = BTreeMap::<Version, usize>::new();
-    for machine in view.all() {
+    // Core holds workers back until the oldest version here is the spec's.
+    for machine in view.all().filter(|machine| !domains::is_stranded(view, machine)) {
         let running = machine.kubelet_version.as_ref().and_then(|version| version.parse().ok());
         if let Some(version) = running.or_else(|| machine.version.parse().ok()) {
             *counts.entry(version).or_default() += 1;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use super::Remediation;
+use super::{Remediation, restore};
 
 /// The one thing to do next. Any step may fail, or be the last before a crash: observe and plan again.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +28,9 @@ pub enum Step {
     MoveLeader { from: String, to: String, to_id: u64 },
     /// Call MemberRemove on the member on Node `via`. "Member not found" is success. For a few seconds after a
     /// member joins, etcd answers "unhealthy cluster": plan again shortly.
-    RemoveMember { id: u64, name: String, via: String },
+    ///
+    /// First annotate `machine`, whose member it is, so that it is known afterwards not to be joining any more.
+    RemoveMember { id: u64, name: String, via: String, machine: Option<String> },
     /// Remove the `kcp-cleanup` annotation from this Machine, after which its instance is destroyed.
     ReleaseHook { machine: String },
     /// Set the control plane's `remediation-in-progress` annotation.
@@ -42,6 +44,13 @@ pub enum Step {
     StartRollout,
     /// Remove that annotation.
     FinishRollout,
+    /// Annotate the control plane `capstan.cluster.x-k8s.io/snapshot-owed`, and warn: a repair is about to make a
+    /// machine of the new version with no snapshot. The upgrade itself goes on waiting for one.
+    OweSnapshot,
+    /// Remove that annotation.
+    ClearOwedSnapshot,
+    /// Record in the control plane's annotation that `machine` failed to come up in this failure domain.
+    AvoidDomain { domain: String, machine: String },
     /// The control plane is deleting and has no Machine left: remove its finalizer.
     RemoveFinalizer,
     /// Write only status.
@@ -63,6 +72,7 @@ pub enum Cause {
     Rollout,
     ScaleDown,
     Remediation,
+    NoInstance,
     ControlPlaneDeleted,
 }
 
@@ -83,6 +93,7 @@ pub enum Blocker {
     UnknownMember { member: String },
     LastHealthyMachine { machine: String },
     PendingVersion(String),
+    Downgrade { machine: String, version: String },
     Joining { machine: String },
     Unhealthy { machine: String, why: String },
     Deleting { machine: String },
@@ -94,7 +105,7 @@ pub enum Blocker {
     Workers(usize),
     Snapshot,
     Defragmenting { member: String },
-    Restore(String),
+    Restore(Box<restore::Wait>),
 }
 
 impl fmt::Display for Blocker {
@@ -120,6 +131,10 @@ impl fmt::Display for Blocker {
             Self::UnknownMember { member } => write!(f, "etcd member {member} belongs to no Machine"),
             Self::LastHealthyMachine { machine } => write!(f, "no healthy machine would remain without {machine}"),
             Self::PendingVersion(version) => write!(f, "the cluster's topology is about to set version {version}"),
+            Self::Downgrade { machine, version } => write!(
+                f,
+                "Machine {machine} has joined with {version}, so only a CapstanRestore can go back to spec.version"
+            ),
             Self::Joining { machine } => write!(f, "Machine {machine} has not finished joining"),
             Self::Unhealthy { machine, why } => write!(f, "Machine {machine} is not healthy: {why}"),
             Self::Deleting { machine } => write!(f, "Machine {machine} is still being deleted"),
@@ -163,6 +178,9 @@ impl fmt::Display for Step {
             Self::CancelRemediation { machine } => write!(f, "cancel the remediation of {machine}"),
             Self::StartRollout => write!(f, "start the rollout"),
             Self::FinishRollout => write!(f, "finish the rollout"),
+            Self::OweSnapshot => write!(f, "repair without a snapshot"),
+            Self::ClearOwedSnapshot => write!(f, "clear the record of an owed snapshot"),
+            Self::AvoidDomain { domain, .. } => write!(f, "avoid failure domain {domain}"),
             Self::RemoveFinalizer => write!(f, "remove the finalizer"),
             Self::Wait(blocker) => write!(f, "wait: {blocker}"),
             Self::Settled => write!(f, "settled"),
@@ -176,6 +194,7 @@ impl fmt::Display for Cause {
             Self::Rollout => "as outdated",
             Self::ScaleDown => "to scale down",
             Self::Remediation => "as unhealthy",
+            Self::NoInstance => "to try another failure domain",
             Self::ControlPlaneDeleted => "with the control plane",
         })
     }

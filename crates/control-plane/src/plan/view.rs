@@ -1,5 +1,6 @@
 //! The questions that every part of the planner asks of a snapshot.
 
+use capstan_api::version::Version;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Blocker, Desired, Etcd, Inside, Machine, Member, Node, Observed, Pod, Workload, quorum};
@@ -149,12 +150,20 @@ impl<'a> View<'a> {
         };
         let down: Vec<_> = joined.iter().filter(|it| is_down(it)).map(|it| it.name.clone()).collect();
         let of = joined.len();
-        let lost = self.desired.stacked_etcd && !down.is_empty() && !quorum::holds(of - down.len(), of);
+        let lost = self.desired.stacked_etcd
+            && !self.seen.restoring
+            && !down.is_empty()
+            && !quorum::holds(of - down.len(), of);
         lost.then_some(Blocker::QuorumLost { down, of })
     }
 
-    /// A machine made now would be outdated as soon as the topology moves on.
+    /// A machine made now would be outdated as soon as the topology moves on, or too old to read what etcd holds.
     pub fn check_version_settled(&self) -> Result<(), Blocker> {
+        let is_newer =
+            |it: &&Machine| it.version.parse::<Version>().is_ok_and(|it| it.release() > self.desired.version.release());
+        if let Some(newer) = self.standing().filter(|machine| machine.node.is_some()).find(is_newer) {
+            return Err(Blocker::Downgrade { machine: newer.name.clone(), version: newer.version.clone() });
+        }
         self.seen.pending_version.clone().map_or(Ok(()), |version| Err(Blocker::PendingVersion(version)))
     }
 }

@@ -98,7 +98,8 @@ impl Session {
             quota: Some(status.db_size_quota()).filter(|quota| *quota > 0),
         };
         let sizes = statuses.iter().map(|(name, status)| (name.clone(), size(status))).collect();
-        Some(plan::Etcd { members, leader, answering: statuses.into_keys().collect(), revision, sizes })
+        let versions = statuses.iter().map(|(name, status)| (name.clone(), status.version().to_owned())).collect();
+        Some(plan::Etcd { members, leader, answering: statuses.into_keys().collect(), revision, sizes, versions })
     }
 
     pub async fn move_leader(&self, from: &str, to: u64) -> Result<()> {

@@ -1,8 +1,16 @@
 //! What `kubeadm join` reads from the cluster.
+//!
+//! The first machine stored its ClusterConfiguration after cloud-init's Jinja and the user's commands had been at it.
+//! The spec has neither, so a field is written only when the spec's value has changed since it was last followed.
+
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::*;
 use capstan_api::bootstrap::CapstanConfigSpec;
 use capstan_api::kubeadm::{self, ClusterFacts};
+use capstan_api::meta::Meta;
 use capstan_api::version::Version;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
@@ -12,11 +20,22 @@ use serde_json::{Map, Value, json};
 
 use super::SYSTEM_NAMESPACE;
 
-const CONFIG_MAP: &str = "kubeadm-config";
+pub const CONFIG_MAP: &str = "kubeadm-config";
 const KEY: &str = "ClusterConfiguration";
+/// On the ConfigMap: its [`Followed`]. There it travels with the snapshots.
+const RECORD: &str = "capstan.cluster.x-k8s.io/followed";
+const OUR_FIELD_MANAGER: &str = "capstan-control-plane";
+const ENDPOINT: &str = "controlPlaneEndpoint";
+/// Without one in the spec, the repository is whichever the first machine's kubeadm defaulted to.
+const REPOSITORY: &str = "imageRepository";
+
+type Document = Map<String, Value>;
+/// By field, the digest of the spec's value that was last followed.
+type Followed = BTreeMap<String, String>;
 
 /// The fields that follow the spec, and go when it drops them. The rest stay as `kubeadm init` left them.
-const FOLLOWED: [&str; 10] = [
+const FOLLOWED: [&str; 11] = [
+    REPOSITORY,
     "apiVersion",
     "kind",
     "kubernetesVersion",
@@ -34,17 +53,43 @@ pub async fn has_config(client: &Client) -> Result<bool> {
     Ok(config_maps(client).get_opt(CONFIG_MAP).await?.is_some())
 }
 
-/// Makes the next machine that joins take `config` and `version`.
-pub async fn prepare_join(client: &Client, config: &CapstanConfigSpec, version: &Version) -> Result<()> {
-    ensure_role_bindings(client, version).await.context("cannot create kubeadm's role bindings")?;
-    let wanted = kubeadm::cluster_configuration(config, &version.to_string(), &ClusterFacts::default())?.document;
-    edit(client, |document| follow(document, &wanted)).await
+/// Makes the next machine that joins take `config` and `version`. `machines` are the configs and versions of those that
+/// exist, from one of which `kubeadm init` stored it.
+pub async fn follow_spec(
+    client: &Client,
+    config: &CapstanConfigSpec,
+    version: &str,
+    machines: &[(&CapstanConfigSpec, &str)],
+) -> Result<()> {
+    let document = |config, version| kubeadm::cluster_configuration(config, version, &ClusterFacts::default());
+    let wanted = document(config, version)?.document;
+    let machines: Vec<_> =
+        machines.iter().filter_map(|(config, version)| Some(document(config, version).ok()?.document)).collect();
+    let stored = read(client).await?;
+    let followed = last_followed(&stored, &machines);
+    let record = json!(digests(&wanted)).to_string();
+    write(client, &stored, Some(&record), |document| follow(document, &wanted, &followed)).await
+}
+
+/// For a cluster that was restored from a snapshot with no record. Its machines say nothing of what was stored then.
+pub async fn distrust_machines(client: &Client) -> Result<()> {
+    let stored = read(client).await?;
+    write(client, &stored, Some(stored.annotation(RECORD).unwrap_or("{}")), |_| ()).await
+}
+
+pub async fn endpoint(client: &Client) -> Result<Option<String>> {
+    let document = parse(&read(client).await?)?;
+    Ok(document.get(ENDPOINT).and_then(Value::as_str).filter(|text| !text.is_empty()).map(str::to_owned))
+}
+
+pub async fn set_endpoint(client: &Client, endpoint: &str) -> Result<()> {
+    write(client, &read(client).await?, None, |document| drop(document.insert(ENDPOINT.into(), endpoint.into()))).await
 }
 
 /// Keeps a later `kubeadm upgrade`, and the images that a join pulls, in step with the running CoreDNS.
 pub async fn record_dns(client: &Client, config: &CapstanConfigSpec) -> Result<()> {
     let dns = serde_json::to_value(&config.cluster_configuration.dns)?;
-    edit(client, |document| {
+    write(client, &read(client).await?, None, |document| {
         let disabled = document.get("dns").and_then(|dns| dns.get("disabled")).cloned();
         let mut dns = dns.as_object().cloned().unwrap_or_default();
         dns.extend(disabled.map(|disabled| ("disabled".to_owned(), disabled)));
@@ -53,34 +98,73 @@ pub async fn record_dns(client: &Client, config: &CapstanConfigSpec) -> Result<(
     .await
 }
 
-fn follow(document: &mut Map<String, Value>, wanted: &Value) {
-    for field in FOLLOWED {
-        match wanted.get(field) {
-            Some(value) => document.insert(field.into(), value.clone()),
-            None => document.remove(field),
-        };
+fn last_followed(stored: &ConfigMap, machines: &[Value]) -> Followed {
+    if let Some(record) = stored.annotation(RECORD) {
+        return serde_json::from_str(record).unwrap_or_default();
     }
-    // Without one in the spec, the repository is whichever the first machine's kubeadm defaulted to.
-    if let Some(repository) = wanted.get("imageRepository") {
-        document.insert("imageRepository".into(), repository.clone());
+    // If we wrote it and left no record, that may have been for a spec of which no machine is left.
+    let mut writers = stored.metadata.managed_fields.iter().flatten();
+    if writers.any(|writer| writer.manager.as_deref() == Some(OUR_FIELD_MANAGER)) {
+        return Followed::new();
+    }
+    let agreed = |mut all: Followed, other: Followed| {
+        all.retain(|field, digest| other.get(field) == Some(digest));
+        all
+    };
+    machines.iter().map(digests).reduce(agreed).unwrap_or_default()
+}
+
+fn digests(document: &Value) -> Followed {
+    // A new API version changes the form of the fields, and drops some that the spec never had.
+    let of = |field: &str| digest(&SHA256, json!([document["apiVersion"], document[field]]).to_string().as_bytes());
+    FOLLOWED.iter().map(|field| ((*field).to_owned(), BASE64_STANDARD.encode(&of(field).as_ref()[..9]))).collect()
+}
+
+fn follow(document: &mut Document, wanted: &Value, followed: &Followed) {
+    for (field, digest) in digests(wanted) {
+        match wanted.get(&field) {
+            _ if followed.get(&field) == Some(&digest) => None,
+            Some(value) => document.insert(field, value.clone()),
+            None if field == REPOSITORY => None,
+            None => document.remove(&field),
+        };
     }
 }
 
-async fn edit(client: &Client, change: impl FnOnce(&mut Map<String, Value>)) -> Result<()> {
-    let api = config_maps(client);
-    let stored = api.get(CONFIG_MAP).await.context("cannot read kube-system/kubeadm-config")?;
+async fn read(client: &Client) -> Result<ConfigMap> {
+    config_maps(client).get(CONFIG_MAP).await.context("cannot read kube-system/kubeadm-config")
+}
+
+fn parse(stored: &ConfigMap) -> Result<Document> {
     let text = stored.data.as_ref().and_then(|data| data.get(KEY)).map_or("", String::as_str);
-    let before: Option<Map<String, Value>> =
+    let document: Option<Document> =
         serde_yaml::from_str(text).context("kube-system/kubeadm-config holds no valid ClusterConfiguration")?;
-    let mut document = before.clone().unwrap_or_default();
+    Ok(document.unwrap_or_default())
+}
+
+async fn write(
+    client: &Client,
+    stored: &ConfigMap,
+    record: Option<&str>,
+    change: impl FnOnce(&mut Document),
+) -> Result<()> {
+    let before = parse(stored)?;
+    let mut document = before.clone();
     change(&mut document);
-    if before.as_ref() != Some(&document) {
-        let metadata = json!({"resourceVersion": stored.metadata.resource_version});
-        let patch = Patch::Merge(json!({"metadata": metadata, "data": {KEY: kubeadm::to_yaml(&document.into())}}));
-        let written = api.patch(CONFIG_MAP, &PatchParams::default(), &patch).await;
-        written.context("cannot update kube-system/kubeadm-config")?;
+    let is_changed = document != before;
+    let record = record.filter(|record| stored.annotation(RECORD) != Some(record));
+    if !is_changed && record.is_none() {
+        return Ok(());
     }
-    Ok(())
+    let mut patch = json!({"metadata": {"resourceVersion": stored.metadata.resource_version}});
+    if is_changed {
+        patch["data"] = json!({KEY: kubeadm::to_yaml(&document.into())});
+    }
+    if let Some(record) = record {
+        patch["metadata"]["annotations"] = json!({RECORD: record});
+    }
+    let written = config_maps(client).patch(CONFIG_MAP, &PatchParams::default(), &Patch::Merge(patch)).await;
+    written.map(drop).context("cannot update kube-system/kubeadm-config")
 }
 
 fn config_maps(client: &Client) -> Api<ConfigMap> {
@@ -88,7 +172,7 @@ fn config_maps(client: &Client) -> Api<ConfigMap> {
 }
 
 /// Newer kubeadm releases issue certificates that rely on these, but create them only in `init` and `upgrade`.
-async fn ensure_role_bindings(client: &Client, version: &Version) -> Result<()> {
+pub async fn ensure_role_bindings(client: &Client, version: &Version) -> Result<()> {
     // No cluster that can reach this version lacks them.
     if version.release() >= (1, 38) {
         return Ok(());
@@ -133,7 +217,7 @@ mod tests {
         let api_server = json!({"extraArgs": [{"name": "v", "value": "4"}]});
         let config = serde_json::from_value(json!({"clusterConfiguration": {"apiServer": api_server}})).unwrap();
         let wanted = kubeadm::cluster_configuration(&config, "v1.31.2", &ClusterFacts::default()).unwrap().document;
-        follow(document.as_object_mut().unwrap(), &wanted);
+        follow(document.as_object_mut().unwrap(), &wanted, &Followed::new());
         let expected = json!({
             "apiVersion": "kubeadm.k8s.io/v1beta4",
             "kind": "ClusterConfiguration",
@@ -144,5 +228,36 @@ mod tests {
             "apiServer": api_server,
         });
         assert_eq!(document, expected);
+    }
+
+    /// What the stored `certSANs` and version become, for a spec whose Jinja gave `first` on the first machine.
+    fn after_join(metadata: Value, machines: &[&str], version: &str) -> (Value, Value) {
+        let config = json!({"clusterConfiguration": {"apiServer": {"certSANs": ["{{ name }}"]}}});
+        let config = serde_json::from_value(config).unwrap();
+        let of = |version: &&str| {
+            kubeadm::cluster_configuration(&config, version, &ClusterFacts::default()).unwrap().document
+        };
+        let stored = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+        let followed = last_followed(&stored, &machines.iter().map(of).collect::<Vec<_>>());
+        let mut document = json!({"apiServer": {"certSANs": ["first"]}, "kubernetesVersion": "stored"});
+        follow(document.as_object_mut().unwrap(), &of(&version), &followed);
+        (document["apiServer"]["certSANs"][0].take(), document["kubernetesVersion"].take())
+    }
+
+    #[test]
+    fn only_a_field_that_the_spec_has_changed_is_written() {
+        assert_eq!(after_join(json!({}), &["v1.33.4"], "v1.33.4"), (json!("first"), json!("stored")));
+        assert_eq!(after_join(json!({}), &["v1.33.4"], "v1.34.3"), (json!("first"), json!("v1.34.3")));
+        assert_eq!(after_join(json!({}), &["v1.33.4", "v1.34.3"], "v1.33.4"), (json!("first"), json!("v1.33.4")));
+    }
+
+    #[test]
+    fn all_is_written_where_the_last_write_is_unknown() {
+        let everything = (json!("{{ name }}"), json!("v1.33.4"));
+        for metadata in
+            [json!({"managedFields": [{"manager": OUR_FIELD_MANAGER}]}), json!({"annotations": {RECORD: "{}"}})]
+        {
+            assert_eq!(after_join(metadata, &["v1.33.4"], "v1.33.4"), everything);
+        }
     }
 }

@@ -68,6 +68,7 @@ fn a_machine_that_may_yet_join_a_lone_member_is_not_destroyed() {
     check("want 1; a, b young booting drained", "wait: Machine b has not finished joining");
     check("want 1; a, b young booting drained infrastructure-unready", "wait: Machine b has not finished joining");
     check("want 1; a, b young booting drained marked", "release b");
+    check("want 1; a, b young booting drained member-removed", "release b");
     check("want 1; a, b booting drained", "release b");
     check("want 3; a, b, c young booting drained", "release c");
 }

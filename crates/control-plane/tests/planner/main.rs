@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod deletion;
+mod domains;
 mod drift;
 mod preview;
 mod remediation;
@@ -13,3 +14,4 @@ mod scene;
 mod simulation;
 mod space;
 mod status;
+mod versions;

@@ -1,6 +1,8 @@
 //! The first machine, adoption, scaling and rolling updates.
 
-use crate::scene::check;
+use capstan_control_plane::plan;
+
+use crate::scene::{Scene, check, now};
 
 const JOIN: &str = "create a machine to join";
 
@@ -141,7 +143,26 @@ fn time_can_start_a_rollout() {
     check("want 1, rollout after -5; a young", "settled");
     check("want 1, renew days 30; a expires-in-days=31", "settled");
     check("want 1, renew days 30; a expires-in-days=30", JOIN);
+}
+
+#[test]
+fn by_default_only_a_live_certificate_near_its_end_starts_a_rollout() {
+    check("want 1; a expires-in-days=8 read-life-days=365", "settled");
+    check("want 1; a expires-in-days=7 read-life-days=365", JOIN);
+    check("want 1; a expires-in-days=3 read-life-days=6", "settled");
+    check("want 1; a expires-in-days=2 read-life-days=6", JOIN);
     check("want 1; a expires-in-days=1", "settled");
+}
+
+#[test]
+fn a_new_machines_peers_are_those_that_no_edit_has_left_behind() {
+    let peers = |text| {
+        let scene = Scene::parse(text);
+        plan::peers(&scene.desired, &scene.seen, now()).join(" ")
+    };
+    assert_eq!(peers("want 5; a, b old, c expires-in-days=1 read-life-days=365, d booting"), "c a");
+    assert_eq!(peers("want 3, rollout after -5; a, b, c young"), "c");
+    assert_eq!(peers("want 3, rollout after 5; a, b"), "b a");
 }
 
 #[test]

@@ -78,9 +78,14 @@ impl Scene {
             ["unmarked"] => seen.marked_initialized = false,
             ["deleting"] => seen.deleting = true,
             ["workers", count] => seen.workers = count.parse().unwrap(),
-            ["no", "snapshot"] => seen.lacks_upgrade_snapshot = true,
+            ["no", "snapshot"] => seen.upgrade_snapshot = UpgradeSnapshot::Untried,
+            ["snapshot", "failed"] => seen.upgrade_snapshot = UpgradeSnapshot::Failed,
+            ["snapshot", "owed"] => seen.snapshot_owed = true,
+            ["failed", domain, mins] => drop(seen.failed_domains.insert(domain.into(), minutes(mins.parse().unwrap()))),
+            ["restoring"] => seen.restoring = true,
             ["defragmenting", member] => seen.defragmenting = Some(member.into()),
-            ["no", "defragment"] => desired.defragment = false,
+            ["no", "defragment"] => desired.defragment = Some(false),
+            ["defragment"] => desired.defragment = Some(true),
             ["rolling"] => seen.rollout_started = true,
             ["remediating", machine] => seen.remediation = Some(record(machine, 0)),
             ["no", "infrastructure"] => seen.infrastructure_provisioned = false,
@@ -118,6 +123,7 @@ impl Scene {
         let mut member = Member { id, name: name.clone(), ..Member::default() };
         let (mut has_machine, mut has_member, mut answers) = (true, true, true);
         let deletion = |drained| Deletion { since: minutes(id as i64 - 20), drained, other_hooks: Vec::new() };
+        let mut etcd_version = "3.6.5";
         for word in words {
             match word.split_once('=').unwrap_or((word, "")) {
                 ("leader", _) => etcd.leader = id,
@@ -129,6 +135,15 @@ impl Scene {
                 ("expires-in-days", days) => {
                     machine.certificates_expire = Some(minutes(days.parse::<i64>().unwrap() * 1440))
                 }
+                ("read-life-days", days) => {
+                    machine.live_certificate_life = Some(SignedDuration::from_hours(24 * days.parse::<i64>().unwrap()))
+                }
+                ("age", mins) => machine.created = minutes(-mins.parse::<i64>().unwrap()),
+                ("no-instance", _) => machine.lacks_instance = true,
+                ("problem", problem) => machine.boot_problem = Some(problem.into()),
+                ("member-removed", _) => machine.member_removed = true,
+                ("first", _) => machine.first_machine_of = Some("request".into()),
+                ("etcd", version) => etcd_version = version,
                 ("booting", _) => {
                     (machine.node, has_member, machine.ready, machine.available) = (None, false, Some(false), false)
                 }
@@ -162,6 +177,7 @@ impl Scene {
                 ("long-ago", _) => machine.remediation_for.as_mut().unwrap().timestamp = minutes(-61),
                 ("draining", _) => machine.deletion = Some(deletion(false)),
                 ("drained", _) => machine.deletion = Some(deletion(true)),
+                ("stuck", mins) => machine.infrastructure_deleted = Some(minutes(-mins.parse::<i64>().unwrap())),
                 ("hook", hook) => machine.deletion.as_mut().unwrap().other_hooks.push(hook.into()),
                 ("released", _) => (machine.deletion, machine.has_hook) = (Some(deletion(true)), false),
                 ("unowned", _) => machine.controller = Controller::Nobody { has_our_config: true },
@@ -173,6 +189,7 @@ impl Scene {
         if machine.node.is_some() {
             inside.nodes.insert(name.clone(), node);
         }
+        etcd.versions.insert(name.clone(), etcd_version.into());
         etcd.answering.extend((has_member && answers).then_some(name));
         etcd.members.extend(has_member.then_some(member));
         self.seen.machines.extend(has_machine.then_some(machine));

@@ -1,4 +1,4 @@
-//! Defragmentation, the NOSPACE alarm, and the snapshot before an upgrade. Sizes are `used/file`; the quota is 2048.
+//! Defragmentation and the NOSPACE alarm. Sizes are `used/file`; the quota is 2048.
 
 use capstan_control_plane::plan::space;
 
@@ -16,7 +16,7 @@ fn members_are_defragmented_in_turn_with_the_leader_last() {
         ("want 3; a leader mib=90/400, b mib=90/400, c mib=90/400", "b"),
         ("want 3; a leader mib=90/400, b mib=90/90, c mib=90/400", "c"),
         ("want 3; a leader mib=90/400, b mib=90/90, c mib=90/90", "a"),
-        ("want 1, window open; a leader mib=1200/1700", "a"),
+        ("want 1, defragment, window open; a leader mib=1200/1700", "a"),
     ] {
         assert_eq!(chore(scene, None), format!("defragmenting etcd member {member}"), "in: {scene}");
     }
@@ -25,11 +25,11 @@ fn members_are_defragmented_in_turn_with_the_leader_last() {
 #[test]
 fn nothing_is_defragmented_for_little_or_at_a_bad_time() {
     for scene in [
-        "want 1; a leader mib=10/90",
-        "want 1; a leader mib=600/1000",
+        "want 1, defragment; a leader mib=10/90",
+        "want 1, defragment; a leader mib=600/1000",
         "want 1, no defragment; a leader alarm mib=90/2048",
-        "want 1, window closed; a leader mib=90/400",
-        "want 1; a leader old mib=90/400",
+        "want 1, defragment, window closed; a leader mib=90/400",
+        "want 1, defragment; a leader old mib=90/400",
         "want 3; a leader mib=90/400, b mib=90/400, c silent",
         "want 3; a leader alarm mib=90/2048, b mib=90/2048, c draining mib=90/2048",
         "want 3; a leader alarm mib=90/2048, b mib=90/2048, c booting",
@@ -67,13 +67,16 @@ fn a_rollout_waits_for_a_defragmentation_but_repair_does_not() {
 }
 
 #[test]
-fn only_the_start_of_an_upgrade_waits_for_a_snapshot() {
-    let waits = "wait: a snapshot of etcd is taken before the upgrade";
-    check("want 3, no snapshot; a leader old, b old, c old", waits);
-    check("want 3, surge 0, no snapshot; a old, b old, c leader old", waits);
-    check("want 3, no snapshot; a leader old, b old, c", "create a machine to join");
-    check("want 3, no snapshot; a leader old, b old", "create a machine to join");
-    check("want 3, no snapshot; a leader old, b old, c old down", "delete c as outdated");
-    check("want 3, no snapshot; a leader old, b old, c old down marked", "record the remediation of c");
-    check("want 3, no snapshot, rollout after -1; a leader, b, c", "create a machine to join");
+fn by_default_neither_a_lone_member_nor_a_release_that_can_corrupt_is_defragmented() {
+    let three = |version| format!("; a leader mib=90/90, b mib=90/400, c mib=90/90 etcd={version}");
+    let unsafe_releases = ["3.4.37", "3.5.21", "3.5.22", "3.6.4", "unknown"].map(three);
+    for machines in unsafe_releases.iter().map(String::as_str).chain(["; b leader mib=90/400"]) {
+        let want = if machines.contains(',') { 3 } else { 1 };
+        assert_eq!(chore(&format!("want {want}{machines}"), None), "", "in: {machines}");
+        assert_eq!(chore(&format!("want {want}, defragment{machines}"), None), "defragmenting etcd member b");
+    }
+    for version in ["3.5.23", "3.6.5", "3.7.0"] {
+        assert_eq!(chore(&format!("want 3{}", three(version)), None), "defragmenting etcd member b");
+    }
+    assert_eq!(chore("want 1; a leader alarm mib=90/2048 etcd=3.5.21", None), "defragmenting etcd member a");
 }

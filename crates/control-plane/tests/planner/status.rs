@@ -36,6 +36,7 @@ fn a_settled_control_plane_has_every_condition_and_no_message() {
         "ControlPlaneComponentsHealthy True Healthy",
         "Initialized True Initialized",
         "CertificatesAvailable True Available",
+        "CertificatesExpiring False NotExpiring",
         "MachinesReady True Ready",
         "MachinesUpToDate True UpToDate",
         "RollingOut False NotRollingOut",
@@ -62,6 +63,8 @@ fn replicas_and_versions_are_counted() {
     let counts = (status.replicas, status.ready_replicas, status.available_replicas, status.up_to_date_replicas);
     assert_eq!(counts, (4, 3, 3, 2));
     assert_eq!(status.versions, [("v1.9.0".into(), 1), ("v1.33.4".into(), 1), ("v1.34.3".into(), 2)]);
+    assert_eq!(status_of("want 3; a old, b old, c booting").newest_joined_version.as_deref(), Some("v1.33.4"));
+    assert_eq!(status_of("want 3; a old, b old, c").newest_joined_version.as_deref(), Some("v1.34.3"));
     assert_eq!(status_of("want 1; a retry=2").last_remediation.unwrap().retry_count, 2);
 }
 
@@ -71,6 +74,30 @@ fn lost_quorum_is_said_at_once() {
         ("want 3, unreachable 0; a, b down, c down", "etcd quorum is lost: 2 of 3 members are down (b, c)");
     check(scene, "EtcdClusterHealthy", &format!("False QuorumLost {lost}"));
     check(scene, "Available", &format!("False NotAvailable {lost}"));
+}
+
+#[test]
+fn a_restored_etcd_that_is_still_starting_has_lost_no_quorum() {
+    let unknown = "Unknown InspectionFailed no etcd member answers";
+    check("want 1, no etcd, restoring; a etcd-stopped", "EtcdClusterHealthy", unknown);
+}
+
+#[test]
+fn a_wait_for_a_boot_says_what_is_wrong_or_where_to_look() {
+    let awaited = |words: &str| status_of(&format!("want 3; a, b booting {words}")).awaited.unwrap();
+    assert_eq!(awaited("young"), "Machine b has not finished joining");
+    assert_eq!(awaited("young problem=unknown-flag"), "Machine b has not finished joining: unknown-flag");
+    assert!(awaited("age=2").ends_with("see /var/log/cloud-init-output.log and /var/log/pods on it"));
+}
+
+#[test]
+fn expiry_is_told_a_month_ahead() {
+    check("want 1; a expires-in-days=31", "CertificatesExpiring", "False NotExpiring");
+    let told = "True CertificatesExpiring * Machine a: its certificates expire at 2027-01-31T12:00:00Z;";
+    let scene = "want 1; a expires-in-days=30";
+    check(scene, "CertificatesExpiring", &format!("{told} they cannot be read, so it is not replaced for that"));
+    let scene = "want 1; a expires-in-days=30 read-life-days=365";
+    check(scene, "CertificatesExpiring", &format!("{told} it is replaced from 2027-01-24T12:00:00Z"));
 }
 
 #[test]
@@ -86,6 +113,8 @@ fn a_short_break_in_the_connection_changes_nothing() {
 fn availability_needs_a_quorum_and_one_healthy_machine() {
     check("want 3; a, b crashing, c down", "Available", "True Available");
     check("want 3; a, b no-node learner nameless", "Available", "True Available");
+    // A voter whose API server keeps exiting has no Node, through which it could be asked.
+    check("want 1; a old, b no-node silent", "Available", "True Available");
     check(
         "want 1; a crashing",
         "Available",
@@ -132,7 +161,7 @@ fn health_names_the_machine_and_the_part() {
 fn progress_names_the_fields_and_what_is_awaited() {
     let differ = "* Machines a, b: differs in spec.version";
     check(
-        "want 3; a old, b old, c, d booting",
+        "want 3; a old, b old, c, d young booting",
         "RollingOut",
         &format!("True RollingOut {differ}\nwaiting: Machine d has not finished joining"),
     );
@@ -144,7 +173,7 @@ fn progress_names_the_fields_and_what_is_awaited() {
         ),
     );
     check(
-        "want 3; a, b booting",
+        "want 3; a, b young booting",
         "ScalingUp",
         "True ScalingUp from 2 to 3 replicas\nwaiting: Machine b has not finished joining",
     );

@@ -2,6 +2,7 @@
 //! ends it.
 
 use anyhow::Result;
+use capstan_lab::kubectl;
 use serde_json::{Value, json};
 
 use super::scene::{CLUSTER, Scene, file, reference_to};
@@ -32,6 +33,17 @@ fn a_missing_secret_or_key_is_named_and_awaited() -> Result<()> {
         assert!(file(&data, "/a")? == "first\n" && data.contains("$6$salt$digest"));
     }
     assert!(scene.event("RenderWarning")?.contains("preKubeadmCommands[0]"));
+
+    kubectl::require(&scene.api.get("CapstanConfig", "a")?, "SecretsUpToDate")?;
+    scene.put_secret("site", json!({"file": "second\n"}))?;
+    // The label also gives it a pass, which would otherwise come within ten minutes.
+    let labels = json!({"cluster.x-k8s.io/deployment-name": "md-0"});
+    scene.api.patch("CapstanConfig", "a", &json!({"metadata": {"labels": labels}}))?;
+    assert_eq!(
+        scene.event("SecretChanged")?,
+        "Machine a has earlier content of Secret site. New machines get the present one. To replace it: \
+         clusterctl alpha rollout restart machinedeployment/md-0 -n references"
+    );
     Ok(())
 }
 
@@ -51,10 +63,10 @@ fn a_secret_of_the_configs_name_is_not_overwritten() -> Result<()> {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_worker_of_another_minor_version_waits_unless_the_check_is_skipped() -> Result<()> {
+fn a_worker_of_a_newer_minor_version_waits_unless_the_check_is_skipped() -> Result<()> {
     let scene = Scene::running("skew")?;
     let (group, kind) = ("controlplane.cluster.x-k8s.io", "OtherControlPlane");
-    scene.create(&format!("{group}/v1"), kind, CLUSTER, json!({"spec": {"version": "v1.35.0"}}))?;
+    scene.create(&format!("{group}/v1"), kind, CLUSTER, json!({"spec": {"version": "v1.33.0"}}))?;
     let reference = json!({"apiGroup": group, "kind": kind, "name": CLUSTER});
     scene.api.patch("Cluster", CLUSTER, &json!({"spec": {"controlPlaneRef": reference}}))?;
     let template = json!({"spec": {"template": {}}});
@@ -71,14 +83,14 @@ fn a_worker_of_another_minor_version_waits_unless_the_check_is_skipped() -> Resu
         scene.machine(name, metadata, spec.clone())?;
         annotate("CapstanConfig", name, "cluster.x-k8s.io/cloned-from-name", "template")?;
         let message = scene.wait_for(name, "KubeadmVersionSkew")?;
-        assert!(message.contains("v1.34.3") && message.contains("v1.35.0"), "{message}");
+        assert!(message.contains("v1.34.3") && message.contains("v1.33.0"), "{message}");
     }
     // A MachineSet's own annotation hides its template's.
     annotate("MachineSet", "by-version", SKIP, "ControlPlaneIsStable")?;
     annotate("MachineSet", "by-set", SKIP, "ControlPlaneIsStable, KubeadmVersionSkew")?;
-    assert_eq!(file(&scene.data("by-set")?, "/v")?, "v1.35.0");
+    assert_eq!(file(&scene.data("by-set")?, "/v")?, "v1.33.0");
     annotate("CapstanConfigTemplate", "template", SKIP, "All")?;
-    assert_eq!(file(&scene.data("by-template")?, "/v")?, "v1.35.0");
+    assert_eq!(file(&scene.data("by-template")?, "/v")?, "v1.33.0");
     scene.api.patch(&format!("{group}/v1/{kind}"), CLUSTER, &json!({"spec": {"version": "v1.34.0"}}))?;
     assert_eq!(file(&scene.data("by-version")?, "/v")?, "v1.34.0");
     Ok(())

@@ -4,6 +4,8 @@ use anyhow::Result;
 use capstan_lab::processes::parse_yaml;
 use serde_json::{Map, Value, json};
 
+const WATCHER: &str = "/etc/capstan/watch-components.sh";
+
 pub fn cloud_config(config: &Value) -> Result<Value> {
     let mut config = config.clone();
     let mut files = Map::new();
@@ -12,7 +14,9 @@ pub fn cloud_config(config: &Value) -> Result<Value> {
         file["content"] = content(&path, file["content"].as_str().unwrap())?;
         files.insert(path, file.take());
     }
+    files.remove(WATCHER);
     config["write_files"] = files.into();
+    config["runcmd"].as_array_mut().into_iter().for_each(|all| all.retain(|it| !it.to_string().contains(WATCHER)));
     for command in each(&mut config, "/runcmd") {
         *command = command
             .as_str()
@@ -45,6 +49,7 @@ pub fn ignition(mut config: Value) -> Result<Value> {
         }
         files.insert(path, file.take());
     }
+    files.remove(WATCHER);
     config["storage"]["files"] = files.into();
     for unit in each(&mut config, "/systemd/units").filter(|unit| unit["name"] == "kubeadm.service") {
         unit["contents"] = unit["contents"].as_str().map(settings).into();
@@ -78,7 +83,7 @@ fn content(path: &str, text: &str) -> Result<Value> {
 /// The lines of a generated file, without comments or layout.
 fn settings(text: &str) -> Value {
     let lines = text.lines().map(|line| line.split(" # ").next().unwrap_or_default().trim());
-    lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect()
+    lines.filter(|line| !line.is_empty() && !line.starts_with('#') && !line.contains(WATCHER)).collect()
 }
 
 fn each<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {

@@ -145,3 +145,22 @@ fn a_template_changes_only_in_the_topology_controllers_dry_run() {
     assert_eq!(refused_paths(check(&new, Change::update(&old))), ["spec.template.spec"]);
     assert_eq!(check(&new, Change { old: Some(&old), topology_dry_run: true }).refusal(), None);
 }
+
+#[test]
+fn a_minor_version_is_not_taken_back_once_a_machine_of_it_has_joined() {
+    let refused = |joined: &str, wanted: &str, annotation: &str| {
+        let mut old = control_plane(json!({"version": "v1.34.3"}));
+        let initialization = json!({"controlPlaneInitialized": true});
+        let status =
+            json!({"initialization": initialization, "version": "v1.33.4", "capstan": {"newestJoinedVersion": joined}});
+        old.status = serde_json::from_value(status).unwrap();
+        let mut new = control_plane(json!({"version": wanted}));
+        new.metadata.annotations = Some([(annotation.to_owned(), String::new())].into());
+        refused_paths(check(&new, Change::update(&old))) == ["spec.version"]
+    };
+    assert!(refused("v1.34.3", "v1.33.4", "other"));
+    assert!(refused("v1.33.4", "v1.32.0", "other"));
+    assert!(!refused("v1.33.4", "v1.33.4", "other"));
+    assert!(!refused("v1.34.3", "v1.34.1", "other"));
+    assert!(!refused("v1.34.3", "v1.33.4", DOWNGRADE_FOR_RESTORE));
+}

@@ -15,7 +15,7 @@ fn the_link_is_a_file_and_a_failed_restore_ends_the_boot() {
     assert_eq!(content(&data, "/etc/capstan-restore/url"), "https://store.example/a?b=$(c)&d='e'");
     let commands = parsed(&data)["runcmd"].take();
     assert_eq!(commands[0], "sh /etc/capstan-restore/restore.sh /run/kubeadm/kubeadm.yaml || exit 1");
-    assert!(commands[1].as_str().unwrap().starts_with("kubeadm init"));
+    assert!(commands[2].as_str().unwrap().starts_with("kubeadm init"));
 }
 
 #[test]

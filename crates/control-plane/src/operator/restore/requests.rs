@@ -45,11 +45,10 @@ impl Requests {
         open(&self.cache, control_plane)
     }
 
-    /// Whether the API server still has it, and it has not ended.
-    pub async fn is_open(&self, request: &CapstanRestore) -> Result<bool> {
-        let live = self.cache.get_live(request.ns(), request.name()).await?;
-        Ok(live
-            .is_some_and(|live| live.metadata.uid == request.metadata.uid && !live.has_ended() && !live.is_deleting()))
+    /// Whether the API server has a request with this UID that has not ended.
+    pub async fn has_open(&self, namespace: &str, uid: &str) -> Result<bool> {
+        let live = self.cache.list_live(namespace, "").await?;
+        Ok(live.iter().any(|it| it.metadata.uid.as_deref() == Some(uid) && !it.has_ended() && !it.is_deleting()))
     }
 
     pub async fn report(&self, request: &Arc<CapstanRestore>, phase: &str, message: &str) -> Result<()> {

@@ -168,7 +168,10 @@ fn execute(world: &mut World, Pending { step, planned, revision, flaw }: Pending
             world.leader = to_id;
             world.note("moved leader", "");
         }
-        Step::RemoveMember { id, .. } if world.has_quorum() => remove_member(world, id, planned)?,
+        Step::RemoveMember { id, machine, .. } if world.has_quorum() => {
+            machine.iter().for_each(|machine| edit(world, machine, &|host| host.object.member_removed = true));
+            remove_member(world, id, planned)?;
+        }
         Step::ReleaseHook { machine } => edit(world, &machine, &|host| {
             host.object.has_hook = false;
             host.released_on_view_from = Some(planned);
@@ -178,6 +181,9 @@ fn execute(world: &mut World, Pending { step, planned, revision, flaw }: Pending
         Step::CancelRemediation { machine } => edit(world, &machine, &|host| host.object.awaits_remediation = false),
         Step::StartRollout => world.object.rollout_started = true,
         Step::FinishRollout => world.object.rollout_started = false,
+        Step::OweSnapshot => world.object.snapshot_owed = true,
+        Step::ClearOwedSnapshot => world.object.snapshot_owed = false,
+        Step::AvoidDomain { domain, .. } => drop(world.object.failed_domains.insert(domain, world.now)),
         Step::MoveLeader { .. } | Step::RemoveMember { .. } => {}
         Step::RemoveFinalizer | Step::Wait(_) | Step::Settled => return Err(format!("{step} is not to be executed")),
     }

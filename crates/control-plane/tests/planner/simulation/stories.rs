@@ -98,3 +98,23 @@ fn deleting_every_machine_keeps_the_cluster() {
     history.settle().unwrap();
     assert_eq!(history.changes(), "destroyed m1, destroyed m2, join m4, destroyed m3, join m5, join m6");
 }
+
+#[test]
+fn repair_and_a_rollout_finish_beside_a_failure_domain_that_is_down() {
+    let mut history = History { world: World::new(0, 3), operator: Operator::new(plan, true) };
+    history.world.object.failure_domains = ["x", "y", "z"].map(String::from).into();
+    history.settle().unwrap();
+    let domains = |history: &History| -> String {
+        history.world.hosts.iter().filter_map(|host| host.object.failure_domain.clone()).collect()
+    };
+    assert_eq!(domains(&history), "xyz");
+    history.world.dead_domain = Some("y");
+    faults::kill(&mut history.world, 1, false);
+    history.settle().unwrap();
+    assert_eq!(domains(&history), "xzx");
+
+    history.wait(200);
+    faults::edit_spec(&mut history.world, None);
+    history.settle().unwrap();
+    assert_eq!(domains(&history), "zxz");
+}

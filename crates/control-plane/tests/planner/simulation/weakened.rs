@@ -7,6 +7,10 @@ pub use decide::plan;
 
 #[path = "../../../src/plan/decide.rs"]
 mod decide;
+#[path = "../../../src/plan/domains.rs"]
+mod domains;
+#[path = "../../../src/plan/expiry.rs"]
+mod expiry;
 #[path = "../../../src/plan/placement.rs"]
 mod placement;
 #[path = "../../../src/plan/remediation.rs"]
@@ -15,6 +19,8 @@ mod remediation;
 mod removal;
 #[path = "../../../src/plan/rollout.rs"]
 mod rollout;
+#[path = "../../../src/plan/upgrade.rs"]
+mod upgrade;
 #[path = "../../../src/plan/view.rs"]
 mod view;
 

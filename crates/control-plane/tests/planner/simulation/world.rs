@@ -70,6 +70,8 @@ pub struct World {
     pub desired: Desired,
     pub revision: u32,
     pub revision_flaw: Option<Flaw>,
+    /// No machine gets an instance in this failure domain.
+    pub dead_domain: Option<&'static str>,
     /// The control plane's and the Cluster's part of a snapshot.
     pub object: Observed,
     pub hosts: Vec<Host>,
@@ -88,6 +90,7 @@ impl World {
             desired: Desired { replicas, ..scene::default_desired() },
             revision: 0,
             revision_flaw: None,
+            dead_domain: None,
             object: Observed { infrastructure_provisioned: true, has_endpoint: true, ..Observed::default() },
             hosts: Vec::new(),
             hosts_made: 0,
@@ -199,7 +202,7 @@ impl World {
 
     fn run_kubeadm(&mut self, index: usize) {
         let host = &self.hosts[index];
-        if host.phase == Phase::Registered || host.join_failed {
+        if host.phase == Phase::Registered || host.join_failed || host.object.lacks_instance {
             return;
         }
         let (id, phase, stacked) = (host.id, host.phase, self.desired.stacked_etcd);
@@ -292,6 +295,8 @@ impl World {
         self.hosts_made += 1;
         let id = self.hosts_made;
         let (name, version) = (format!("m{id}"), "v1.34.3".to_owned());
+        let lacks_instance = self.dead_domain.is_some() && object.failure_domain.as_deref() == self.dead_domain;
+        let object = Machine { lacks_instance, ..object };
         self.hosts.push(Host {
             object: Machine { name, version, created: self.now, controller: Controller::Us, has_hook: true, ..object },
             id,

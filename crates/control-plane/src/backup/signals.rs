@@ -1,0 +1,61 @@
+//! The small objects by which a restore and its first machine talk. Each machine has keys of its own, so none can read
+//! what was meant for another.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use capstan_runtime::random_suffix;
+
+use super::Archive;
+use super::s3::NoSuchKey;
+use crate::plan::restore::{Report, SIGNAL_LIFETIME};
+use crate::workload::within;
+
+/// A pass waits for these calls.
+const DEADLINE: Duration = Duration::from_secs(15);
+
+impl Archive {
+    pub fn report_link(&self, machine: &str) -> String {
+        self.bucket.link_to_write(&self.signal(machine, "report"), SIGNAL_LIFETIME.unsigned_abs())
+    }
+
+    pub fn start_link(&self, machine: &str) -> String {
+        self.bucket.link(&self.signal(machine, "start"), SIGNAL_LIFETIME.unsigned_abs())
+    }
+
+    pub async fn report(&self, machine: &str, sha256: &str) -> Result<Report> {
+        match within(DEADLINE, self.bucket.read_with_age(&self.signal(machine, "report"))).await {
+            Err(error) if error.is::<NoSuchKey>() => Ok(Report::Silent),
+            read => read.map(|(text, age)| Report::parse(&text, age, sha256)),
+        }
+    }
+
+    /// The checksum keeps a machine from taking any other answer, such as a proxy's page, for the word.
+    pub async fn give_word(&self, machine: &str, sha256: &str) -> Result<()> {
+        within(DEADLINE, self.bucket.write(&self.signal(machine, "start"), format!("start {sha256}"))).await
+    }
+
+    /// Finds out whether the store takes a signal and gives it back.
+    pub async fn try_signal(&self) -> Result<()> {
+        let name = format!("trial-{}", random_suffix());
+        let key = self.signal(&name, "start");
+        self.bucket.write(&key, name.clone()).await?;
+        let read = self.bucket.read_with_age(&key).await;
+        self.remove_signals(&name).await;
+        ensure!(read?.0 == name, "the store gave back something else");
+        Ok(())
+    }
+
+    /// One that stays, as under Object Lock, does no harm.
+    pub async fn remove_signals(&self, machine: &str) {
+        for kind in ["report", "start"] {
+            if let Err(error) = within(DEADLINE, self.bucket.delete(&self.signal(machine, kind))).await {
+                tracing::debug!("a restore's signal stays in the store: {error:#}");
+            }
+        }
+    }
+
+    fn signal(&self, machine: &str, kind: &str) -> String {
+        format!("{}restores/{machine}.{kind}", self.owner.folder())
+    }
+}
