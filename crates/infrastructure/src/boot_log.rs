@@ -1,17 +1,22 @@
 //! The end of a boot log, fit for a condition. Many more people may read a Machine than its bootstrap Secret.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use capstan_api::contract::CRASH_MARKER;
+use flate2::read::GzDecoder;
 use regex::Regex;
 use serde::Deserialize;
 use serde_yaml::Value;
 
 const HIDDEN: &str = "[hidden]";
+const COMPONENTS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 const LINES: usize = 15;
 const LINE_LENGTH: usize = 400;
+const LARGEST_FILE: u64 = 4 << 20;
 /// Hiding anything shorter would garble the log.
 const SHORTEST_SECRET: usize = 4;
 const SECRET_NAME: &str =
@@ -45,12 +50,24 @@ pub fn excerpt(log: &str, user_data: &str) -> String {
     let mut words = Vec::from_iter(words);
     words.sort_by_key(|word| std::cmp::Reverse(word.len()));
     let hide = |line: &str| {
-        let line = if lines.contains(line.trim()) { HIDDEN } else { line };
+        // A console's lines begin with the journal's time and program.
+        let message = line.split_once("]: ").map_or(line, |(_, message)| message);
+        let line = if lines.contains(line.trim()) || lines.contains(message.trim()) { HIDDEN } else { line };
         words.iter().fold(line.to_owned(), |line, word| line.replace(word, HIDDEN)).chars().take(LINE_LENGTH).collect()
     };
     let mut end: Vec<String> = log.lines().filter(|line| !line.trim().is_empty()).map(hide).collect();
     end.dedup();
     end.split_off(end.len().saturating_sub(LINES)).join("\n")
+}
+
+/// What each static pod that keeps exiting said last, by its name. It may hold secrets.
+pub fn last_words(log: &str) -> BTreeMap<&str, &str> {
+    let reports = log.lines().filter_map(|line| line.split_once(CRASH_MARKER)?.1.split_once(": "));
+    reports.filter(|(component, _)| COMPONENTS.contains(component)).collect()
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_sequence().map_or(&[], Vec::as_slice)
 }
 
 /// What the user data gave the machine. Any file may have come from a Secret.
@@ -62,16 +79,19 @@ struct Given {
     lines: BTreeSet<String>,
 }
 
+/// Where cloud-init and Ignition keep their files.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct CloudConfig {
+struct Files {
     write_files: Vec<Value>,
+    storage: Value,
+    systemd: Value,
 }
 
 impl Given {
     fn by(user_data: &str) -> Self {
         let mut given = Self::default();
-        let Ok(config) = serde_yaml::from_str::<CloudConfig>(user_data) else {
+        let Ok(config) = serde_yaml::from_str::<Files>(user_data) else {
             given.add_file(user_data);
             return given;
         };
@@ -79,12 +99,34 @@ impl Given {
         for file in &config.write_files {
             let content = file["content"].as_str().unwrap_or_default();
             given.add_file(content);
-            let is_base64 = file["encoding"].as_str().is_some_and(|encoding| encoding.ends_with("64"));
-            if is_base64 && let Ok(decoded) = STANDARD.decode(content.split_whitespace().collect::<String>()) {
-                given.add_file(&String::from_utf8_lossy(&decoded));
+            if file["encoding"].as_str().is_some_and(|encoding| encoding.ends_with("64")) {
+                given.add_base64(content);
             }
         }
+        for file in items(&config.storage["files"]) {
+            // Version 3 keeps what is appended in a list of its own.
+            let parts = items(&file["append"]).iter().chain([&file["contents"]]);
+            parts.filter_map(|part| part["source"].as_str()).for_each(|url| given.add_data_url(url));
+        }
+        for unit in items(&config.systemd["units"]) {
+            let parts = items(&unit["dropins"]).iter().chain([unit]);
+            parts.filter_map(|part| part["contents"].as_str()).for_each(|content| given.add_file(content));
+        }
         given
+    }
+
+    fn add_data_url(&mut self, url: &str) {
+        let Some((form, data)) = url.strip_prefix("data:").and_then(|rest| rest.split_once(',')) else { return };
+        let data = percent_encoding::percent_decode_str(data).decode_utf8_lossy();
+        if form.ends_with(";base64") { self.add_base64(&data) } else { self.add_file(&data) }
+    }
+
+    fn add_base64(&mut self, content: &str) {
+        let Ok(decoded) = STANDARD.decode(content.split_whitespace().collect::<String>()) else { return };
+        let mut unzipped = Vec::new();
+        // Text that is not gzip leaves this empty.
+        let _ = GzDecoder::new(&decoded[..]).take(LARGEST_FILE).read_to_end(&mut unzipped);
+        self.add_file(&String::from_utf8_lossy(if unzipped.is_empty() { &decoded } else { &unzipped }));
     }
 
     fn add_file(&mut self, content: &str) {
@@ -146,6 +188,23 @@ users:
             excerpt(log, USER_DATA),
             "+ use [hidden] [hidden]\n[hidden]\nbad login: [hidden]\nusermod -p [hidden]"
         );
+    }
+
+    #[test]
+    fn what_ignitions_files_hold_is_hidden() {
+        // The second is `swordfish` in gzip.
+        let files = r#"[{"contents": {"source": "data:,opensesame%0A"}},
+            {"contents": {"source": "data:;base64,H4sIAAAAAAACAysuzy9KScsszgAAU6kkwAkAAAA=", "compression": "gzip"}},
+            {"append": [{"source": "data:,login%20admin%20tiger%0ADB_PASSWORD%3Dhunter2"}]}]"#;
+        let user_data = format!(r#"{{"ignition": {{"version": "3.4.0"}}, "storage": {{"files": {files}}}}}"#);
+        let log = "+ use opensesame swordfish\n[ 9.1] bash[7]: login admin tiger\nbad login: hunter2";
+        assert_eq!(excerpt(log, &user_data), "+ use [hidden] [hidden]\n[hidden]\nbad login: [hidden]");
+    }
+
+    #[test]
+    fn each_components_latest_words_are_found() {
+        let log = format!("{CRASH_MARKER}etcd: early\nother\n[ 9.1] cloud-init[7]: {CRASH_MARKER}etcd: late: flag\n");
+        assert_eq!(last_words(&log), [("etcd", "late: flag")].into());
     }
 
     #[test]

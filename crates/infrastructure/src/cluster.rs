@@ -1,5 +1,6 @@
 //! The CapstanCluster controller.
 
+mod external;
 mod plan;
 
 use std::collections::HashMap;
@@ -18,6 +19,7 @@ use capstan_runtime::{Key, Next, Queue, Reconcile};
 use parking_lot::Mutex;
 use serde_json::json;
 
+pub use self::plan::SERVICES_FINALIZER;
 use self::plan::{FINALIZER, RESOURCES_DELETED, Step, cluster_id, plan, published_endpoint};
 use crate::backoff::{Backoff, Revision};
 use crate::credentials;
@@ -88,6 +90,8 @@ impl Reconcile for Controller {
         let outcome = match step {
             Step::Ignore => return Ok(Next::OnChange),
             Step::Pause => return self.report(&object, None).await.map(|()| Next::OnChange),
+            Step::HoldForServices => return external::hold(&self.fleet, &object).await,
+            Step::DeleteServices => return urgently(external::release(&self.fleet, &object, &family)).await,
             Step::Wait(problem) => Err(problem.into()),
             Step::Provision(cluster) => self.provision(&mut object, &cluster).await,
             Step::DeleteResources => match urgently(self.delete_resources(&object)).await {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use capstan_api::capi::{Cluster, Machine};
 use capstan_api::contract::{CORE_GROUP, annotation, label};
+use capstan_api::control_plane::FIRST_MACHINE_OF;
 use capstan_api::infrastructure::{CapstanCluster, CapstanMachine};
 use capstan_api::meta::Meta;
 use capstan_cloud::Policy;
@@ -66,10 +67,13 @@ impl Fleet {
         Arc::new(fleet)
     }
 
-    /// Whether the cluster has a control-plane Machine that is not being deleted.
+    /// Whether the cluster has a control-plane Machine that is not being deleted. One that a restore holds ready does
+    /// not count: it serves only once the others have gone.
     pub fn has_lasting_control_plane(&self, namespace: &str, cluster_name: &str) -> bool {
         let machines = self.machines.in_cluster(namespace, cluster_name);
-        machines.iter().any(|machine| machine.is_control_plane() && !machine.is_deleting())
+        let is_held =
+            |machine: &Machine| machine.annotation(FIRST_MACHINE_OF).is_some() && machine.node_name().is_none();
+        machines.iter().any(|machine| machine.is_control_plane() && !machine.is_deleting() && !is_held(machine))
     }
 
     pub fn owner_of(&self, machine: &CapstanMachine) -> Option<Arc<Machine>> {

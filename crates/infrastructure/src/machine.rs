@@ -32,6 +32,8 @@ use crate::sessions::api_server_port;
 
 const RETRY: Duration = Duration::from_secs(10);
 const BOOT_POLL: Duration = Duration::from_secs(3);
+/// Between two looks at the log of a control-plane machine that is booting.
+const LOG_POLL: Duration = Duration::from_secs(15);
 
 struct Controller {
     fleet: Arc<Fleet>,
@@ -39,6 +41,8 @@ struct Controller {
     finder: Finder,
     /// When each instance was last repaired, and what its object was like then.
     repaired: Mutex<HashMap<Key, (Revision, Instant)>>,
+    /// When each instance's log was last due to be read.
+    log_read: Mutex<HashMap<Key, Instant>>,
 }
 
 pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
@@ -70,8 +74,13 @@ pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
             on_infrastructure.add(Key::of(&*machine));
         }
     });
-    let controller =
-        Controller { fleet: fleet.clone(), backoff, finder: Finder::default(), repaired: Mutex::default() };
+    let controller = Controller {
+        fleet: fleet.clone(),
+        backoff,
+        finder: Finder::default(),
+        repaired: Mutex::default(),
+        log_read: Mutex::default(),
+    };
     fleet.operator.control(&fleet.capstan_machines, &queue, Arc::new(controller)).await
 }
 
@@ -108,7 +117,9 @@ impl Reconcile for Controller {
         };
         let next = match (step, &ready) {
             (Step::Wait(_), _) | (_, None) => Next::OnChange,
-            (_, Some(Err(problem))) if problem.reason == boot::BOOTING => Next::After(BOOT_POLL),
+            (_, Some(Err(problem))) if [boot::BOOTING, boot::CRASHING].contains(&problem.reason) => {
+                Next::After(BOOT_POLL)
+            }
             (Step::Create(_) | Step::Delete(_), Some(Err(problem))) => {
                 Next::After(self.backoff.failed(&*object, problem))
             }
@@ -123,6 +134,7 @@ impl Reconcile for Controller {
         self.backoff.forget(key);
         self.finder.forget(key);
         self.repaired.lock().remove(key);
+        self.log_read.lock().remove(key);
     }
 }
 
@@ -177,7 +189,18 @@ impl Controller {
         if is_edited || last.is_none_or(|(_, at)| at.elapsed() >= backend.pace().repair) {
             self.repair(&*backend, object, place, &instance).await;
         }
-        boot::follow(&self.fleet, &*backend, object, place.machine, &instance).await
+        let may_read_log = self.take_log_turn(object);
+        boot::follow(&self.fleet, &*backend, object, place.machine, &instance, may_read_log).await
+    }
+
+    fn take_log_turn(&self, object: &CapstanMachine) -> bool {
+        let mut log_read = self.log_read.lock();
+        let last = log_read.entry(Key::of(object)).or_insert_with(Instant::now);
+        let is_due = last.elapsed() >= LOG_POLL;
+        if is_due {
+            *last = Instant::now();
+        }
+        is_due
     }
 
     /// A failure is only an event: the machine works, or its Node will show that it does not.

@@ -8,6 +8,7 @@ use capstan_api::infrastructure::{CapstanCluster, CapstanMachine};
 use capstan_runtime::Key;
 use serde_json::{Value, from_value, json};
 
+use crate::cluster::SERVICES_FINALIZER;
 use crate::fleet::Family;
 
 pub struct World {
@@ -55,6 +56,7 @@ impl World {
                 "no status" => drop(cluster.as_object_mut().map(|cluster| cluster.remove("status"))),
                 "a copy" => original = Some(Key::new("other", "original")),
                 "externally managed" => annotate(&mut infrastructure, annotation::MANAGED_BY),
+                "held for services" => infrastructure["metadata"]["finalizers"] = json!([SERVICES_FINALIZER]),
                 "no ID" => infrastructure["spec"]["clusterID"] = Value::Null,
                 "nothing created" => infrastructure["spec"]["controlPlaneEndpoint"] = Value::Null,
                 "resources deleted" => annotate(&mut infrastructure, "capstan.cluster.x-k8s.io/resources-deleted"),

@@ -78,8 +78,41 @@ fn the_operator_hands_over_to_capstan_ccm_and_cleans_up() -> Result<()> {
     Ok(())
 }
 
+#[test]
+#[ignore = "needs the lab"]
+fn an_externally_managed_cluster_takes_its_services_load_balancers_with_it() -> Result<()> {
+    let management = Management::start("ccm-external", &[Provider::Core, Provider::Infrastructure])?;
+    let (api, site) = (management.api(), Site::in_sandbox(management.sandbox())?);
+    let account = Account::open(hetzner::CLOUD, &site)?;
+    let cluster = Infrastructure::create(&account, &site, ClusterSample::Minimal, json!({}))?;
+    let workers = cluster.launch(&["w0"])?;
+    let managers_own = account.inventory()?;
+    create_objects(&management, &account, &cluster, &json!({"cluster.x-k8s.io/managed-by": "test"}))?;
+    join(api, &workers[0], "10.244.0.0/24", "capstan-infrastructure")?;
+    api.create(&service("web"))?;
+    wait::until("the load balancer", PATIENCE, || require_served(api, &account.world()?, "web", &workers))?;
+    assert!(api.get("CapstanCluster", "one")?["status"].is_null());
+
+    api.delete("Secret", "credentials")?;
+    api.delete("Cluster", "one")?;
+    api.wait_until_gone("Cluster", "one", PATIENCE)?;
+    assert_eq!(account.inventory()?, managers_own);
+    api.wait_until_gone("Secret", "credentials", PATIENCE)
+}
+
 /// Has the operator take over the cluster's resources, as after a move.
 fn host(management: &Management, account: &Account, cluster: &Infrastructure) -> Result<()> {
+    create_objects(management, account, cluster, &json!({}))?;
+    let is_ready = |object: &Value| condition(object, "Ready")["status"] == "True";
+    management.api().wait_for("CapstanCluster", "one", PATIENCE, is_ready).map(drop)
+}
+
+fn create_objects(
+    management: &Management,
+    account: &Account,
+    cluster: &Infrastructure,
+    annotations: &Value,
+) -> Result<()> {
     let (api, group) = (management.api(), "infrastructure.cluster.x-k8s.io");
     let spec = with(cluster.spec.clone(), json!({"identityRef": {"name": "credentials"}}));
     let network = json!({"pods": {"cidrBlocks": [POD_NETWORK]}});
@@ -88,8 +121,8 @@ fn host(management: &Management, account: &Account, cluster: &Infrastructure) ->
         account.secret("credentials"),
         management.lent_kubeconfig("one"),
         json!({
-            "apiVersion": format!("{group}/v1beta2"), "kind": "CapstanCluster", "metadata": {"name": "one"},
-            "spec": spec,
+            "apiVersion": format!("{group}/v1beta2"), "kind": "CapstanCluster",
+            "metadata": {"name": "one", "annotations": annotations}, "spec": spec,
         }),
         json!({
             "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": {"name": "one"},
@@ -98,7 +131,7 @@ fn host(management: &Management, account: &Account, cluster: &Infrastructure) ->
     ] {
         api.create(&object)?;
     }
-    api.wait_for("CapstanCluster", "one", PATIENCE, |it| condition(it, "Ready")["status"] == "True").map(drop)
+    Ok(())
 }
 
 /// Registers a Node, and requires that `reporter` alone initializes it.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use capstan_api::infrastructure::NODE_CONTAINER;
+use capstan_runtime::Confidential;
 use http::{Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use k8s_openapi::api::core::v1::Node;
@@ -42,6 +43,7 @@ pub struct Host {
 
 struct Connection {
     client: Client,
+    token: Option<String>,
     namespace: String,
 }
 
@@ -167,7 +169,7 @@ impl Host {
     }
 
     async fn call(&self, method: Method, path: &str, accept: &str, body: Option<&Value>) -> Result<Bytes> {
-        let client = &self.connection().await?.client;
+        let Connection { client, token, .. } = self.connection().await?;
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
         let request = Request::builder().method(&method).uri(path);
         let request = request.header(header::ACCEPT, accept).header(header::CONTENT_TYPE, content_type);
@@ -187,27 +189,31 @@ impl Host {
         if status == StatusCode::TOO_MANY_REQUESTS {
             self.budget.pause(Duration::from_secs(1));
         }
-        if status.is_success() { Ok(body) } else { Err(refusal(status, &body)) }
+        if status.is_success() {
+            return Ok(body);
+        }
+        let resource = if path.contains(&format!("/{SECRETS}")) { SECRETS } else { "" };
+        let told = Confidential::of(&method, resource, token.as_deref()).status(status, &body);
+        Err(refusal(status, &body, &told.message))
     }
 
     async fn connection(&self) -> Result<&Connection> {
         let connect = async || {
-            let mut config = match &self.kubeconfig {
+            let config = match &self.kubeconfig {
                 Some(kubeconfig) => capstan_runtime::config_from_kubeconfig(kubeconfig).await?,
                 None => Config::incluster()?,
             };
-            // The library would repeat a create whose reply was lost. A new pass looks first.
-            config.default_retry = false;
             let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
             anyhow::ensure!(capstan_api::meta::is_dns_subdomain(&namespace), "its kubeconfig's namespace is malformed");
-            Ok(Connection { client: Client::try_from(config)?, namespace })
+            let token = capstan_runtime::bearer_token(&config);
+            Ok(Connection { client: capstan_runtime::client_builder(config)?.build(), namespace, token })
         };
         self.connection.get_or_try_init(connect).await.map_err(|error| invalid(error.to_string()))
     }
 }
 
 /// The error's code is the API server's reason. A 404's also says of what kind, since a proxy's 404 proves nothing.
-fn refusal(code: StatusCode, body: &[u8]) -> Error {
+fn refusal(code: StatusCode, body: &[u8], message: &str) -> Error {
     let status: Status = serde_json::from_slice(body).unwrap_or_default();
     let missing = status.details.and_then(|details| details.kind).filter(|_| code == StatusCode::NOT_FOUND);
     let kind = match code.as_u16() {
@@ -217,7 +223,8 @@ fn refusal(code: StatusCode, body: &[u8]) -> Error {
         429 => ErrorKind::Throttled,
         _ => ErrorKind::Refused,
     };
-    let message = status.message.unwrap_or_else(|| format!("the answer was {code}, and not from an API server"));
+    let message =
+        status.message.map_or_else(|| format!("the answer was {code}, and not from an API server"), |_| message.into());
     let reason = status.reason.unwrap_or_default();
     kind.with(format!("the host cluster: {message}"))
         .coded(missing.map_or(reason.clone(), |it| format!("{reason} {it}")))
@@ -240,7 +247,7 @@ mod tests {
     #[test]
     fn only_the_api_servers_404_for_that_kind_means_gone() {
         let is_gone =
-            |code, body: &str| is_absent(&refusal(StatusCode::from_u16(code).unwrap(), body.as_bytes()), PODS);
+            |code, body: &str| is_absent(&refusal(StatusCode::from_u16(code).unwrap(), body.as_bytes(), ""), PODS);
         let of_kind = |kind| json!({"kind": "Status", "reason": "NotFound", "details": {"kind": kind}}).to_string();
         assert!(is_gone(404, &of_kind("pods")));
         assert!(!is_gone(404, &of_kind("clusters")));

@@ -8,6 +8,8 @@ use crate::fleet::Family;
 use crate::problem::Problem;
 
 pub const FINALIZER: &str = "capstan.cluster.x-k8s.io/cluster";
+/// On an externally managed cluster, until what our cloud controllers made for it is gone.
+pub const SERVICES_FINALIZER: &str = "capstan.cluster.x-k8s.io/cloud-controllers";
 /// Written before the credentials are let go, since without them nobody could check again.
 pub const RESOURCES_DELETED: &str = "capstan.cluster.x-k8s.io/resources-deleted";
 
@@ -18,12 +20,25 @@ pub enum Step {
     Wait(Problem),
     Provision(Arc<Cluster>),
     DeleteResources,
-    Finish { release_credentials: bool },
+    Finish {
+        release_credentials: bool,
+    },
+    /// Keep an externally managed cluster and its credentials for as long as its Services may have load balancers.
+    HoldForServices,
+    /// Delete those, and the pod routes. The rest is its manager's.
+    DeleteServices,
 }
 
 /// `machines` is how many CapstanMachines the cluster has.
 pub fn plan(object: &CapstanCluster, family: &Family, machines: usize) -> Step {
-    if object.is_externally_managed() || object.is_deleting() && !object.has_finalizer(FINALIZER) {
+    if object.is_deleting() && object.has_finalizer(SERVICES_FINALIZER) {
+        return if family.pauses(object) { Step::Ignore } else { Step::DeleteServices };
+    }
+    if object.is_externally_managed() {
+        let holds = may_get_services(object) && !object.is_deleting() && !family.pauses(object);
+        return if holds && family.original.is_none() { Step::HoldForServices } else { Step::Ignore };
+    }
+    if object.is_deleting() && !object.has_finalizer(FINALIZER) {
         return Step::Ignore;
     }
     if family.pauses(object) {
@@ -36,6 +51,12 @@ pub fn plan(object: &CapstanCluster, family: &Family, machines: usize) -> Step {
         (None, Some(cluster), false) => Step::Provision(cluster.clone()),
         (None, None, false) => Step::Wait(Problem::new("WaitingForCluster", "No Cluster refers to this object yet")),
     }
+}
+
+fn may_get_services(object: &CapstanCluster) -> bool {
+    let switches = object.spec.cloud_controllers.clone().unwrap_or_default();
+    let makes_load_balancers = switches.service.unwrap_or(switches.node != Some(false));
+    object.spec.cluster_id.is_some() && (makes_load_balancers || object.spec.is_routed())
 }
 
 fn plan_deletion(object: &CapstanCluster, machines: usize) -> Step {
@@ -87,9 +108,18 @@ mod tests {
     fn acts_only_for_a_cluster_that_is_ours_and_not_paused() {
         check("", "Provision");
         check("no Cluster", "WaitingForCluster");
-        check("externally managed", "Ignore");
         check("paused", "Pause");
         check("paused, CapstanCluster deleted, no CapstanMachine", "Pause");
+    }
+
+    #[test]
+    fn an_externally_managed_cluster_is_held_only_for_its_services() {
+        check("externally managed", "HoldForServices");
+        check("externally managed, held for services, CapstanCluster deleted", "DeleteServices");
+        for facts in ["no ID", "paused", "a copy", "node controller off", "CapstanCluster deleted"] {
+            check(&format!("externally managed, {facts}"), "Ignore");
+        }
+        check("externally managed, held for services, CapstanCluster deleted, paused", "Ignore");
     }
 
     #[test]

@@ -4,6 +4,7 @@ use capstan_api::infrastructure::parse_ranges;
 use capstan_api::meta::Meta;
 use capstan_ccm::{Lane, NodeControllers};
 
+use crate::cluster::SERVICES_FINALIZER;
 use crate::fleet::Family;
 
 #[derive(Debug, Default, PartialEq)]
@@ -22,6 +23,10 @@ pub fn duties(family: &Family, has_rival: bool) -> Option<Duties> {
     if infrastructure.spec.cluster_id.is_none() && !infrastructure.is_externally_managed() {
         return None;
     }
+    // Without the finalizer, nothing would delete a load balancer when the cluster goes.
+    let is_unheld = infrastructure.is_externally_managed()
+        && infrastructure.spec.cluster_id.is_some()
+        && !infrastructure.has_finalizer(SERVICES_FINALIZER);
     let switches = infrastructure.spec.cloud_controllers.clone().unwrap_or_default();
     // Whoever switches the node controller off has another manager, whether or not that takes the Lease.
     let by_default = !has_rival && switches.node != Some(false);
@@ -29,10 +34,10 @@ pub fn duties(family: &Family, has_rival: bool) -> Option<Duties> {
     let nodes = NodeControllers {
         node: switches.node.unwrap_or(by_default),
         lifecycle: switches.lifecycle.unwrap_or(by_default),
-        route: infrastructure.spec.is_routed().then(pod_network),
+        route: (infrastructure.spec.is_routed() && !infrastructure.is_deleting()).then(pod_network),
         serving_certificates: switches.serving_certificates == Some(true),
     };
-    let service = switches.service.unwrap_or(by_default) && !infrastructure.is_deleting();
+    let service = switches.service.unwrap_or(by_default) && !infrastructure.is_deleting() && !is_unheld;
     Some(Duties { nodes, service }).filter(|duties| *duties != Duties::default())
 }
 
@@ -78,7 +83,7 @@ mod tests {
 
     #[test]
     fn the_controllers_run_until_the_cluster_is_paused_or_deleted() {
-        for facts in ["", "no status", "externally managed"] {
+        for facts in ["", "no status", "externally managed, held for services"] {
             assert_eq!(running(facts, Value::Null, false), "node lifecycle service", "{facts}");
         }
         for facts in ["paused", "Cluster deleted", "no CapstanCluster", "a copy", "node controller off"] {
@@ -95,6 +100,11 @@ mod tests {
     #[test]
     fn no_load_balancer_is_made_once_the_infrastructure_is_being_deleted() {
         assert_eq!(running("CapstanCluster deleted", json!({"service": true}), false), "node lifecycle");
+    }
+
+    #[test]
+    fn no_load_balancer_is_made_before_its_deletion_is_assured() {
+        assert_eq!(running("externally managed", Value::Null, false), "node lifecycle");
     }
 
     #[test]

@@ -19,9 +19,12 @@ use crate::fleet::Fleet;
 use crate::problem::Problem;
 
 pub const BOOTING: &str = "Booting";
+pub const CRASHING: &str = "ComponentCrashing";
 const STOPPED: &str = "InstanceStopped";
 const GONE: &str = "InstanceGone";
 const LOG_HEADING: &str = "Its log ends:\n";
+const WHERE_TO_LOOK: &str =
+    "On the machine, see /var/log/cloud-init-output.log, and the static pods' logs in /var/log/pods";
 
 /// Where a backend cannot look inside an instance, a Node that takes longer than this is worth a look at the log.
 const NODE_DEADLINE: SignedDuration = SignedDuration::from_mins(10);
@@ -78,14 +81,23 @@ pub async fn user_data(fleet: &Fleet, machine: &Machine) -> Result<UserData> {
     Ok(UserData { value: data.remove("value").ok_or_else(|| unusable("has no key `value`"))?.0, ignition })
 }
 
-/// Succeeds if the instance runs and has bootstrapped.
+/// Succeeds if the instance runs and has bootstrapped. `may_read_log` allows a look at a boot that is under way.
 pub async fn follow(
     fleet: &Fleet,
     backend: &dyn Backend,
     object: &mut Arc<CapstanMachine>,
     machine: &Machine,
     instance: &Instance,
+    may_read_log: bool,
 ) -> Result<()> {
+    let still_booting = async |object: &CapstanMachine| {
+        let crashes = match may_read_log && machine.is_control_plane() {
+            true => crashes(fleet, backend, machine, instance).await,
+            false => None,
+        };
+        let told = ready(object).filter(|ready| ready.reason == CRASHING).map(|ready| ready.message.clone());
+        crashes.or(told).map_or_else(|| booting(instance), |message| Problem::new(CRASHING, message))
+    };
     let (id, detail) = (&instance.provider_id, detail(instance));
     let failure = match (instance.state, object.annotation(BOOTSTRAPPED).is_some()) {
         (State::Running, true) => return Ok(()),
@@ -96,8 +108,8 @@ pub async fn follow(
             BootProgress::Unknown if !has_node(machine) && is_overdue(machine) => {
                 Problem::new("NodeMissing", format!("{id} runs, but has not become a Node after {NODE_DEADLINE:#}"))
             }
-            BootProgress::Unknown if !has_node(machine) => return Err(booting(instance).into()),
-            BootProgress::Running => return Err(booting(instance).into()),
+            BootProgress::Unknown if !has_node(machine) => return Err(still_booting(object).await.into()),
+            BootProgress::Running => return Err(still_booting(object).await.into()),
             BootProgress::Failed => Problem::new(
                 "BootstrapFailed",
                 format!("The bootstrap data ended without creating {BOOTSTRAP_SENTINEL}"),
@@ -114,8 +126,8 @@ pub async fn follow(
     let message = match told {
         Some(told) => told.message.clone(),
         None => match log_end(fleet, backend, machine, instance).await {
-            Ok(log) => format!("{failure}. {LOG_HEADING}{log}"),
-            Err(error) if is_unsupported(&error) => failure.message.clone(),
+            Ok(log) => format!("{failure}. {log}"),
+            Err(error) if is_unsupported(&error) => format!("{failure}. {WHERE_TO_LOOK}"),
             Err(error) => format!("{failure}. Its log cannot be shown: {error:#}"),
         },
     };
@@ -135,5 +147,23 @@ fn is_unsupported(error: &anyhow::Error) -> bool {
 /// Without the user data we could not tell what to hide, so then there is no log.
 async fn log_end(fleet: &Fleet, backend: &dyn Backend, machine: &Machine, instance: &Instance) -> Result<String> {
     let log = backend.boot_log(instance).await?;
-    Ok(boot_log::excerpt(&log, &String::from_utf8_lossy(&user_data(fleet, machine).await?.value)))
+    let user_data = user_data(fleet, machine).await?.value;
+    let user_data = String::from_utf8_lossy(&user_data);
+    let mut lines = describe_crashes(&log, &user_data);
+    lines.push(format!("{LOG_HEADING}{}", boot_log::excerpt(&log, &user_data)));
+    Ok(lines.join("\n"))
+}
+
+/// `None` too if the log cannot be read, since the boot may be going well.
+async fn crashes(fleet: &Fleet, backend: &dyn Backend, machine: &Machine, instance: &Instance) -> Option<String> {
+    let log = backend.boot_log(instance).await.ok().filter(|log| !boot_log::last_words(log).is_empty())?;
+    let user_data = user_data(fleet, machine).await.ok()?.value;
+    Some(describe_crashes(&log, &String::from_utf8_lossy(&user_data)).join("\n"))
+}
+
+fn describe_crashes(log: &str, user_data: &str) -> Vec<String> {
+    let describe = |(component, words)| {
+        format!("{component} keeps exiting, and last said: {}", boot_log::excerpt(words, user_data))
+    };
+    boot_log::last_words(log).into_iter().map(describe).collect()
 }
