@@ -2,6 +2,8 @@
 
 mod admission;
 mod adoption;
+mod certificates;
+mod diagnosis;
 mod external_etcd;
 mod in_place;
 mod repair;

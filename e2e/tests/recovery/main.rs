@@ -1,15 +1,20 @@
 //! Snapshots, restores and defragmentation, on real nodes and a real store.
 
+mod encryption;
+mod endpoint;
+mod healthy;
 mod quota;
 mod restore;
+mod runtime;
 mod snapshots;
 mod store;
+mod upgrade;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use capstan_lab::command::Run;
 use capstan_lab::kubectl::{condition, name, text};
 use capstan_lab::scenario::Cluster;
-use capstan_lab::scenario::steps::CONTROL_PLANE;
+use capstan_lab::scenario::steps::{CONTROL_PLANE, timed};
 use capstan_lab::wait;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -38,23 +43,66 @@ fn take_snapshot(cluster: &Cluster) -> Result<String> {
     next_snapshot(cluster, &old)
 }
 
-/// `uid` stands in for the control plane's own.
-fn request_restore(cluster: &Cluster, request: &str, snapshot: &str, uid: Option<&str>) -> Result<()> {
+/// `more` is merged into its spec.
+fn request_restore(cluster: &Cluster, request: &str, snapshot: &str, more: &Value) -> Result<()> {
     let control_plane = cluster.only(CONTROL_PLANE)?;
-    let identity = json!({"name": name(&control_plane), "uid": uid.unwrap_or(text(&control_plane["metadata"]["uid"]))});
+    let identity = json!({"name": name(&control_plane), "uid": control_plane["metadata"]["uid"]});
+    let mut spec = json!({"controlPlane": identity, "snapshot": snapshot});
+    json_patch::merge(&mut spec, more);
     cluster.management.apply(&[json!({
         "apiVersion": "controlplane.cluster.x-k8s.io/v1beta2", "kind": "CapstanRestore", "metadata": {"name": request},
-        "spec": {"controlPlane": identity, "snapshot": snapshot},
+        "spec": spec,
     })])
+}
+
+fn restore(cluster: &Cluster, request: &str, snapshot: &str, more: &Value) -> Result<()> {
+    timed(&format!("Restoring {request}"), || {
+        request_restore(cluster, request, snapshot, more)?;
+        wait_for_phase(cluster, request, "Completed", "")
+    })?;
+    let unchecked = events(cluster, "EncryptionNotChecked")?;
+    ensure!(unchecked.is_empty(), "the snapshot's database was not read: {unchecked:?}");
+    Ok(())
+}
+
+/// Changes if a Machine is made or deleted.
+fn identities(cluster: &Cluster) -> Result<Vec<Value>> {
+    let identity = |machine: &Value| json!([machine["metadata"]["uid"], machine["metadata"]["deletionTimestamp"]]);
+    Ok(cluster.machines()?.iter().map(identity).collect())
+}
+
+fn require_refusal(cluster: &Cluster, request: &str, snapshot: &str, more: &Value, words: &str) -> Result<()> {
+    let before = identities(cluster)?;
+    request_restore(cluster, request, snapshot, more)?;
+    wait_for_phase(cluster, request, "Refused", words)?;
+    ensure!(identities(cluster)? == before, "the {request} restore touched a Machine");
+    Ok(())
+}
+
+fn has_config_map(cluster: &Cluster, wanted: &str) -> Result<bool> {
+    Ok(cluster.workload()?.in_namespace("default").list("configmaps")?.iter().any(|map| name(map) == wanted))
+}
+
+fn revision(cluster: &Cluster) -> Result<u64> {
+    let list = cluster.workload()?.command(&["get", "--raw", "/api/v1/namespaces"]).json()?;
+    Ok(text(&list["metadata"]["resourceVersion"]).parse()?)
+}
+
+/// What cloud-init has logged on each of the cluster's nodes.
+fn boot_logs(cluster: &Cluster) -> Result<String> {
+    let read = |node: &String| cluster.lab.podman().exec(node).args(["cat", "/var/log/cloud-init-output.log"]).text();
+    Ok(cluster.containers()?.iter().flat_map(read).collect())
 }
 
 fn wait_for_phase(cluster: &Cluster, request: &str, phase: &str, words: &str) -> Result<()> {
     wait::until(&format!("restore {request} to be {phase} and say {words:?}"), 600, || {
         let request = cluster.management.get("capstanrestore", request)?;
         let state = condition(&request, "Completed");
-        ensure!(state["reason"] == phase && text(&state["message"]).contains(words), "it is {state}");
-        Ok(())
-    })
+        let has_ended = ["Completed", "Refused"].contains(&text(&state["reason"]));
+        let matches = state["reason"] == phase && text(&state["message"]).contains(words);
+        ensure!(matches || has_ended, "it is {state}");
+        Ok(if matches { Ok(()) } else { Err(anyhow!("restore {} has ended as {state}", name(&request))) })
+    })?
 }
 
 fn write_config_map(cluster: &Cluster, name: &str, value: &str) -> Result<()> {

@@ -5,10 +5,11 @@ use capstan_lab::kubectl::{name, text};
 use capstan_lab::release::CONTROL_PLANE as OPERATOR;
 use capstan_lab::scenario::steps::{CONTROL_PLANE, create, settle, timed};
 use capstan_lab::scenario::{self, CONTROL_PLANE_LABEL, Cluster, Shape};
+use capstan_lab::tools::OLD_KUBERNETES;
 use serde_json::{Value, json};
 
 use crate::store::{SECRET_KEY, Store};
-use crate::{request_restore, take_snapshot, wait_for_phase, write_config_map};
+use crate::{boot_logs, request_restore, restore, revision, take_snapshot, wait_for_phase, write_config_map};
 
 /// Keeps a Machine, and with it the phase that waits for it to go.
 const HOLD: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/test";
@@ -17,23 +18,26 @@ const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 #[test]
 #[ignore = "needs the lab"]
 fn a_lost_control_plane_comes_back_with_or_without_crashes() -> Result<()> {
-    let shape = Shape::new(3, 1);
-    scenario::run("restore", shape, |cluster| {
+    scenario::run("restore", shape(1), |cluster| {
         let store = Store::start(&cluster.lab)?;
         store.configure(cluster)?;
-        create(cluster, shape)?;
+        create(cluster, shape(1))?;
 
         let disaster = Disaster::strike(cluster, "plain", 2)?;
-        timed("Restoring", || {
-            request_restore(cluster, "plain", &disaster.snapshot, None)?;
-            wait_for_phase(cluster, "plain", "Completed", "")
-        })?;
+        restore(cluster, "plain", &disaster.snapshot, &json!({}))?;
+        let tool = "unpacked the snapshot with etcdctl from registry.k8s.io/etcd:3.5.21-0";
+        ensure!(boot_logs(cluster)?.contains(tool), "no machine has {tool}");
         disaster.require_undone(cluster)?;
 
         let disaster = Disaster::strike(cluster, "crashing", 3)?;
         timed("Restoring with a crash in each phase", || restore_with_crashes(cluster, &store, &disaster))?;
         disaster.require_undone(cluster)
     })
+}
+
+/// Its etcd image has no `etcdutl`.
+fn shape(workers: usize) -> Shape {
+    Shape { version: OLD_KUBERNETES, ..Shape::new(3, workers) }
 }
 
 /// What there was before every control-plane machine died.
@@ -53,7 +57,7 @@ impl Disaster {
         let (snapshot, early_workers) = (take_snapshot(cluster)?, workers(cluster)?);
         write_config_map(cluster, &format!("{name}-b"), "after")?;
         cluster.edit("machinedeployment", &json!({"replicas": workers_afterwards}))?;
-        settle(cluster, Shape::new(3, workers_afterwards))?;
+        settle(cluster, shape(workers_afterwards))?;
         let late_worker = workers(cluster)?.into_iter().find(|worker| !has(&early_workers, worker));
         let disaster = Self {
             name,
@@ -69,7 +73,7 @@ impl Disaster {
     }
 
     fn require_undone(&self, cluster: &Cluster) -> Result<()> {
-        settle(cluster, Shape::new(3, self.early_workers.len() + 1))?;
+        settle(cluster, shape(self.early_workers.len() + 1))?;
         let maps = cluster.workload()?.in_namespace("default").list("configmaps")?;
         let has_map = |suffix| maps.iter().any(|map| name(map) == format!("{}-{suffix}", self.name));
         ensure!(has_map("a") && !has_map("b"), "A: {}, B: {}", has_map("a"), has_map("b"));
@@ -109,14 +113,19 @@ fn restore_with_crashes(cluster: &Cluster, store: &Store, disaster: &Disaster) -
     let old = disaster.control_planes.first().context("there was no control plane")?;
     [old, &disaster.late_worker].into_iter().try_for_each(|machine| hold(machine, "".into()))?;
     store.set_key(cluster, "wrong")?;
-    request_restore(cluster, disaster.name, &disaster.snapshot, None)?;
+    request_restore(cluster, disaster.name, &disaster.snapshot, &json!({}))?;
 
     crash_in("Verifying", "403")?;
     store.set_key(cluster, SECRET_KEY)?;
+    crash_in("PreparingFirstMachine", "")?;
     crash_in("DeletingMachines", "held by other pre-terminate hooks: test")?;
     ensure!(cluster.only(CONTROL_PLANE)?["metadata"]["annotations"][BLOCK_MOVE].is_string(), "moves are not blocked");
-    let started = cluster.control_plane_machines()?.into_iter().find(|it| !has(&disaster.control_planes, it));
-    ensure!(started.is_none(), "a machine was started beside an old one");
+    let first = cluster.control_plane_machines()?.into_iter().find(|it| !has(&disaster.control_planes, it));
+    let first = first.context("no machine was made before the old ones were deleted")?;
+    let container = text(&first["spec"]["providerID"]).trim_start_matches("podman:///");
+    let kubelet =
+        cluster.lab.podman().exec(container).args(["systemctl", "show", "--property=ActiveState", "kubelet"]).text()?;
+    ensure!(kubelet.trim() == "ActiveState=inactive", "a machine was started beside an old one: {kubelet}");
     hold(old, Value::Null)?;
     crash_in("StartingFirstMachine", "")?;
     crash_in("RemovingStaleNodes", name(&disaster.late_worker))?;
@@ -142,9 +151,4 @@ fn ca(cluster: &Cluster) -> Result<Value> {
     let stored = cluster.management.get("secret", &format!("{}-ca", cluster.name))?;
     let published = cluster.workload()?.in_namespace("default").get("configmap", "kube-root-ca.crt")?;
     Ok(json!([stored["data"], published["data"]]))
-}
-
-fn revision(cluster: &Cluster) -> Result<u64> {
-    let list = cluster.workload()?.command(&["get", "--raw", "/api/v1/namespaces"]).json()?;
-    Ok(text(&list["metadata"]["resourceVersion"]).parse()?)
 }

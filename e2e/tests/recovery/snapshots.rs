@@ -7,10 +7,10 @@ use capstan_lab::scenario::{self, Cluster, Shape};
 use capstan_lab::tools::{self, NEW_KUBERNETES, OLD_KUBERNETES};
 use capstan_lab::{cmd, wait};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::store::{SECRET_KEY, Store};
-use crate::{edit_snapshots, last_snapshot, next_snapshot, request_restore, take_snapshot, wait_for_phase};
+use crate::{edit_snapshots, last_snapshot, next_snapshot, require_refusal, take_snapshot};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -28,6 +28,7 @@ fn snapshots_are_taken_and_kept_and_a_wrong_one_is_refused() -> Result<()> {
         let snapshot = take_snapshot(cluster)?;
         require_readable(cluster, &store, &snapshot)?;
         require_refusals(cluster, &store, &snapshot, &foreign)?;
+        require_secret_moves(cluster)?;
 
         let old = last_snapshot(cluster)?;
         edit_snapshots(cluster, &json!({"schedule": "* * * * *", "keep": 1}))?;
@@ -72,28 +73,41 @@ fn require_refusals(cluster: &Cluster, store: &Store, snapshot: &str, foreign: &
         store.write(&format!("copies/{copy}.db"), content)?;
         store.write(&format!("copies/{copy}.json"), &manifest)?;
     }
-    let identities = || -> Result<Vec<Value>> {
-        let identity = |machine: &Value| json!([machine["metadata"]["uid"], machine["metadata"]["deletionTimestamp"]]);
-        Ok(cluster.machines()?.iter().map(identity).collect())
-    };
-    let before = identities()?;
-    for (request, snapshot, uid, words) in [
-        ("truncated", "copies/truncated", None, "when it was taken"),
-        ("altered", "copies/altered", None, "does not match its checksum"),
-        ("missing", "copies/missing", None, "the store does not have it"),
-        ("foreign", foreign, None, "it is of another cluster"),
-        ("stale", snapshot, Some("5a1e0000-0000-4000-8000-000000000000"), "has another UID"),
+    let stale = json!({"controlPlane": {"uid": "5a1e0000-0000-4000-8000-000000000000"}});
+    for (request, snapshot, more, words) in [
+        ("truncated", "copies/truncated", json!({}), "when it was taken"),
+        ("altered", "copies/altered", json!({}), "does not match its checksum"),
+        ("missing", "copies/missing", json!({}), "the store does not have it"),
+        ("foreign", foreign, json!({}), "it is of another cluster"),
+        ("stale", snapshot, stale, "has another UID"),
     ] {
-        request_restore(cluster, request, snapshot, uid)?;
-        wait_for_phase(cluster, request, "Refused", words)?;
-        ensure!(identities()? == before, "the {request} restore touched a Machine");
+        require_refusal(cluster, request, snapshot, &more, words)?;
     }
+
+    // What the management cluster would hold if it ran on this cluster's machine.
+    let node = json!({
+        "apiVersion": "v1", "kind": "Node",
+        "metadata": {"name": "self-hosted", "labels": {"node-role.kubernetes.io/control-plane": ""}},
+        "spec": {"providerID": cluster.only("machine")?["spec"]["providerID"]},
+    });
+    cluster.management.apply(std::slice::from_ref(&node))?;
+    let refused = require_refusal(cluster, "own", snapshot, &json!({}), "this operator runs in that cluster");
+    cluster.management.send(&["delete"], &[node])?;
+    refused?;
     cluster.workload()?.list("nodes").map(drop)
+}
+
+fn require_secret_moves(cluster: &Cluster) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    cluster.lab.clusterctl(&["move", "--namespace", &cluster.namespace, "--to-directory"]).arg(folder.path()).run()?;
+    let file = folder.path().join(format!("Secret_{}_store-credentials.yaml", cluster.namespace));
+    ensure!(file.exists(), "clusterctl leaves the store's Secret behind");
+    Ok(())
 }
 
 fn require_upgrade_waits(cluster: &Cluster, store: &Store) -> Result<()> {
     store.set_key(cluster, "wrong")?;
-    cluster.edit(CONTROL_PLANE, &json!({"version": NEW_KUBERNETES}))?;
+    cluster.edit(CONTROL_PLANE, &json!({"version": NEW_KUBERNETES, "replicas": 3}))?;
     wait_for_activity(cluster, "a snapshot of etcd is taken before the upgrade")?;
     wait_for_control_plane(cluster, "to blame the store", |control_plane| {
         let healthy = condition(control_plane, "SnapshotsHealthy");

@@ -19,6 +19,7 @@ use tempfile::TempDir;
 pub const SECRET_KEY: &str = "lab-secret-key-0123456789";
 const ACCESS_KEY: &str = "lab-access-key";
 const PORT: u16 = 8333;
+const MANAGEMENT_NETWORK: &str = "10.87.0.0/24";
 /// The test reads and damages objects through the store's own file interface, not through our client.
 const FILES: &str = "http://127.0.0.1:8888/buckets/etcd";
 
@@ -69,6 +70,18 @@ impl Store {
         cluster
             .management
             .apply(&[json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})])
+    }
+
+    /// Runs `work` while only the management cluster can reach the store.
+    pub fn without_nodes(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let rule = |action: &str| {
+            let mut iptables = self.lab.command("iptables");
+            iptables.args([action, "INPUT", "!", "--source", MANAGEMENT_NETWORK, "--protocol=tcp"]);
+            iptables.args([&format!("--dport={PORT}"), "--jump=REJECT"]).run()
+        };
+        rule("--insert")?;
+        let outcome = work();
+        outcome.and(rule("--delete"))
     }
 
     pub fn read(&self, object: &str) -> Result<Vec<u8>> {
