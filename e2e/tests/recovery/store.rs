@@ -76,8 +76,8 @@ impl Store {
     pub fn without_nodes(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
         let rule = |action: &str| {
             let mut iptables = self.lab.command("iptables");
-            iptables.args([action, "INPUT", "!", "--source", MANAGEMENT_NETWORK, "--protocol=tcp"]);
-            iptables.args([&format!("--dport={PORT}"), "--jump=REJECT"]).run()
+            iptables.args([action, "INPUT", "!", "--source", MANAGEMENT_NETWORK, "--protocol", "tcp"]);
+            iptables.args(["--dport", &PORT.to_string(), "--jump", "REJECT"]).run()
         };
         rule("--insert")?;
         let outcome = work();
