@@ -78,7 +78,8 @@ impl Disaster {
         let has_map = |suffix| maps.iter().any(|map| name(map) == format!("{}-{suffix}", self.name));
         ensure!(has_map("a") && !has_map("b"), "A: {}, B: {}", has_map("a"), has_map("b"));
         ensure!(ca(cluster)? == self.ca, "the CA has changed");
-        ensure!(revision(cluster)? > self.revision + 900_000_000, "the revision was not bumped");
+        // A restore sets it to the time in microseconds, and the last was more than ten seconds ago.
+        ensure!(revision(cluster)? > self.revision + 10_000_000, "the revision was not bumped");
 
         let (machines, containers) = (cluster.machines()?, cluster.containers()?);
         ensure!(self.early_workers.iter().all(|worker| has(&machines, worker)), "an early worker was replaced");
