@@ -13,7 +13,7 @@ use crate::{netns, progress, user};
 
 /// Names a folder of ready-built workspace binaries, which tests then use without calling cargo.
 pub const BINARIES_VARIABLE: &str = "CAPSTAN_BINARIES";
-const LAB: [&str; 3] = ["capstan-lab", "capstan-bench", "capstan-simulators"];
+const LAB: [&str; 4] = ["capstan-lab", "capstan-bench", "capstan-fuzz", "capstan-simulators"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Profile {
