@@ -37,6 +37,10 @@ impl Authority {
         bundle.check_key(&key)?;
 
         let ca = certificate::parse(bundle.first())?;
+        // The parser stops at a bad part of a name and says nothing, and the name goes into all that is signed.
+        if der::split(ca.subject().as_raw()).ok().is_none_or(|parts| parts.len() != ca.subject().iter().count()) {
+            return Err(Error::BadCertificate("its subject is malformed".into()));
+        }
         if !ca.is_ca() {
             return Err(Error::NotCa(ca.subject().to_string()));
         }

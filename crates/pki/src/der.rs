@@ -24,7 +24,7 @@ pub fn to_pem(tag: &str, der: Vec<u8>) -> String {
     pem::encode_config(&Pem::new(tag, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
 }
 
-fn split(sequence: &[u8]) -> Result<Vec<Vec<u8>>> {
+pub fn split(sequence: &[u8]) -> Result<Vec<Vec<u8>>> {
     yasna::parse_der(sequence, |reader| reader.collect_sequence_of(|item| item.read_der())).map_err(|_| Error::Encoding)
 }
 
@@ -82,4 +82,48 @@ pub fn with_names(certificate: &[u8], issuer: &[u8], subject: &[u8], key: &rcgen
     let signature = key.sign(&body)?;
     let signature = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
     Ok(join(&[body, algorithm.clone(), signature]))
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::{SignedDuration, Timestamp};
+
+    use super::*;
+    use crate::{Authority, CertificateInfo, KeyAlgorithm, KeyPair, generate_ca};
+
+    const ALGORITHM: KeyAlgorithm = KeyAlgorithm::EcdsaP256;
+
+    #[test]
+    fn a_ca_with_a_damaged_subject_signs_nothing() {
+        let now = Timestamp::now();
+        let ca = generate_ca("kubernetes", ALGORITHM, 1, now).unwrap();
+        let mut der = blocks(&ca.cert, "it").unwrap().remove(0).into_contents();
+        let name = subject("kubernetes", &[]);
+        let start = der.windows(name.len()).rposition(|window| window == name).unwrap();
+        der[start + 2] = 0;
+        let refusal = Authority::load(&KeyPair { cert: to_pem("CERTIFICATE", der), ..ca }, now).unwrap_err();
+        assert!(refusal.to_string().contains("its subject is malformed"), "{refusal}");
+    }
+
+    /// A user's CA is the one input here that others wrote. Whatever is issued under it must name it byte for byte.
+    #[test]
+    fn fuzz_der() {
+        let now = Timestamp::now();
+        let ca = generate_ca("kubernetes", ALGORITHM, 1, now).unwrap();
+        let key = ca.private_key().unwrap();
+        let certificate = blocks(&ca.cert, "it").unwrap().remove(0).into_contents();
+        capstan_fuzz::check(capstan_fuzz::bytes(vec![certificate, key.serialize_der()]), |der| {
+            let _ = (CertificateInfo::from_der(&der), traditional_key(&der, true), traditional_key(&der, false));
+            let _ = with_names(&der, &der, &der, &key);
+            let _ = Authority::load(&KeyPair { key: to_pem("PRIVATE KEY", der.clone()), ..ca.clone() }, now);
+            let damaged = KeyPair { cert: to_pem("CERTIFICATE", der.clone()), ..ca.clone() };
+            let Ok(authority) = Authority::load(&damaged, now) else { return };
+            let Ok(issued) = authority.issue_client("a", &[], ALGORITHM, SignedDuration::from_hours(1), now) else {
+                return;
+            };
+            let issued = blocks(&issued.cert, "it").unwrap().remove(0).into_contents();
+            let parse = crate::certificate::parse;
+            assert_eq!(parse(&issued).unwrap().issuer().as_raw(), parse(&der).unwrap().subject().as_raw());
+        });
+    }
 }

@@ -64,7 +64,7 @@ pub fn server(kubeconfig: &[u8]) -> Result<String> {
 
 fn parse(kubeconfig: &[u8]) -> Result<Value> {
     // The parser's message could quote a key.
-    serde_yaml::from_slice(kubeconfig)
+    capstan_budget::yaml::read(kubeconfig)
         .ok()
         .filter(Value::is_object)
         .ok_or(Error::BadKubeconfig("is not a YAML mapping"))
