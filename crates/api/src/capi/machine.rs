@@ -1,6 +1,8 @@
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{MachineAddress, MachineDeletion, MachineTaint, ObjectRef, ReadinessGate};
@@ -44,7 +46,18 @@ pub struct MachineStatus {
     pub node_ref: Option<NodeRef>,
     pub node_info: Option<NodeInfo>,
     pub addresses: Option<Vec<MachineAddress>>,
+    #[serde(deserialize_with = "expiry")]
     pub certificates_expiry_date: Option<Time>,
+}
+
+/// X.509 writes "never" as the last second of 9999, a little past what a Timestamp holds.
+fn expiry<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
+    let Some(text) = Option::<String>::deserialize(deserializer)? else { return Ok(None) };
+    match text.parse() {
+        Ok(time) => Ok(Some(Time(time))),
+        Err(_) if text.starts_with("9999-12-3") => Ok(Some(Time(Timestamp::MAX))),
+        Err(error) => Err(D::Error::custom(error)),
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,4 +1,5 @@
-use gotmpl::{MissingKey, Template, tmap};
+use capstan_budget::{Budget, go_template};
+use gotmpl::{MissingKey, tmap};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -28,12 +29,9 @@ impl MachineNaming {
             "kubeadmControlPlane" => tmap! { "name" => control_plane },
             "random" => random,
         };
-        let mut name = Template::new("name")
-            .missing_key(MissingKey::Error)
-            .max_range_iters(NAME_LIMIT as u64)
-            .parse(self.template.as_deref().unwrap_or(DEFAULT_TEMPLATE))
-            .and_then(|template| template.execute_to_string(&data))
-            .map_err(|error| error.to_string())?;
+        let template = self.template.as_deref().unwrap_or(DEFAULT_TEMPLATE);
+        let name = go_template::expand(&Budget::for_a_name(), template, &data, MissingKey::Error);
+        let mut name = name.map_err(|error| error.to_string())?;
         if !name.contains(random) {
             return Err("must use {{ .random }}, or machines would share a name".into());
         }

@@ -186,6 +186,16 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_yaml_writer() {
+        let texts =
+            capstan_fuzz::text(&["a", "yes", "1e3", "  deep\nshallow\n", "a: b #c", "- [x]", "? &a *b !c |", "<<"]);
+        capstan_fuzz::check(capstan_fuzz::json(texts), |value| {
+            let document = json!({"value": value});
+            assert_eq!(serde_yaml::from_str::<Value>(&to_yaml(&document)).unwrap(), document);
+        });
+    }
+
+    #[test]
     fn reads_back_as_it_was() {
         let texts =
             ["  deep\nshallow", "a\n", "a\n\n", "\n", "\ta\n b", "a\r\n b\r\n", "a: b #c", "\0\u{85}🙂", "a\n "];
