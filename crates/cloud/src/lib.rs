@@ -12,6 +12,7 @@ mod outscale;
 mod podman;
 mod pods;
 mod service;
+mod silence;
 mod tls;
 mod transport;
 mod user_data;

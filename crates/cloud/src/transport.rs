@@ -1,6 +1,7 @@
 //! Calls to a cloud's HTTP API: within the account's budget, with a deadline, and repeated only where that is safe.
 
 use std::error::Error as _;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,11 +15,12 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::budget::{Budget, Rate};
 use crate::credentials::{invalid, optional_text};
-use crate::{Credentials, ErrorKind, Result, names, tls};
+use crate::silence::Line;
+use crate::{Credentials, Error, ErrorKind, Result, names, tls};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 const LARGEST_REPLY: usize = 32 << 20;
@@ -27,6 +29,7 @@ const RATE_KEY: &str = "requests-per-hour";
 pub struct Transport {
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     endpoint: Uri,
+    line: Arc<Line>,
     pub budget: Arc<Budget>,
 }
 
@@ -53,7 +56,8 @@ impl Transport {
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(20));
         let identity = names::digest(&[&[endpoint], keys].concat().join("\n"));
         let budget = Budget::of(identity, chosen_rate(credentials, rate)?);
-        Ok(Self { client: client.build(connector.enable_http1().build()), endpoint: url, budget })
+        let line = Line::to(endpoint.to_owned());
+        Ok(Self { client: client.build(connector.enable_http1().build()), endpoint: url, line, budget })
     }
 
     pub fn endpoint(&self) -> &Uri {
@@ -81,6 +85,8 @@ impl Transport {
         let mut delays = backoff.with_max_times(4).with_total_delay(Some(Duration::from_secs(8))).build();
         let began = tokio::time::Instant::now();
         loop {
+            // Before the budget, whose wait would hold a worker too.
+            self.line.admit(DEADLINE).map_err(|silence| self.unreachable(silence).during(name))?;
             self.budget.take().await?;
             let request = request().map_err(|_| ErrorKind::InvalidSpec.with(format!("{name} cannot be encoded")))?;
             let (outcome, rest) = match self.exchange(request).await {
@@ -123,9 +129,12 @@ impl Transport {
             let body = Limited::new(body, LARGEST_REPLY).collect().await.map_err(|error| error.to_string())?;
             Ok(Response::from_parts(head, body.to_bytes()))
         };
-        let outcome =
-            timeout(DEADLINE, exchange).await.unwrap_or_else(|_| Err(format!("timed out after {DEADLINE:?}")));
-        outcome.map_err(|cause| ErrorKind::Unreachable.with(format!("no answer from {}: {cause}", self.endpoint)))
+        let outcome = self.line.within(DEADLINE, exchange).await.map_err(|silence| self.unreachable(silence))?;
+        outcome.map_err(|cause: String| self.unreachable(cause))
+    }
+
+    fn unreachable(&self, cause: impl Display) -> Error {
+        ErrorKind::Unreachable.with(format!("no answer from {}: {cause}", self.endpoint))
     }
 }
 

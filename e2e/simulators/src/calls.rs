@@ -62,6 +62,8 @@ pub enum Fault {
     LoseReply,
     /// The call is carried out, and the reply waits until the faults are cleared.
     HoldReply,
+    /// The call is carried out, and one reply in three has a part of its JSON replaced.
+    Garble { seed: u64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,7 +172,7 @@ impl Calls {
 
 /// A call in progress.
 pub(crate) struct Ticket {
-    index: usize,
+    pub index: usize,
     pub fault: Option<Fault>,
     cleared: watch::Receiver<()>,
 }

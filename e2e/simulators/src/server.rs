@@ -150,10 +150,14 @@ impl Server {
             }
             _ => self.api.handle(request).await,
         };
-        let (head, mut body) = reply.into_parts();
+        let (mut head, mut body) = reply.into_parts();
         let mut content = Bytes::new();
         if body.size_hint().exact().is_some() {
             content = body.collect().await?.to_bytes();
+            if let Some(Fault::Garble { seed }) = ticket.fault {
+                content = garbled(content, seed.wrapping_add(ticket.index as u64));
+                head.headers.remove(http::header::CONTENT_LENGTH);
+            }
             body = content.clone().into();
         }
         self.calls.finish(&ticket, head.status.as_u16(), content);
@@ -163,5 +167,12 @@ impl Server {
             _ => {}
         }
         Ok(Reply::from_parts(head, body))
+    }
+}
+
+fn garbled(content: Bytes, seed: u64) -> Bytes {
+    match serde_json::from_slice(&content) {
+        Ok(reply) if seed.is_multiple_of(3) => capstan_fuzz::damaged_json(reply, seed).to_string().into(),
+        _ => content,
     }
 }

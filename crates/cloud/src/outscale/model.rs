@@ -212,7 +212,7 @@ pub struct Disk {
 impl Subnet {
     /// Five addresses of each subnet are reserved.
     pub fn is_unused(&self) -> bool {
-        self.available_ips_count + 5 >= 1 << (32 - self.ip_range.prefix_len().max(16))
+        self.available_ips_count.saturating_add(5) >= 1 << (32 - self.ip_range.prefix_len().max(16))
     }
 }
 

@@ -1,9 +1,11 @@
 //! Requests to libpod's API. Each has its own connection, so none is lost to a pooled one that has gone stale.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::request::Builder;
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -13,7 +15,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::transport::Transport;
+use super::transport::{Stream, Transport};
+use crate::silence::Line;
 use crate::{Error, ErrorKind, Result};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -23,6 +26,7 @@ const REPLY_LIMIT: usize = 32 << 20;
 
 pub struct Client {
     transport: Transport,
+    line: Arc<Line>,
 }
 
 /// An answer that came from Podman itself.
@@ -33,7 +37,7 @@ enum Reply {
 
 impl Client {
     pub fn new(transport: Transport) -> Self {
-        Self { transport }
+        Self { line: Line::to(transport.to_string()), transport }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -77,7 +81,7 @@ impl Client {
         let request =
             self.request(Method::POST, path).header(header::CONNECTION, "Upgrade").header(header::UPGRADE, "tcp");
         self.within(READ_DEADLINE, async {
-            let response = self.send(request, body.to_string().into()).await?;
+            let response = self.send(self.connect().await?, request, body.to_string().into()).await?;
             match response.status() {
                 StatusCode::SWITCHING_PROTOCOLS => {
                     hyper::upgrade::on(response).await.map(TokioIo::new).map_err(|error| self.unreachable(error))
@@ -102,24 +106,30 @@ impl Client {
 
     async fn exchange(&self, method: Method, path: &str, body: Bytes, deadline: Duration) -> Result<Reply> {
         tracing::debug!(%method, path, "calling Podman");
-        self.within(deadline, async {
-            let response = self.send(self.request(method, path), body).await?;
+        self.line.admit(deadline).map_err(|silence| self.unreachable(silence))?;
+        let connection = self.connect().await?;
+        let exchange = async {
+            let response = self.send(connection, self.request(method, path), body).await?;
             classify(response.status(), self.read(response).await?)
-        })
-        .await
+        };
+        self.line.within(deadline, exchange).await.map_err(|silence| self.unreachable(silence))?
     }
 
-    fn request(&self, method: Method, path: &str) -> http::request::Builder {
+    fn request(&self, method: Method, path: &str) -> Builder {
         Request::builder()
             .method(method)
             .uri(format!("/v4.0.0/libpod{path}"))
             .header(header::HOST, self.transport.host())
     }
 
-    async fn send(&self, request: http::request::Builder, body: Bytes) -> Result<Response<Incoming>> {
+    async fn connect(&self) -> Result<Box<dyn Stream>> {
+        let outcome = self.line.prepare(CONNECT_DEADLINE, self.transport.connect()).await;
+        outcome.map_err(|silence| self.unreachable(silence))?.map_err(|error| self.unreachable(error))
+    }
+
+    async fn send(&self, stream: Box<dyn Stream>, request: Builder, body: Bytes) -> Result<Response<Incoming>> {
         let request = request.body(Full::new(body)).map_err(|error| ErrorKind::InvalidSpec.with(error.to_string()))?;
-        let connect = async { self.transport.connect().await.map_err(|error| self.unreachable(error)) };
-        let stream = TokioIo::new(self.within(CONNECT_DEADLINE, connect).await?);
+        let stream = TokioIo::new(stream);
         // hyper's own message hides the cause, which for a refused client certificate is the TLS alert.
         let failed = |error: hyper::Error| self.unreachable(std::error::Error::source(&error).unwrap_or(&error));
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(failed)?;

@@ -19,6 +19,7 @@ use tokio::sync::OnceCell;
 use crate::budget::{Budget, Rate};
 use crate::credentials::{bytes, invalid, optional_text};
 use crate::names::digest;
+use crate::silence::Line;
 use crate::{Context, Error, ErrorKind, Result};
 
 pub const PODS: &str = "pods";
@@ -27,6 +28,7 @@ pub const SECRETS: &str = "secrets";
 pub const CLAIMS: &str = "persistentvolumeclaims";
 
 const DEADLINE: Duration = Duration::from_secs(30);
+const MOST_PAGES: usize = 100;
 const REPLY_LIMIT: usize = 64 << 20;
 /// What Kubernetes' own controllers allow themselves: 20 a second.
 const RATE: Rate = Rate { per_hour: 72_000, burst: 200 };
@@ -38,6 +40,7 @@ pub struct Host {
     kubeconfig: Option<Vec<u8>>,
     namespace: Option<String>,
     budget: Arc<Budget>,
+    line: Arc<Line>,
     connection: OnceCell<Connection>,
 }
 
@@ -77,7 +80,8 @@ impl Host {
         };
         let identity = digest(&String::from_utf8_lossy(kubeconfig.as_deref().unwrap_or_default()));
         let budget = Budget::of(format!("pods {identity}"), RATE);
-        Ok(Self { kubeconfig, namespace, budget, connection: OnceCell::new() })
+        let line = Line::to(format!("pods {identity}"));
+        Ok(Self { kubeconfig, namespace, budget, line, connection: OnceCell::new() })
     }
 
     pub async fn namespace(&self) -> Result<&str> {
@@ -145,7 +149,7 @@ impl Host {
 
     async fn pages<T: DeserializeOwned>(&self, path: &str, selector: &str, accept: &str) -> Result<Vec<T>> {
         let (mut all, mut next) = (Vec::new(), String::new());
-        loop {
+        for _ in 0..MOST_PAGES {
             let pairs = [("limit", "500"), ("labelSelector", selector), ("continue", &next)];
             let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
             let page: Page<T> = parse(&self.call(Method::GET, &format!("{path}?{query}"), accept, None).await?)?;
@@ -155,6 +159,7 @@ impl Host {
                 None => return Ok(all),
             }
         }
+        Err(ErrorKind::Refused.with(format!("the host cluster gave more than {MOST_PAGES} pages")))
     }
 
     async fn path(&self, kind: &str, rest: &str) -> Result<String> {
@@ -175,6 +180,7 @@ impl Host {
         let request = request.header(header::ACCEPT, accept).header(header::CONTENT_TYPE, content_type);
         let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes().into());
         let request = request.map_err(|error| ErrorKind::InvalidSpec.with(error.to_string()))?;
+        self.line.admit(DEADLINE).map_err(|silence| unreachable(&silence))?;
         self.budget.take().await?;
         tracing::debug!(%method, path, "calling the host cluster");
         let exchange = async {
@@ -182,10 +188,8 @@ impl Host {
             let body = Limited::new(body, REPLY_LIMIT).collect().await.map_err(anyhow::Error::from_boxed)?;
             anyhow::Ok((head.status, body.to_bytes()))
         };
-        let late = |_| Err(anyhow::anyhow!("no answer in {} s", DEADLINE.as_secs()));
-        let (status, body) = tokio::time::timeout(DEADLINE, exchange).await.unwrap_or_else(late).map_err(|error| {
-            ErrorKind::Unreachable.with(format!("cannot reach the host cluster: {}", error.root_cause()))
-        })?;
+        let outcome = self.line.within(DEADLINE, exchange).await.map_err(|silence| unreachable(&silence))?;
+        let (status, body) = outcome.map_err(|error| unreachable(error.root_cause()))?;
         if status == StatusCode::TOO_MANY_REQUESTS {
             self.budget.pause(Duration::from_secs(1));
         }
@@ -210,6 +214,10 @@ impl Host {
         };
         self.connection.get_or_try_init(connect).await.map_err(|error| invalid(error.to_string()))
     }
+}
+
+fn unreachable(cause: &dyn std::error::Error) -> Error {
+    ErrorKind::Unreachable.with(format!("cannot reach the host cluster: {cause}"))
 }
 
 /// The error's code is the API server's reason. A 404's also says of what kind, since a proxy's 404 proves nothing.
