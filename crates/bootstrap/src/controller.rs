@@ -18,15 +18,15 @@ use capstan_api::bootstrap::CapstanConfig;
 use capstan_api::capi::{Cluster, Machine, MachinePool};
 use capstan_api::contract::CORE_GROUP;
 use capstan_api::meta::Meta;
-use capstan_runtime::{Cache, Key, Next, Operator, Queue, Reconcile, is_conflict};
+use capstan_runtime::{Cache, Key, Next, Operator, Queue, Reconcile, Unreadable, aside, is_conflict};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use parking_lot::Mutex;
 
 use self::awaited::{Awaited, Target};
 use self::status::Report;
-use self::tokens::Tokens;
-use crate::plan::{Blocker, Observed, Owner, Step, plan};
+use self::tokens::{ClusterIsSilent, Tokens};
+use crate::plan::{Blocker, Observed, Owner, OwnerKind, Step, plan};
 
 /// Enough to read a Secret for every file and user that a spec can have.
 const MOST_STEPS: usize = 400;
@@ -85,6 +85,13 @@ impl Reconcile for Controller {
         Ok(Next::OnChange)
     }
 
+    /// Only a control-plane machine's plan looks at other machines.
+    fn needs(&self, config: &CapstanConfig, unreadable: &Unreadable) -> bool {
+        let is_of_control_plane =
+            self.owner_of(config).is_some_and(|owner| owner.kind == OwnerKind::ControlPlaneMachine);
+        unreadable.kind == "Cluster" || is_of_control_plane && unreadable.is_of_control_plane()
+    }
+
     fn forget(&self, config: &Key) {
         self.awaited.set(config, Vec::new());
         self.tokens.release(config);
@@ -129,7 +136,8 @@ impl Pass<'_> {
                 } else {
                     controller.report(&config, Report::Waiting(&Blocker::RequestFailed(summary(&error)))).await?;
                 }
-                Err(error)
+                // The tokens' watch keeps trying, and wakes the config when it gets an answer.
+                if error.is::<ClusterIsSilent>() { Ok(Next::OnChange) } else { Err(error) }
             }
         }
     }
@@ -138,6 +146,7 @@ impl Pass<'_> {
         for _ in 0..MOST_STEPS {
             match plan(&self.seen, Timestamp::now()) {
                 Step::Read(source) => self.read(source).await?,
+                Step::Render(job) => self.seen.rendered = Some(aside(|| job.run()).await?),
                 Step::GenerateCertificates => self.generate_certificates().await?,
                 Step::TakeLock => self.take_lock().await?,
                 Step::WriteData { role, content, token } => self.write_data(role, *content, token).await?,

@@ -21,6 +21,7 @@ use crate::render::{self, Role, UserData};
 
 pub enum Step {
     Read(Source),
+    Render(Box<content::Job>),
     GenerateCertificates,
     TakeLock,
     WriteData {

@@ -18,10 +18,14 @@ mod users;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use capstan_api::bootstrap::{CapstanConfigSpec, FileContentFormat, Format, SecretSource};
 pub use capstan_api::kubeadm::ClusterFacts;
+use capstan_budget::Budget;
 use capstan_pki::ClusterCertificates;
+
+/// A Secret holds 1 MiB. The rest is for the format's name and a token or two.
+pub const LARGEST: usize = (1 << 20) - 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -62,12 +66,21 @@ pub struct UserData {
 }
 
 pub fn render(input: &Input) -> Result<UserData> {
+    let budget = Budget::default();
+    for (field, wanted) in input.spec.secret_references() {
+        let bytes = input.secrets.get(&(wanted.name.clone(), wanted.key.clone())).map_or(0, Vec::len);
+        budget.spend_bytes(bytes).context(field)?;
+    }
+    budget.spend_bytes(serde_json::to_vec(input.spec)?.len()).context("the spec")?;
+    users::spend_on_yaml(&input.spec.users, &budget)?;
     let mut warnings = Vec::new();
     let format = input.spec.format.unwrap_or_default();
     let value = match format {
-        Format::CloudConfig => cloud_config::render(input, &mut warnings)?,
-        Format::Ignition => ignition::render(input, &mut warnings)?,
+        Format::CloudConfig => cloud_config::render(input, &budget, &mut warnings)?,
+        Format::Ignition => ignition::render(input, &budget, &mut warnings)?,
     };
+    let size = value.len();
+    ensure!(size <= LARGEST, "the user data has {size} bytes, and a Secret has room for {LARGEST}");
     Ok(UserData { format, value, warnings })
 }
 

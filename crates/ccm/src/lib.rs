@@ -19,6 +19,7 @@ mod service;
 pub mod standalone;
 #[cfg(test)]
 mod testing;
+mod trim;
 mod watches;
 
 use std::sync::Arc;
@@ -26,7 +27,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use capstan_cloud::{Backend, Inventory};
-use capstan_runtime::{Connection, Events};
+use capstan_runtime::{Connection, Events, Trouble};
 use ipnet::IpNet;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -77,10 +78,10 @@ pub struct Report {
 }
 
 impl Manager {
-    /// Starts to watch the cluster. `wake` is called whenever a lane needs a pass. `reporter` signs the events.
-    pub fn watch(connection: Connection, reporter: &str, wake: impl Fn(Lane) + Send + Sync + 'static) -> Self {
+    /// Starts to watch the cluster. `wake` is called whenever a lane needs a pass.
+    pub fn watch(connection: Connection, wake: impl Fn(Lane) + Send + Sync + 'static) -> Self {
         Self {
-            events: connection.events(reporter),
+            events: connection.events.clone(),
             watches: Watches::start(connection, Arc::new(wake)),
             node_lane: Mutex::default(),
             service_lane: Mutex::default(),
@@ -90,6 +91,11 @@ impl Manager {
     /// False until the cluster has answered, and while it does not. Both lanes are woken when this changes.
     pub fn is_connected(&self) -> bool {
         self.watches.nodes.health().is_ok()
+    }
+
+    /// Why the controllers stand still although the cluster answers: it is past a limit, or holds an unreadable object.
+    pub fn refusal(&self) -> Option<Trouble> {
+        self.watches.refusal()
     }
 
     /// Whether this lane's work is for a cloud-controller-manager inside the cluster.

@@ -112,8 +112,9 @@ impl Options {
 async fn serve(operator: Operator, configuration: Configuration, selection: Selection) {
     let (nodes, services) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
     let bells = (nodes.clone(), services.clone());
-    let connection = Connection { cluster: Key::new("", ""), client: operator.client, closed: operator.shutdown };
-    let manager = Manager::watch(connection, "capstan-ccm", move |lane| match lane {
+    let Operator { client, metrics, shutdown, .. } = operator;
+    let connection = Connection::new(Key::new("", ""), client, "capstan-ccm", &metrics, shutdown);
+    let manager = Manager::watch(connection, move |lane| match lane {
         Lane::Nodes => bells.0.notify_one(),
         Lane::Services => bells.1.notify_one(),
     });

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use capstan_api::meta::Meta;
-use capstan_runtime::{Cache, CacheOptions, Connection, Object};
+use capstan_runtime::{Cache, CacheOptions, Connection, Object, Trouble, TroubleKind};
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use k8s_openapi::api::core::v1::{Node, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -12,7 +12,7 @@ use kube::runtime::watcher;
 use crate::matching::{addresses, condition, is_ready};
 use crate::route::NETWORK_UNAVAILABLE;
 use crate::service::plan::{self, SERVICE_NAME};
-use crate::{Lane, certificate};
+use crate::{Lane, certificate, trim};
 
 type Wake = Arc<dyn Fn(Lane) + Send + Sync>;
 
@@ -27,18 +27,30 @@ pub struct Watches {
 
 impl Watches {
     pub fn start(connection: Connection, wake: Wake) -> Self {
-        let options = CacheOptions::default()
-            .trimmed(|node: &mut Node| node.status.iter_mut().for_each(|status| status.images = None));
-        let nodes = connection.cache(options);
+        let nodes = connection.cache(CacheOptions::default().trimmed(trim::node));
         follow(&nodes, &wake, Lane::Nodes, |old, new| old.map(identity) != new.map(identity));
         follow(&nodes, &wake, Lane::Services, |old, new| old.map(plan::as_target) != new.map(plan::as_target));
         let (services, endpoints, certificate_requests) = Default::default();
         Self { connection, nodes, services, endpoints, certificate_requests, wake }
     }
 
+    pub fn refusal(&self) -> Option<Trouble> {
+        let healths = [
+            ("Nodes", Some(self.nodes.health())),
+            ("Services", self.services.get().map(Cache::health)),
+            ("EndpointSlices", self.endpoints.get().map(Cache::health)),
+            ("CertificateSigningRequests", self.certificate_requests.get().map(Cache::health)),
+        ];
+        healths.into_iter().find_map(|(kinds, health)| {
+            let Trouble { kind, cause } = health?.err()?;
+            let is_refusal = matches!(kind, TroubleKind::PastLimit | TroubleKind::UnreadableObject);
+            is_refusal.then(|| Trouble { kind, cause: format!("{kinds}: {cause}") })
+        })
+    }
+
     pub fn services(&self) -> &Cache<Service> {
         self.services.get_or_init(|| {
-            let services = self.connection.cache(CacheOptions::default());
+            let services = self.connection.cache(CacheOptions::default().trimmed(trim::service));
             follow(&services, &self.wake, Lane::Services, |old, new| old.into_iter().chain(new).any(plan::is_ours));
             services
         })
@@ -46,9 +58,7 @@ impl Watches {
 
     pub fn endpoints(&self) -> &Cache<EndpointSlice> {
         self.endpoints.get_or_init(|| {
-            let options = CacheOptions::labelled(SERVICE_NAME).trimmed(|slice: &mut EndpointSlice| {
-                slice.endpoints.iter_mut().for_each(|endpoint| endpoint.target_ref = None);
-            });
+            let options = CacheOptions::labelled(SERVICE_NAME).trimmed(trim::endpoints);
             let (endpoints, services) = (self.connection.cache(options), self.services().clone());
             follow(&endpoints, &self.wake, Lane::Services, move |old, new| {
                 let service = new.or(old).and_then(|slice| services.get(slice.ns(), slice.label(SERVICE_NAME)?));
@@ -61,7 +71,8 @@ impl Watches {
     pub fn certificate_requests(&self) -> &Cache<CertificateSigningRequest> {
         self.certificate_requests.get_or_init(|| {
             let watch = watcher::Config::default().fields(&format!("spec.signerName={}", certificate::SIGNER));
-            let requests = self.connection.cache(CacheOptions { watch, ..CacheOptions::default() });
+            let requests =
+                self.connection.cache(CacheOptions { watch, ..CacheOptions::default() }.trimmed(trim::request));
             follow(&requests, &self.wake, Lane::Nodes, |_, new| new.is_some_and(certificate::is_pending));
             requests
         })

@@ -96,6 +96,8 @@ impl Management {
             snapshot_owed: control_plane.annotation(SNAPSHOT_OWED).is_some(),
             failed_domains: failed_domains(control_plane).unwrap_or_default(),
             infrastructure_provisioned: cluster.infrastructure_provisioned(),
+            naming_problem: control_plane.spec.machine_naming.name(cluster.name(), control_plane.name(), "x7k2q").err(),
+            cluster_created: cluster.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
             has_endpoint: cluster.endpoint().is_some(),
             pending_version: self.pending_version(),
             failure_domains: domains.map(|domain| domain.name.clone()).collect(),

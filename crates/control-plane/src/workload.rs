@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use capstan_api::meta::Meta;
-use capstan_runtime::{Cache, CacheOptions, Connection};
+use capstan_runtime::{Cache, CacheOptions, Connection, Trouble};
 use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus, Pod};
 use kube::Client;
 use tokio::time::Instant;
@@ -65,7 +65,7 @@ impl Watched {
     }
 
     /// Why the watches cannot be trusted, if they cannot.
-    pub fn health(&self) -> Result<(), String> {
+    pub fn health(&self) -> Result<(), Trouble> {
         self.nodes.health().and(self.pods.health())
     }
 

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use capstan_api::contract::CRASH_MARKER;
+use capstan_budget::{Budget, Exceeded, yaml};
 use flate2::read::GzDecoder;
 use regex::Regex;
 use serde::Deserialize;
@@ -16,9 +17,12 @@ const HIDDEN: &str = "[hidden]";
 const COMPONENTS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 const LINES: usize = 15;
 const LINE_LENGTH: usize = 400;
-const LARGEST_FILE: u64 = 4 << 20;
+/// Far more than the lines that are shown, so that a key which ends in them is seen to begin.
+const LARGEST_LOG: usize = 256 << 10;
 /// Hiding anything shorter would garble the log.
 const SHORTEST_SECRET: usize = 4;
+/// The whole log is searched for each.
+const STEPS_PER_WORD: usize = 200;
 const SECRET_NAME: &str =
     r"(?i:passw(?:or)?d|passphrase|secret|token|credential|(?:api|access|private|certificate)[-_]?key)";
 
@@ -42,12 +46,17 @@ static TERMINAL_CODE: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]").ok());
 
 pub fn excerpt(log: &str, user_data: &str) -> String {
+    let Given { words, lines, .. } = match Given::by(user_data) {
+        Ok(given) => given,
+        Err(exceeded) => return format!("(left out, since the user data cannot be searched for secrets: {exceeded})"),
+    };
+    let log = &log[log.ceil_char_boundary(log.len().saturating_sub(LARGEST_LOG))..];
     let mut log = TERMINAL_CODE.iter().fold(log.to_owned(), |log, code| code.replace_all(&log, "").into_owned());
     for shape in SHAPES.iter() {
         log = shape.replace_all(&log, format!("${{1}}{HIDDEN}${{2}}")).into_owned();
     }
-    let Given { words, lines } = Given::by(user_data);
     let mut words = Vec::from_iter(words);
+    words.retain(|word| log.contains(word));
     words.sort_by_key(|word| std::cmp::Reverse(word.len()));
     let hide = |line: &str| {
         // A console's lines begin with the journal's time and program.
@@ -55,9 +64,17 @@ pub fn excerpt(log: &str, user_data: &str) -> String {
         let line = if lines.contains(line.trim()) || lines.contains(message.trim()) { HIDDEN } else { line };
         words.iter().fold(line.to_owned(), |line, word| line.replace(word, HIDDEN)).chars().take(LINE_LENGTH).collect()
     };
-    let mut end: Vec<String> = log.lines().filter(|line| !line.trim().is_empty()).map(hide).collect();
-    end.dedup();
-    end.split_off(end.len().saturating_sub(LINES)).join("\n")
+    let mut end: Vec<String> = Vec::new();
+    for line in log.lines().rev().filter(|line| !line.trim().is_empty()).map(hide) {
+        if end.last() != Some(&line) {
+            end.push(line);
+        }
+        if end.len() == LINES {
+            break;
+        }
+    }
+    end.reverse();
+    end.join("\n")
 }
 
 /// What each static pod that keeps exiting said last, by its name. It may hold secrets.
@@ -77,6 +94,7 @@ struct Given {
     words: BTreeSet<String>,
     /// Hidden where a whole line of the log repeats one.
     lines: BTreeSet<String>,
+    budget: Budget,
 }
 
 /// Where cloud-init and Ignition keep their files.
@@ -89,11 +107,15 @@ struct Files {
 }
 
 impl Given {
-    fn by(user_data: &str) -> Self {
+    fn by(user_data: &str) -> Result<Self, Exceeded> {
         let mut given = Self::default();
-        let Ok(config) = serde_yaml::from_str::<Files>(user_data) else {
-            given.add_file(user_data);
-            return given;
+        let config: Files = match yaml::read(user_data) {
+            Ok(config) => config,
+            Err(yaml::Error::Exceeded(exceeded)) => return Err(exceeded),
+            Err(yaml::Error::Malformed(_)) => {
+                given.add_file(user_data);
+                Files::default()
+            }
         };
         given.add_named_values(user_data);
         for file in &config.write_files {
@@ -112,7 +134,8 @@ impl Given {
             let parts = items(&unit["dropins"]).iter().chain([unit]);
             parts.filter_map(|part| part["contents"].as_str()).for_each(|content| given.add_file(content));
         }
-        given
+        given.budget.check()?;
+        Ok(given)
     }
 
     fn add_data_url(&mut self, url: &str) {
@@ -122,14 +145,20 @@ impl Given {
     }
 
     fn add_base64(&mut self, content: &str) {
+        if self.budget.check().is_err() {
+            return;
+        }
         let Ok(decoded) = STANDARD.decode(content.split_whitespace().collect::<String>()) else { return };
         let mut unzipped = Vec::new();
         // Text that is not gzip leaves this empty.
-        let _ = GzDecoder::new(&decoded[..]).take(LARGEST_FILE).read_to_end(&mut unzipped);
+        let _ = GzDecoder::new(&decoded[..]).take(capstan_budget::MOST_BYTES as u64 + 1).read_to_end(&mut unzipped);
         self.add_file(&String::from_utf8_lossy(if unzipped.is_empty() { &decoded } else { &unzipped }));
     }
 
     fn add_file(&mut self, content: &str) {
+        if self.budget.spend_bytes(content.len()).and(self.budget.spend_steps(content.lines().count())).is_err() {
+            return;
+        }
         self.add_named_values(content);
         self.lines.extend(content.lines().map(|line| line.trim().to_owned()));
         // A file that is one word is a password or a token.
@@ -145,7 +174,8 @@ impl Given {
     }
 
     fn add_word(&mut self, word: &str) {
-        if word.len() >= SHORTEST_SECRET && !["true", "false", "null"].contains(&word) {
+        let is_secret = word.len() >= SHORTEST_SECRET && !["true", "false", "null"].contains(&word);
+        if is_secret && !self.words.contains(word) && self.budget.spend_steps(STEPS_PER_WORD).is_ok() {
             self.words.insert(word.to_owned());
         }
     }
@@ -199,6 +229,29 @@ users:
         let user_data = format!(r#"{{"ignition": {{"version": "3.4.0"}}, "storage": {{"files": {files}}}}}"#);
         let log = "+ use opensesame swordfish\n[ 9.1] bash[7]: login admin tiger\nbad login: hunter2";
         assert_eq!(excerpt(log, &user_data), "+ use [hidden] [hidden]\n[hidden]\nbad login: [hidden]");
+    }
+
+    #[test]
+    fn user_data_too_large_to_search_shows_no_log() {
+        let aliases = format!("a: &a {}\nwrite_files: [{}]", "x".repeat(8000), ["{content: *a}"; 700].join(","));
+        assert!(excerpt("opensesame", &aliases).starts_with("(left out"));
+    }
+
+    #[test]
+    fn fuzz_boot_logs() {
+        let logs = capstan_fuzz::text(&[
+            "[ 9.1] cloud-init[7]: \x1b[0;32m+ login --password x1 https://me:x1@example.com/\r\n",
+            "-----BEGIN EC PRIVATE KEY-----\nMHc=\n-----END EC PRIVATE KEY-----\nAuthorization: Bearer é",
+            &format!("{CRASH_MARKER}etcd: token=abcdef.0123456789abcdef\n"),
+        ]);
+        let ignition =
+            r#"{"storage": {"files": [{"contents": {"source": "data:;base64,H4sIAAAAAAACAysuzy9KScsszgAA"}}]}}"#;
+        capstan_fuzz::check((logs, capstan_fuzz::text(&[USER_DATA, ignition])), |(log, user_data)| {
+            let shown = excerpt(&log, &user_data);
+            assert!(shown.lines().count() <= LINES && shown.lines().all(|line| line.chars().count() <= LINE_LENGTH));
+            assert!(last_words(&log).len() <= COMPONENTS.len());
+            assert!(!excerpt(&format!("{log}opensesame{log}"), USER_DATA).contains("opensesame"));
+        });
     }
 
     #[test]

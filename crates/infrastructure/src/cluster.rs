@@ -15,7 +15,7 @@ use capstan_api::infrastructure::{
 };
 use capstan_api::meta::Meta;
 use capstan_cloud::{ClusterRequest, ClusterResources, urgently};
-use capstan_runtime::{Key, Next, Queue, Reconcile};
+use capstan_runtime::{Key, Next, Queue, Reconcile, Unreadable};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -118,6 +118,11 @@ impl Reconcile for Controller {
         };
         self.report(&object, Some(outcome)).await?;
         Ok(Next::After(delay))
+    }
+
+    /// A deletion waits for every machine.
+    fn needs(&self, object: &CapstanCluster, unreadable: &Unreadable) -> bool {
+        object.is_deleting() || crate::fleet::is_shared(unreadable)
     }
 
     fn forget(&self, key: &Key) {

@@ -9,7 +9,7 @@ use capstan_api::control_plane::FIRST_MACHINE_OF;
 use capstan_api::infrastructure::{CapstanCluster, CapstanMachine};
 use capstan_api::meta::Meta;
 use capstan_cloud::Policy;
-use capstan_runtime::{Cache, Key, Operator};
+use capstan_runtime::{Cache, Key, Operator, Unreadable};
 use kube::Resource;
 use parking_lot::Mutex;
 
@@ -116,6 +116,11 @@ impl Fleet {
         let oldest = twins.min_by_key(|twin| (twin.metadata.creation_timestamp.clone(), twin.metadata.uid.clone()))?;
         (oldest.metadata.uid != copy.metadata.uid).then(|| Key::of(&*oldest))
     }
+}
+
+/// Whether it bears on the whole cluster, and not on one worker.
+pub fn is_shared(unreadable: &Unreadable) -> bool {
+    ["Cluster", "CapstanCluster"].contains(&unreadable.kind.as_str()) || unreadable.is_of_control_plane()
 }
 
 fn reindex(index: &mut ByClusterId, old: Option<&CapstanCluster>, new: Option<&CapstanCluster>) {

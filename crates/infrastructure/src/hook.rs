@@ -12,12 +12,12 @@ use anyhow::Result;
 use capstan_api::capi::{Cluster, Machine};
 use capstan_api::infrastructure::CapstanCluster;
 use capstan_api::meta::Meta;
-use capstan_runtime::{Key, Next, Queue, Reconcile, is_not_found};
+use capstan_runtime::{Key, Next, Queue, Reconcile, Unreadable, is_not_found};
 use jiff::Timestamp;
 use serde_json::json;
 
 use self::plan::{HOOK, Observed, Step, plan};
-use crate::fleet::{Fleet, capstan_machine_key, owner_key};
+use crate::fleet::{Fleet, capstan_machine_key, is_shared, owner_key};
 
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(2);
@@ -77,6 +77,10 @@ impl Reconcile for Controller {
             Err(error) if !is_not_found(&error) => Err(error),
             _ => Ok(Next::OnChange),
         }
+    }
+
+    fn needs(&self, machine: &Machine, unreadable: &Unreadable) -> bool {
+        machine.is_control_plane() && is_shared(unreadable)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Runs the cloud controllers for each workload cluster, so that the backend's credentials never enter it.
 
+mod condition;
 mod plan;
 
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use capstan_api::contract::label;
 use capstan_api::infrastructure::CapstanCluster;
 use capstan_api::meta::Meta;
 use capstan_ccm::{Cloud, Lane, Manager, Report};
-use capstan_runtime::{CacheOptions, Connection, Key, Next, Queue, Reconcile, Workloads};
+use capstan_runtime::{CacheOptions, Connection, Key, Next, Queue, Reconcile, Unreadable, Workloads};
 use k8s_openapi::api::core::v1::Secret;
 use tokio::time::Instant;
 
@@ -21,6 +22,8 @@ use crate::fleet::{Fleet, owner_key};
 /// A Lease changes every few seconds, so it is read when needed and not watched.
 const LEASE_POLL: Duration = Duration::from_secs(15);
 const SHORTEST_RETRY: Duration = Duration::from_secs(5);
+/// Each is an event in its own cluster too. The management cluster's queue is shared by the fleet.
+const MOST_REFUSALS_REPEATED: usize = 20;
 
 struct Controller {
     lane: Lane,
@@ -43,10 +46,10 @@ pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
         queue.follow(&fleet.capstan_clusters, |infrastructure| owner_key(infrastructure, "Cluster"));
     }
     secrets.ready().await;
-    let (queues, reporter) = ((nodes.clone(), services.clone()), fleet.operator.name);
+    let queues = (nodes.clone(), services.clone());
     let watch = move |connection: Connection| {
         let (key, (nodes, services)) = (connection.cluster.clone(), queues.clone());
-        Manager::watch(connection, reporter, move |lane| match lane {
+        Manager::watch(connection, move |lane| match lane {
             Lane::Nodes => nodes.add(key.clone()),
             Lane::Services => services.add(key.clone()),
         })
@@ -69,6 +72,7 @@ impl Reconcile for Controller {
             return Ok(Next::OnChange);
         };
         let manager = self.workloads.get(&key).await?;
+        condition::report(&self.fleet, &infrastructure, manager.as_ref().and_then(|manager| manager.refusal())).await?;
         let Some(manager) = manager.filter(|manager| manager.is_connected() && most.include(self.lane)) else {
             return Ok(Next::OnChange);
         };
@@ -76,7 +80,7 @@ impl Reconcile for Controller {
         let stands_down = may_stand_down && manager.has_rival(self.lane).await?;
         let report = self.serve(&key, &manager, stands_down).await?;
 
-        for (node, refusal) in report.iter().flat_map(|report| &report.refusals) {
+        for (node, refusal) in report.iter().flat_map(|report| &report.refusals).take(MOST_REFUSALS_REPEATED) {
             self.fleet.operator.events.warning(&*infrastructure, "NodeRefused", format!("Node {node}: {refusal}"));
         }
         let Report { next, errors, .. } = report.unwrap_or(Report { next: LEASE_POLL, ..Report::default() });
@@ -85,6 +89,10 @@ impl Reconcile for Controller {
         // The back-off from one controller's lasting failure must not slow the others down.
         self.queue.add_after(key, next.max(SHORTEST_RETRY));
         Err(error)
+    }
+
+    fn needs(&self, _cluster: &Cluster, unreadable: &Unreadable) -> bool {
+        unreadable.kind == "CapstanCluster"
     }
 
     fn forget(&self, key: &Key) {

@@ -17,7 +17,7 @@ use capstan_api::infrastructure::{
 };
 use capstan_api::meta::Meta;
 use capstan_cloud::{Backend, Instance, InstanceRequest, urgently};
-use capstan_runtime::{Key, Next, Queue, Reconcile};
+use capstan_runtime::{Key, Next, Queue, Reconcile, Unreadable};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -128,6 +128,10 @@ impl Reconcile for Controller {
         set_conditions(&self.fleet.operator.events, &*object, &mut status.conditions, ready.is_none(), ready.as_ref());
         self.fleet.capstan_machines.edit_status(&object, |object| object.status = Some(status)).await?;
         Ok(next)
+    }
+
+    fn needs(&self, _machine: &CapstanMachine, unreadable: &Unreadable) -> bool {
+        crate::fleet::is_shared(unreadable)
     }
 
     fn forget(&self, key: &Key) {

@@ -1,6 +1,11 @@
 //! A watched copy of one kind's objects, which shows this process's own writes at once.
 
 mod guarded;
+mod health;
+mod retries;
+mod share;
+mod skipped;
+mod source;
 mod store;
 mod watch;
 mod write;
@@ -16,9 +21,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
+pub use self::health::{Trouble, TroubleKind};
+pub use self::retries::Retries;
+pub(crate) use self::share::Share;
+pub(crate) use self::source::{Side, Source};
 use self::store::Store;
-pub(crate) use self::watch::{Source, WORKLOAD_WATCH_SECONDS};
-use crate::Key;
+use crate::{Key, limits};
+
+/// For a watch that is not a cache's, so that it too is soon noticed if it dies silently.
+pub const MANAGEMENT_WATCH_SECONDS: u32 = limits::MANAGEMENT.watch_seconds;
 
 /// Any kind that can be cached.
 pub trait Object:
@@ -72,7 +83,7 @@ struct Shared<K> {
     store: RwLock<Store<K>>,
     listeners: RwLock<Vec<Listener<K>>>,
     health_listeners: RwLock<Vec<Box<dyn Fn() + Send + Sync>>>,
-    health: RwLock<Result<(), String>>,
+    trouble: RwLock<Option<Trouble>>,
     listed: CancellationToken,
 }
 
@@ -83,26 +94,20 @@ impl<K> Clone for Cache<K> {
 }
 
 impl<K: Object> Cache<K> {
-    pub(crate) fn start(
-        client: Client,
-        kind: K::DynamicType,
-        options: CacheOptions<K>,
-        source: Source,
-        stop: CancellationToken,
-    ) -> Self {
+    pub(crate) fn start(source: Source, kind: K::DynamicType, options: CacheOptions<K>) -> Self {
         let cache = Self(Arc::new(Shared {
-            client,
+            client: source.client.clone(),
             resource: ApiResource::erase::<K>(&kind),
             options,
             store: RwLock::default(),
             listeners: RwLock::default(),
             health_listeners: RwLock::default(),
-            health: RwLock::new(Err("connecting".into())),
+            trouble: RwLock::new(Some(Trouble::connecting())),
             listed: CancellationToken::new(),
         }));
         let watched = cache.clone();
         tokio::spawn(async move {
-            stop.run_until_cancelled(watched.watch(kind, source)).await;
+            source.stop.run_until_cancelled(watched.watch(kind, &source)).await;
             // Listeners often hold the cache, which would then never be freed.
             watched.0.listeners.write().clear();
             watched.0.health_listeners.write().clear();
@@ -113,11 +118,6 @@ impl<K: Object> Cache<K> {
     /// Waits for the first full list. Until then the cache is empty, which does not mean that nothing exists.
     pub async fn ready(&self) {
         self.0.listed.cancelled().await;
-    }
-
-    /// For a workload cluster: `Ok` while the cache is filled and its watch works, else why not.
-    pub fn health(&self) -> Result<(), String> {
-        self.0.health.read().clone()
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
@@ -136,11 +136,6 @@ impl<K: Object> Cache<K> {
     /// Calls `listener` with an object before and after each later change. It must be quick, and may read any cache.
     pub fn on_change(&self, listener: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
         self.0.listeners.write().push(Box::new(listener));
-    }
-
-    /// Calls `listener` when [`Self::health`] turns good or bad.
-    pub fn on_health_change(&self, listener: impl Fn() + Send + Sync + 'static) {
-        self.0.health_listeners.write().push(Box::new(listener));
     }
 
     fn trim(&self, mut object: K) -> K {

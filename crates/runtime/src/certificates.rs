@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use tokio::sync::Semaphore;
 
-use crate::{Cache, Key};
+use crate::{Cache, Key, aside};
 
 /// Why a cluster's certificates cannot be used. Only the user, or a restore, can mend it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -82,7 +82,7 @@ impl Certificates<'_> {
 
     /// Makes what does not exist, and changes nothing that does. Never call it for a cluster that may have run.
     pub async fn generate_missing(&self, how: &Generate) -> Result<()> {
-        // Taking turns, the first clusters of a new fleet start at once, and there is no thread for each.
+        // Taking turns, the first clusters of a new fleet start at once, and other work waits for few keys.
         static TURNS: Semaphore = Semaphore::const_new(2);
         let _turn = TURNS.acquire().await?;
         for purpose in Purpose::GENERATED {
@@ -91,8 +91,7 @@ impl Certificates<'_> {
                 continue;
             }
             let (algorithm, days) = (how.algorithm, how.ca_days);
-            let pair =
-                tokio::task::spawn_blocking(move || purpose.generate(algorithm, days, Timestamp::now())).await??;
+            let pair = aside(move || purpose.generate(algorithm, days, Timestamp::now())).await??;
             let name = purpose.secret_name(&self.cluster.name);
             let data = [("tls.crt", pair.cert), ("tls.key", pair.key)];
             self.secrets.create(&cluster_secret(self.cluster, &name, how.owner.clone(), data)).await?;

@@ -1,40 +1,34 @@
-//! Kubernetes clients whose every request has a deadline and is counted.
+//! Kubernetes clients whose every request is bounded and counted.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
-use futures::{FutureExt, StreamExt, stream};
-use http::{HeaderValue, Request, Response, header};
-use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
-use kube::client::{Body, ClientBuilder, DynBody};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http::{HeaderValue, Request, StatusCode, header};
+use kube::client::{Body, ClientBuilder};
 use kube::{Client, Config};
 use secrecy::ExposeSecret;
-use tokio::time::Instant;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout, timeout_at};
 use tower::util::{BoxService, ServiceExt};
 use tower::{BoxError, Service};
 
 use crate::Confidential;
+use crate::limits::{Breach, Limits};
 use crate::metrics::Metrics;
-use crate::watch_lines::WatchLines;
+use crate::replies::{self, Reply};
 
-const SHORTEST_WATCH: Duration = Duration::from_secs(2);
+type Transport = BoxService<Request<Body>, Reply, BoxError>;
 
-type Transport = BoxService<Request<Body>, Response<Box<DynBody>>, BoxError>;
-
-/// `deadline` bounds the wait for a response to begin. `target` labels the metrics.
-pub fn build(
-    mut config: Config,
-    agent: &str,
-    target: &'static str,
-    deadline: Duration,
-    metrics: Metrics,
-) -> Result<Client> {
+pub fn build(mut config: Config, agent: &str, limits: Limits, metrics: Metrics) -> Result<Client> {
     // The API server takes the field manager's name from the agent.
     let agent = HeaderValue::from_str(&format!("{agent}/{}", crate::VERSION))?;
     config.headers.push((header::USER_AGENT, agent));
     let token = bearer_token(&config);
     let layer = tower::layer::layer_fn(|transport: Transport| {
-        Observed { transport, target, deadline, token: token.clone(), metrics: metrics.clone() }.boxed()
+        Observed { transport, limits, token: token.clone(), metrics: metrics.clone(), large_turn: Arc::default() }
+            .boxed()
     });
     Ok(client_builder(config)?.with_layer(&layer).build())
 }
@@ -63,70 +57,56 @@ pub fn bearer_token(config: &Config) -> Option<String> {
 
 struct Observed {
     transport: Transport,
-    target: &'static str,
-    deadline: Duration,
+    limits: Limits,
     token: Option<String>,
     metrics: Metrics,
+    large_turn: Arc<Mutex<()>>,
 }
 
 impl Service<Request<Body>> for Observed {
-    type Response = Response<Box<DynBody>>;
+    type Response = Reply;
     type Error = BoxError;
-    type Future = futures::future::BoxFuture<'static, Result<Self::Response, BoxError>>;
+    type Future = BoxFuture<'static, Result<Reply, BoxError>>;
 
     fn poll_ready(&mut self, context: &mut std::task::Context<'_>) -> std::task::Poll<Result<(), BoxError>> {
         self.transport.poll_ready(context)
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let (target, deadline, metrics) = (self.target, self.deadline, self.metrics.clone());
-        let (method, resource) = (request.method().clone(), resource_of(request.uri().path()).to_owned());
+        let limits = self.limits;
+        let metrics = self.metrics.clone();
+        let large_turn = self.large_turn.clone();
+        let method = request.method().clone();
+        let resource = resource_of(request.uri().path()).to_owned();
         let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
         let confidential = Confidential::of(&method, &resource, self.token.as_deref());
         let sent = self.transport.call(request);
-        let answer = async move {
-            let response = sent.await?;
-            match response.status().as_u16() {
-                400.. => as_status(response, &confidential).await,
-                _ if is_watch => Ok(response.map(|body| lasting(one_event_a_line(body)))),
-                _ => Ok(response),
-            }
+        let answer = answer(sent, is_watch, limits, confidential, large_turn);
+        let count = move |outcome: &Result<Reply, BoxError>| {
+            let status = outcome.as_ref().map(Reply::status);
+            let code = status.as_ref().map_or("none", |status| status.as_str());
+            metrics.requested(limits.target, method.as_str(), resource, code);
         };
-        tokio::time::timeout(deadline, answer)
-            .map(move |answer| {
-                let response = answer.unwrap_or_else(|_| Err(format!("no answer in {} s", deadline.as_secs()).into()));
-                let status = response.as_ref().map(Response::status);
-                metrics.requested(target, method.as_str(), resource, status.as_ref().map_or("none", |s| s.as_str()));
-                response
-            })
-            .boxed()
+        answer.inspect(count).boxed()
     }
 }
 
-async fn as_status(
-    response: Response<Box<DynBody>>,
-    confidential: &Confidential,
-) -> Result<Response<Box<DynBody>>, BoxError> {
-    let (head, body) = response.into_parts();
-    let status = confidential.status(head.status, &BodyExt::collect(body).await?.to_bytes());
-    Ok(Response::from_parts(head, Box::new(Full::from(serde_json::to_vec(&status)?).map_err(BoxError::from))))
-}
-
-fn one_event_a_line(body: Box<DynBody>) -> Box<DynBody> {
-    let mut lines = WatchLines::default();
-    Box::new(body.map_frame(move |frame| frame.map_data(|chunk| lines.reflow(&chunk))))
-}
-
-/// kube renews a watch as soon as it ends, so a server or proxy that ends each at once would be asked without a pause.
-fn lasting(body: Box<DynBody>) -> Box<DynBody> {
-    let earliest_end = Instant::now() + SHORTEST_WATCH;
-    let frames = BodyStream::new(body).map(Some).chain(stream::iter([None])).filter_map(move |frame| async move {
-        if !matches!(frame, Some(Ok(_))) {
-            tokio::time::sleep_until(earliest_end).await;
-        }
-        frame
-    });
-    Box::new(StreamBody::new(Box::pin(frames)))
+async fn answer(
+    sent: BoxFuture<'static, Result<Reply, BoxError>>,
+    is_watch: bool,
+    limits: Limits,
+    confidential: Confidential,
+    large_turn: Arc<Mutex<()>>,
+) -> Result<Reply, BoxError> {
+    let deadline = Instant::now() + 2 * limits.patience;
+    let reply = timeout(limits.patience, sent).await.map_err(|_| Breach::Silence(limits.patience))??;
+    let read = match reply.status() {
+        status if status.as_u16() >= 400 => timeout_at(deadline, replies::refusal(reply, limits, &confidential)).await,
+        _ if is_watch => return Ok(replies::watch(reply, limits)),
+        StatusCode::SWITCHING_PROTOCOLS => return Ok(reply),
+        _ => timeout_at(deadline, replies::whole(reply, limits, &large_turn)).await,
+    };
+    read.map_err(|_| Breach::Time(2 * limits.patience))?
 }
 
 fn resource_of(path: &str) -> &str {
@@ -142,17 +122,6 @@ fn resource_of(path: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[tokio::test]
-    async fn a_watch_gives_its_events_at_once_and_does_not_end_at_once() {
-        for end in [None, Some(Err(BoxError::from("cut")))] {
-            let frames = BodyStream::new(Full::from("event").map_err(BoxError::from)).chain(stream::iter(end));
-            let (began, mut body) = (Instant::now(), lasting(Box::new(StreamBody::new(frames))));
-            assert!(matches!(body.frame().now_or_never(), Some(Some(Ok(_)))));
-            assert!(!matches!(body.frame().await, Some(Ok(_))));
-            assert!(began.elapsed() >= SHORTEST_WATCH);
-        }
-    }
 
     #[test]
     fn the_metric_label_is_never_an_objects_name() {

@@ -1,6 +1,8 @@
 //! The work queue: one pass at a time over each object, with back-off after errors.
 
-use std::collections::{HashMap, HashSet};
+mod workers;
+
+use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
@@ -19,7 +21,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, debug, error_span, warn};
 
-use crate::{Cache, Key, Object, Operator, explain, is_conflict};
+use self::workers::Workers;
+use crate::errors::retry_after;
+use crate::{Cache, Key, Object, Operator, Unreadable, explain, is_conflict, status_of};
 
 /// The safety net under the watches.
 const RESYNC: Duration = Duration::from_secs(600);
@@ -39,6 +43,12 @@ pub trait Reconcile: Send + Sync + 'static {
     type Object: Object<DynamicType = ()>;
 
     fn reconcile(&self, object: Arc<Self::Object>) -> impl Future<Output = Result<Next>> + Send;
+
+    /// Whether a pass over `object` could be misled by the lack of another object of its cluster, which does not parse.
+    /// If so there is no pass.
+    fn needs(&self, _object: &Self::Object, _unreadable: &Unreadable) -> bool {
+        true
+    }
 
     /// The object is gone, or `--watch-filter` no longer gives it to us. Drop what is remembered about it.
     fn forget(&self, _key: &Key) {}
@@ -81,7 +91,13 @@ impl Queue {
     }
 }
 
-type Pass = (ObjectReference, BoxFuture<'static, Result<Next>>);
+/// A pass that has not started.
+struct Pass {
+    object: ObjectReference,
+    /// Its Cluster, or else its namespace.
+    tenant: Key,
+    work: BoxFuture<'static, Result<Next>>,
+}
 
 impl Operator {
     /// Runs a controller until shutdown. Await `ready()` on the other caches that it reads first.
@@ -94,44 +110,62 @@ impl Operator {
         queue.follow(cache, |object| [Key::of(object)]);
         cache.ready().await;
         cache.all().iter().for_each(|object| queue.add(Key::of(&**object)));
+        let kind = R::Object::kind(&());
         let begin = |key: &Key| -> Option<Pass> {
             let Some(object) = cache.get(&key.namespace, &key.name).filter(|object| self.handles(&**object)) else {
                 reconciler.forget(key);
                 return None;
             };
+            let mut unreadable = self.unreadable.around(&kind, &*object).into_iter();
+            let missed = unreadable.find(|it| it.is_or_owns(&*object) || reconciler.needs(&object, it));
             let reconciler = reconciler.clone();
-            Some((object.object_ref(&()), async move { reconciler.reconcile(object).await }.boxed()))
+            Some(Pass {
+                object: object.object_ref(&()),
+                tenant: Key::cluster_around(&kind, &*object).unwrap_or_else(|| Key::new(&key.namespace, "")),
+                work: match missed {
+                    Some(unreadable) => futures::future::err(anyhow!("nothing is done while {unreadable}")).boxed(),
+                    None => async move { reconciler.reconcile(object).await }.boxed(),
+                },
+            })
         };
-        self.drain(&R::Object::kind(&()), queue, &begin).await
+        self.drain(&kind, queue, &begin).await
     }
 
     async fn drain(&self, kind: &str, queue: &Queue, begin: &(dyn Fn(&Key) -> Option<Pass> + Sync)) -> Result<()> {
         let requests = queue.receiver.lock().take().context("two controllers share one queue")?;
         let mut due = pin!(scheduler(requests));
-        let (mut passes, mut running, mut failures) = (JoinSet::new(), HashSet::new(), HashMap::<Key, u32>::new());
+        let mut passes = JoinSet::new();
+        let mut workers = Workers::new(self.flags.concurrency.get());
+        let mut failures = HashMap::<Key, u32>::new();
         loop {
-            let has_room = passes.len() < self.flags.concurrency.get();
-            let mut startable = due.as_mut().hold_unless(|key| has_room && !running.contains(key));
-            tokio::select! {
-                biased;
-                () = self.shutdown.cancelled() => break,
-                Some(done) = passes.join_next() => {
-                    let (key, failed) = done?;
-                    running.remove(&key);
-                    match failed {
-                        true => *failures.entry(key).or_default() += 1,
-                        false => drop(failures.remove(&key)),
+            let key = match workers.next_in_line() {
+                Some(key) => key,
+                None => {
+                    let mut startable = due.as_mut().hold_unless(|key| workers.could_take(key));
+                    tokio::select! {
+                        biased;
+                        () = self.shutdown.cancelled() => break,
+                        Some(done) = passes.join_next() => {
+                            let (key, failed) = done?;
+                            workers.finish(&key);
+                            match failed {
+                                true => *failures.entry(key).or_default() += 1,
+                                false => drop(failures.remove(&key)),
+                            }
+                            continue;
+                        }
+                        Some(key) = startable.next() => key,
                     }
                 }
-                Some(key) = startable.next() => match begin(&key) {
-                    Some(pass) => {
-                        let span = error_span!("reconcile", kind, namespace = key.namespace, object = key.name);
-                        let failed_before = failures.get(&key).copied().unwrap_or_default();
-                        running.insert(key.clone());
-                        passes.spawn(self.clone().finish(pass, key, queue.clone(), failed_before).instrument(span));
-                    }
-                    None => drop(failures.remove(&key)),
-                },
+            };
+            let Some(pass) = begin(&key) else {
+                failures.remove(&key);
+                continue;
+            };
+            if workers.start_or_line_up(&key, &pass.tenant) {
+                let span = error_span!("reconcile", kind, namespace = key.namespace, object = key.name);
+                let failed_before = failures.get(&key).copied().unwrap_or_default();
+                passes.spawn(self.clone().finish(pass, key, queue.clone(), failed_before).instrument(span));
             }
         }
         passes.join_all().await;
@@ -139,9 +173,9 @@ impl Operator {
     }
 
     /// Runs one pass, schedules the next, and says whether it failed.
-    async fn finish(self, (object, pass): Pass, key: Key, queue: Queue, failed_before: u32) -> (Key, bool) {
+    async fn finish(self, Pass { object, work, .. }: Pass, key: Key, queue: Queue, failed_before: u32) -> (Key, bool) {
         let began = Instant::now();
-        let outcome = match timeout(PASS_DEADLINE, AssertUnwindSafe(pass).catch_unwind()).await {
+        let outcome = match timeout(PASS_DEADLINE, AssertUnwindSafe(work).catch_unwind()).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(_)) => Err(anyhow!("the pass panicked, which is a bug in Capstan")),
             Err(_) => Err(anyhow!("the pass did not finish in {PASS_DEADLINE:?}")),
@@ -159,7 +193,7 @@ impl Operator {
                 if failed_before == FAILURES_BEFORE_EVENT {
                     self.events.publish(object, EventType::Warning, "ReconcileFailed", explain(error));
                 }
-                ("error", backoff(failed_before))
+                ("error", backoff(failed_before).max(retry_after(status_of(error))))
             }
         };
         self.metrics.reconciled(&kind, result, began.elapsed());

@@ -1,6 +1,12 @@
 //! Reading the errors of Kubernetes clients.
 
+use std::time::Duration;
+
 use kube::core::Status;
+
+const LONGEST_MESSAGE: usize = 2048;
+/// A server that asks for a longer rest is asked again after this one.
+const LONGEST_REST: Duration = Duration::from_mins(5);
 
 /// An error and its causes on one line, each once. kube's own wrappers repeat their cause and dump its fields.
 pub fn explain(error: &anyhow::Error) -> String {
@@ -15,7 +21,22 @@ pub fn explain(error: &anyhow::Error) -> String {
             _ => causes.push(cause.to_string()),
         }
     }
-    causes.join(": ")
+    shortened(causes.join(": "))
+}
+
+/// A server's or a parser's message can be as long as what it quotes.
+pub fn shortened(mut message: String) -> String {
+    if message.len() > LONGEST_MESSAGE {
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        message.push('…');
+    }
+    message
+}
+
+/// How long the server has asked to be left alone.
+pub fn retry_after(status: Option<&Status>) -> Duration {
+    let seconds = status.and_then(|status| status.details.as_ref()).map_or(0, |details| details.retry_after_seconds);
+    Duration::from_secs(seconds.into()).min(LONGEST_REST)
 }
 
 /// The API server's answer, if that is what the error is.

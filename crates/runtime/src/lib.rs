@@ -1,6 +1,7 @@
 //! What every Capstan operator needs: the process around it, caches, a work queue, and connections to workload
 //! clusters.
 
+mod aside;
 mod cache;
 pub mod certificates;
 mod client;
@@ -11,6 +12,7 @@ mod events;
 mod flags;
 mod key;
 mod leader;
+mod limits;
 mod merge_patch;
 mod metrics;
 mod names;
@@ -18,12 +20,15 @@ mod operator;
 pub mod owners;
 mod references;
 mod refusals;
+mod replies;
+mod shallow;
 pub mod tls;
-mod watch_lines;
+mod unreadable;
 mod webhooks;
 mod workload;
 
-pub use cache::{Cache, CacheOptions, Object};
+pub use aside::aside;
+pub use cache::{Cache, CacheOptions, MANAGEMENT_WATCH_SECONDS, Object, Retries, Trouble, TroubleKind};
 pub use client::{bearer_token, client_builder};
 pub use controller::{Next, Queue, Reconcile};
 pub use errors::{explain, is_conflict, is_not_found, status_of};
@@ -36,6 +41,7 @@ pub use names::random_suffix;
 pub use operator::{Operator, main};
 pub use references::References;
 pub use refusals::Confidential;
+pub use unreadable::Unreadable;
 pub use webhooks::Webhooks;
 pub use workload::{Connection, Workloads, config_from_kubeconfig};
 

@@ -6,18 +6,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use capstan_api::contract::label;
 use capstan_api::meta::Meta;
+use capstan_budget::STACK_BYTES;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use tracing::{error, info};
 
-use crate::cache::{Cache, CacheOptions, Object, Source};
+use crate::cache::{Cache, CacheOptions, Object, Side, Source};
 use crate::leader::Election;
-use crate::{Events, Flags, Metrics, References, Webhooks, client, diagnostics};
+use crate::unreadable::Register;
+use crate::{Events, Flags, Metrics, References, Webhooks, client, diagnostics, limits};
 
-const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 /// Any step is safe to cut short, so this is only a courtesy to passes that are nearly done.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
@@ -32,6 +32,7 @@ pub struct Operator {
     pub references: References,
     pub shutdown: CancellationToken,
     pub(crate) flags: Flags,
+    pub(crate) unreadable: Register,
 }
 
 /// Runs an operator until it is told to stop or loses its Lease. `work` builds caches and awaits controllers.
@@ -45,7 +46,7 @@ pub fn main(
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     diagnostics::start_logging(&flags);
     // One thread serves a large fleet. More would each cost an allocator's arena, and time spent waking one another.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread().thread_stack_size(STACK_BYTES).enable_all().build();
     let outcome = runtime.context("starting the async runtime").and_then(|runtime| {
         let outcome = runtime.block_on(run(name, flags, webhooks, work));
         runtime.shutdown_background();
@@ -73,9 +74,9 @@ async fn run(
     // clusterctl leaves unset variables empty.
     flags.namespace.take_if(|namespace| namespace.is_empty());
     flags.watch_filter.take_if(|filter| filter.is_empty());
-    let (shutdown, metrics, event_tasks) = (shutdown_on_signal()?, Metrics::default(), TaskTracker::new());
-    let client =
-        client::build(management_config(&flags).await?, name, "management", REQUEST_DEADLINE, metrics.clone())?;
+    let shutdown = shutdown_on_signal()?;
+    let metrics = Metrics::default();
+    let client = client::build(management_config(&flags).await?, name, limits::MANAGEMENT, metrics.clone())?;
 
     if let Some(directory) = &flags.webhook_cert_dir {
         webhooks.serve(flags.webhook_addr, directory, client.clone(), metrics.clone()).await?;
@@ -95,13 +96,20 @@ async fn run(
     }
     metrics.leader.set(1);
 
-    let (events, references) =
-        (Events::new(client.clone(), name, event_tasks.clone()), References::new(client.clone()));
-    let operator = Operator { name, client, events, metrics, references, shutdown: shutdown.clone(), flags };
+    let events = Events::new(client.clone(), name, &metrics);
+    let operator = Operator {
+        name,
+        references: References::new(client.clone()),
+        client,
+        events: events.clone(),
+        metrics,
+        shutdown: shutdown.clone(),
+        flags,
+        unreadable: Register::default(),
+    };
     let finished = async {
         work(operator).await?;
-        event_tasks.close();
-        event_tasks.wait().await;
+        events.flush().await;
         Ok(())
     };
     let lost_lease = async {
@@ -169,7 +177,14 @@ impl Operator {
     /// As [`Self::cache`], with a selector or trimming. `kind` is `()`, or the `ApiResource` of a dynamic object.
     pub fn cache_with<K: Object>(&self, kind: K::DynamicType, mut options: CacheOptions<K>) -> Cache<K> {
         options.namespace = options.namespace.or(self.flags.namespace.clone());
-        Cache::start(self.client.clone(), kind, options, Source::Management, self.shutdown.clone())
+        let source = Source {
+            client: self.client.clone(),
+            events: self.events.clone(),
+            metrics: self.metrics.clone(),
+            stop: self.shutdown.clone(),
+            side: Side::Management { unreadable: self.unreadable.clone() },
+        };
+        Cache::start(source, kind, options)
     }
 
     /// Whether `--watch-filter` gives this object to us.

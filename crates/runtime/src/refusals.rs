@@ -3,6 +3,8 @@
 use http::{Method, StatusCode};
 use kube::core::Status;
 
+use crate::errors::shortened;
+
 /// What a request held that must not be shown.
 #[derive(Clone, Default)]
 pub struct Confidential {
@@ -34,6 +36,7 @@ impl Confidential {
         if let Some(token) = &self.token {
             status.message = status.message.replace(token, "[hidden]");
         }
+        status.message = shortened(status.message);
         status
     }
 }

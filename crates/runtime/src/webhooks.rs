@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::{Json, Router};
@@ -14,6 +15,7 @@ use capstan_api::admission::{Admit, Change, Findings, check};
 use capstan_api::contract::annotation;
 use capstan_api::meta::Meta;
 use capstan_api::v1beta1;
+use capstan_budget::Budget;
 use kube::api::{ApiResource, DynamicObject};
 use kube::core::Status;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
@@ -21,7 +23,7 @@ use kube::core::conversion::{ConversionRequest, ConversionResponse, ConversionRe
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::{Metrics, Object, explain, merge_patch};
+use crate::{Metrics, Object, explain, merge_patch, shallow};
 
 /// A conversion request can hold a whole list.
 const BODY_LIMIT: usize = 64 << 20;
@@ -42,8 +44,8 @@ pub struct Webhooks(Router<Shared>);
 impl Webhooks {
     /// Serves `/mutate/<plural>` and `/validate/<plural>`.
     pub fn admit<K: Object<DynamicType = ()> + Admit>(self) -> Self {
-        let mutate = |review: Review| answer(review, |request| async move { default::<K>(&request) });
-        let validate = |State(shared): State<Shared>, review: Review| {
+        let mutate = |review: Bytes| answer(review, |request| async move { default::<K>(&request) });
+        let validate = |State(shared): State<Shared>, review: Bytes| {
             answer(review, |request| async move { Ok(verdict(&request, validate::<K>(&request)?, &shared.metrics)) })
         };
         let plural = K::plural(&());
@@ -56,7 +58,7 @@ impl Webhooks {
 
     /// Serves `/validate/<plural>/scale`, which holds a new `spec.replicas` to the kind's own rules.
     pub fn scale<K: Object<DynamicType = ()> + Admit>(self) -> Self {
-        let validate = |State(shared): State<Shared>, review: Review| {
+        let validate = |State(shared): State<Shared>, review: Bytes| {
             answer(review, |request| async move {
                 Ok(verdict(&request, validate_scale::<K>(&request, shared.client).await?, &shared.metrics))
             })
@@ -95,15 +97,21 @@ impl Webhooks {
     }
 }
 
-async fn answer<F>(Json(review): Review, decide: impl FnOnce(Request) -> F) -> Review
+async fn answer<F>(review: Bytes, decide: impl FnOnce(Request) -> F) -> Review
 where
     F: Future<Output = Result<AdmissionResponse>>,
 {
-    let Ok(request): Result<Request, _> = review.try_into() else {
+    let Some(request) = request_in(&review) else {
         return Json(AdmissionResponse::invalid("the review holds no request").into_review());
     };
     let blank = AdmissionResponse::from(&request);
     Json(decide(request).await.unwrap_or_else(|cause| blank.deny(explain(&cause))).into_review())
+}
+
+/// What is nested too deep to read is left out. Enough is kept for the object to be refused as too deep.
+fn request_in(review: &[u8]) -> Option<Request> {
+    let review = shallow::read(&mut serde_json::Deserializer::from_slice(review), &[]).ok()?;
+    serde_json::from_value::<AdmissionReview<DynamicObject>>(review.value).ok()?.try_into().ok()
 }
 
 fn parse<K: Object>(object: &DynamicObject) -> Result<K> {
@@ -132,6 +140,11 @@ fn validate<K: Object + Admit>(request: &Request) -> Result<Findings> {
     // A rule that is newer than a stored object must not stop its finalizers and owners from changing.
     if request.old_object.as_ref().is_some_and(|old| old.data.get("spec") == raw.data.get("spec")) {
         return Ok(Findings::default());
+    }
+    if let Err(exceeded) = Budget::default().spend_on(&raw.data["spec"]) {
+        let mut findings = Findings::default();
+        findings.error("spec", exceeded.to_string());
+        return Ok(findings);
     }
     let old = request.old_object.as_ref().and_then(|old| parse::<K>(old).ok());
     let topology_dry_run = request.dry_run && raw.annotation(annotation::TOPOLOGY_DRY_RUN).is_some();

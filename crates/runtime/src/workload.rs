@@ -6,39 +6,45 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use capstan_api::meta::Meta;
+use capstan_budget::Budget;
+use futures::FutureExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
 
-use crate::cache::{Source, WORKLOAD_WATCH_SECONDS};
-use crate::{Cache, CacheOptions, Events, Key, Object, Operator, client};
+use crate::cache::{Share, Side, Source};
+use crate::{Cache, CacheOptions, Events, Key, Metrics, Object, Operator, client, limits};
 
-const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 const SECRET_SUFFIX: &str = "-kubeconfig";
 
 /// A way to one workload cluster. Making it sends nothing, so the cluster need not be up.
 #[derive(Clone)]
 pub struct Connection {
     pub cluster: Key,
-    /// Each request has a deadline.
     pub client: Client,
-    /// Cancelled when the connection is replaced or closed. Tasks that use it should end then.
-    pub closed: CancellationToken,
+    /// Records events in this cluster.
+    pub events: Events,
+    source: Source,
 }
 
 impl Connection {
+    /// `reporter` signs the events. Cancelling `closed` ends the watches.
+    pub fn new(cluster: Key, client: Client, reporter: &str, metrics: &Metrics, closed: CancellationToken) -> Self {
+        let events = Events::new(client.clone(), reporter, metrics);
+        let queued = events.clone();
+        tokio::spawn(closed.clone().cancelled_owned().map(move |()| queued.discard()));
+        let side = Side::Workload { cluster: cluster.clone(), share: Share::default() };
+        let source =
+            Source { client: client.clone(), events: events.clone(), metrics: metrics.clone(), stop: closed, side };
+        Self { cluster, client, events, source }
+    }
+
     /// Watches a kind for as long as the connection is open, retrying until the cluster answers.
     /// Check [`Cache::health`] before trusting what it holds.
     pub fn cache<K: Object<DynamicType = ()>>(&self, options: CacheOptions<K>) -> Cache<K> {
-        Cache::start(self.client.clone(), (), options, Source::Workload, self.closed.clone())
-    }
-
-    /// Records events in this cluster.
-    pub fn events(&self, controller: &str) -> Events {
-        Events::new(self.client.clone(), controller, TaskTracker::new())
+        Cache::start(self.source.clone(), (), options)
     }
 }
 
@@ -92,7 +98,9 @@ impl<W: Send + Sync + 'static> Workloads<W> {
         // Another pass may have connected meanwhile.
         Ok(current(&open).or_else(|| {
             let closed = self.operator.shutdown.child_token();
-            let built = Arc::new((self.build)(Connection { cluster: cluster.clone(), client, closed: closed.clone() }));
+            let Operator { name, metrics, .. } = &self.operator;
+            let connection = Connection::new(cluster.clone(), client, name, metrics, closed.clone());
+            let built = Arc::new((self.build)(connection));
             let entry = Open { kubeconfig: kubeconfig.clone(), built: built.clone(), _closes: closed.drop_guard() };
             open.insert(cluster.clone(), entry);
             Some(built)
@@ -106,14 +114,17 @@ impl<W: Send + Sync + 'static> Workloads<W> {
 
     async fn client(&self, kubeconfig: &[u8]) -> Result<Client> {
         let mut config = config_from_kubeconfig(kubeconfig).await?;
-        // Ends a response that begins and then stalls. A quiet watch is renewed sooner than this.
-        config.read_timeout = Some(Duration::from_secs(WORKLOAD_WATCH_SECONDS.into()) + REQUEST_DEADLINE);
-        client::build(config, self.operator.name, "workload", REQUEST_DEADLINE, self.operator.metrics.clone())
+        // Fails a watch that has gone silent. A quiet one is renewed sooner than this.
+        let limits = limits::WORKLOAD;
+        config.read_timeout = Some(Duration::from_secs(limits.watch_seconds.into()) + limits.patience);
+        client::build(config, self.operator.name, limits, self.operator.metrics.clone())
     }
 }
 
 /// Reads a kubeconfig that came from a Secret. Whoever wrote it must not gain the operator's files or processes.
 pub async fn config_from_kubeconfig(text: &[u8]) -> Result<Config> {
+    capstan_budget::yaml::spend(&Budget::default(), text)
+        .map_err(|limit| anyhow!("its kubeconfig is refused: {limit}"))?;
     // The parser's own message can quote a key.
     let kubeconfig = str::from_utf8(text).ok().and_then(|text| Kubeconfig::from_yaml(text).ok());
     let kubeconfig = kubeconfig.ok_or_else(|| anyhow!("it does not hold a kubeconfig"))?;

@@ -67,8 +67,8 @@ impl Scene {
         let (kubeconfig, id) = (Kubeconfig::read_from(server.kubeconfig())?, cluster.id.clone());
         let manager = site.block_on(async move {
             let client = scoped_client(kubeconfig, id).await?;
-            let connection = Connection { cluster: Key::new("", ""), client, closed: Default::default() };
-            Ok(Arc::new(Manager::watch(connection, "test", |_| {})))
+            let connection = Connection::new(Key::new("", ""), client, "test", &Default::default(), Default::default());
+            Ok(Arc::new(Manager::watch(connection, |_| {})))
         })?;
         let (api, cloud) = (server.namespace(&cluster.id)?, capstan_ccm::Cloud::new(cluster.backend.clone()));
         Ok(Self { account, site, cluster, api, before, manager, cloud, lead: Cell::default() })

@@ -6,11 +6,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use capstan_api::meta::is_dns_subdomain;
-use capstan_runtime::{Key, Queue};
+use capstan_runtime::{Key, MANAGEMENT_WATCH_SECONDS, Queue, Retries};
 use futures::StreamExt;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use kube::core::PartialObjectMeta;
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
@@ -74,7 +73,8 @@ impl Awaited {
 
     async fn watch(self, target: Target) {
         let by_name = watcher::Config::default().fields(&format!("metadata.name={}", target.key.name));
-        let mut events = watcher(target.api(self.client.clone()), by_name).default_backoff().boxed();
+        let mut events = watcher(target.api(self.client.clone()), by_name.timeout(MANAGEMENT_WATCH_SECONDS)).boxed();
+        let mut retries = Retries::default();
         let mut last = None;
         while let Some(event) = events.next().await {
             match event {
@@ -88,7 +88,13 @@ impl Awaited {
                         self.wake(&target);
                     }
                 }
-                Err(cause) => warn!(kind = target.resource.kind, key = %target.key, "cannot watch: {cause}"),
+                Err(error) => {
+                    let rest = retries.after(&error);
+                    if retries.is_lasting() {
+                        warn!(kind = target.resource.kind, key = %target.key, "cannot watch: {}", Retries::describe(&error));
+                    }
+                    tokio::time::sleep(rest).await;
+                }
             }
         }
     }

@@ -12,7 +12,7 @@ use tracing::info;
 use super::Pass;
 use crate::data::{self, set_entry};
 use crate::plan::{Blocker, Source};
-use crate::render::{Role, UserData};
+use crate::render::{LARGEST, Role, UserData};
 
 impl Pass<'_> {
     pub(super) async fn generate_certificates(&mut self) -> Result<()> {
@@ -37,7 +37,7 @@ impl Pass<'_> {
     ) -> Result<()> {
         let (controller, config) = (self.controller, self.seen.config.clone());
         let generation = config.metadata.generation.filter(|_| self.seen.owner.is_pool());
-        let sources = self.source_record();
+        let sources = self.source_record().filter(|record| record.len() + content.value.len() <= LARGEST);
         let fill = |secret: &mut Secret| {
             owners::set(&mut secret.metadata, owners::controller(&*config));
             set_entry(secret, data::VALUE, Some(content.value));

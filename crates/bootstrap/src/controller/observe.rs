@@ -50,7 +50,11 @@ impl<'a> Pass<'a> {
             Source::Lock => self.read_lock().await?,
             Source::Secret(name) => {
                 let entries = self.live_secret(&name).await?.map(|secret| secret.data.unwrap_or_default());
-                let entries = entries.map(|entries| entries.into_iter().map(|(key, value)| (key, value.0)).collect());
+                let references: Vec<_> = config.spec.secret_references().collect();
+                let is_wanted = |key: &String| references.iter().any(|(_, it)| it.name == name && it.key == *key);
+                let entries = entries.map(|entries| {
+                    entries.into_iter().filter(|(key, _)| is_wanted(key)).map(|(key, value)| (key, value.0)).collect()
+                });
                 self.seen.secrets.insert(name, entries);
             }
             Source::ClusterCa => self.seen.keys = Some(self.cluster_ca().await?.map(Keys::ClusterCa)),

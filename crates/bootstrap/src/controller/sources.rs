@@ -30,12 +30,15 @@ impl Pass<'_> {
     pub(super) async fn compare_sources(&mut self) -> Result<Option<Condition>> {
         let record = self.data_secret.as_ref().and_then(|secret| data::entry(secret, data::SOURCES));
         let Some(given) = record.and_then(|text| serde_json::from_str::<Digests>(text).ok()) else { return Ok(None) };
+        let mut present = self.digests();
         for name in given.keys() {
-            if !self.seen.secrets.contains_key(name) {
+            if !present.contains_key(name) {
+                // One at a time, since they may have grown past the budget.
+                self.seen.secrets.clear();
                 self.read(Source::Secret(name.clone())).await?;
+                present.extend(self.digests());
             }
         }
-        let present = self.digests();
         let has_changed = |name: &&String| present.get(*name).is_some_and(|now| Some(now) != given.get(*name));
         let changed: Vec<_> = given.keys().filter(has_changed).map(String::as_str).collect();
         if changed.is_empty() {

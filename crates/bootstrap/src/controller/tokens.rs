@@ -1,12 +1,13 @@
 //! Join tokens in workload clusters. A cluster is connected to only while one of its configs has a token to look after.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use capstan_api::meta::Meta;
 use capstan_pki::BootstrapToken;
 use capstan_pki::token::{EXPIRATION_KEY, SECRET_NAMESPACE, SECRET_TYPE};
-use capstan_runtime::{Cache, CacheOptions, Connection, Key, Operator, Queue, Workloads};
+use capstan_runtime::{Cache, CacheOptions, Connection, Key, Operator, Queue, TroubleKind, Workloads};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::runtime::watcher;
@@ -15,8 +16,12 @@ use serde_json::json;
 
 use crate::data;
 
-/// The configs that need each cluster's connection.
-type Users = Arc<Mutex<HashMap<Key, HashSet<Key>>>>;
+#[derive(Debug, thiserror::Error)]
+#[error("the workload cluster gives {0}")]
+pub struct ClusterIsSilent(String);
+
+/// The configs that need each cluster's connection, with the names of the tokens that each has asked about.
+type Users = Arc<Mutex<HashMap<Key, HashMap<Key, Vec<String>>>>>;
 
 pub struct Tokens {
     workloads: Workloads<Cache<Secret>>,
@@ -35,7 +40,7 @@ impl Tokens {
 
     /// When the token expires, if the cluster has it.
     pub async fn expiry(&self, config: &Key, cluster: &Key, token: &BootstrapToken) -> Result<Option<Timestamp>> {
-        let (tokens, name) = (self.connect(config, cluster).await?, token.secret_name());
+        let (tokens, name) = (self.connect(config, cluster, token).await?, token.secret_name());
         let secret = match tokens.health() {
             Ok(()) => tokens.get(SECRET_NAMESPACE, &name),
             Err(_) => tokens.get_live(SECRET_NAMESPACE, &name).await.context("reading the join token")?.map(Arc::new),
@@ -52,7 +57,7 @@ impl Tokens {
         secret.metadata.name = Some(token.secret_name());
         token.secret_data(expires).into_iter().for_each(|(key, value)| data::set_entry(&mut secret, &key, Some(value)));
 
-        let tokens = self.connect(config, cluster).await?;
+        let tokens = self.connect(config, cluster, token).await?;
         let existing = match tokens.get(SECRET_NAMESPACE, &token.secret_name()).filter(|_| tokens.health().is_ok()) {
             Some(existing) => existing,
             None => match tokens.create(&secret).await {
@@ -69,18 +74,34 @@ impl Tokens {
     /// The config has no token to look after any more.
     pub fn release(&self, config: &Key) {
         self.users.lock().retain(|cluster, configs| {
-            if configs.remove(config) && configs.is_empty() {
+            if configs.remove(config).is_some() && configs.is_empty() {
                 self.workloads.close(cluster);
             }
             !configs.is_empty()
         });
     }
 
-    async fn connect(&self, config: &Key, cluster: &Key) -> Result<Arc<Cache<Secret>>> {
-        self.users.lock().entry(cluster.clone()).or_default().insert(config.clone());
+    async fn connect(&self, config: &Key, cluster: &Key, token: &BootstrapToken) -> Result<Arc<Cache<Secret>>> {
+        self.note_interest(config, cluster, token);
         let tokens = self.workloads.get(cluster).await?;
-        tokens
-            .with_context(|| format!("a join token needs the Secret {}-kubeconfig, which does not exist", cluster.name))
+        let tokens = tokens.with_context(|| {
+            format!("a join token needs the Secret {}-kubeconfig, which does not exist", cluster.name)
+        })?;
+        match tokens.health() {
+            Err(trouble) if trouble.kind == TroubleKind::Silent => Err(ClusterIsSilent(trouble.cause).into()),
+            _ => Ok(tokens),
+        }
+    }
+
+    fn note_interest(&self, config: &Key, cluster: &Key, token: &BootstrapToken) {
+        let mut users = self.users.lock();
+        let names = users.entry(cluster.clone()).or_default().entry(config.clone()).or_default();
+        let name = token.secret_name();
+        if !names.contains(&name) {
+            // A pool has two tokens at a time, and goes through many.
+            names.truncate(1);
+            names.insert(0, name);
+        }
     }
 }
 
@@ -90,13 +111,19 @@ fn watch(connection: Connection, queue: &Queue, users: &Users) -> Cache<Secret> 
     let options = CacheOptions { watch: only_tokens, is_awaited: false, ..CacheOptions::default() };
     let tokens = connection.cache(options.within(SECRET_NAMESPACE).trimmed(keep_only_expiry));
     let (queue, users) = (queue.clone(), users.clone());
-    let wake = move || {
-        users.lock().get(&connection.cluster).into_iter().flatten().for_each(|config| queue.add(config.clone()))
+    let wake = move |token: Option<&str>| {
+        let users = users.lock();
+        for (config, names) in users.get(&connection.cluster).into_iter().flatten() {
+            if token.is_none_or(|token| names.iter().any(|name| name == token)) {
+                queue.add(config.clone());
+            }
+        }
     };
-    tokens.on_health_change(wake.clone());
+    let wake_all = wake.clone();
+    tokens.on_health_change(move || wake_all(None));
     tokens.on_change(move |old, _| {
-        if old.is_some() {
-            wake();
+        if let Some(token) = old {
+            wake(Some(token.name()));
         }
     });
     tokens

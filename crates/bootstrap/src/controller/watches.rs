@@ -40,7 +40,8 @@ impl Controller {
                 forgetful.lock().remove(&Key::of(old));
             }
         });
-        tokio::join!(configs.ready(), clusters.ready(), machines.ready(), pools.ready(), secrets.ready());
+        // MachinePools are optional. Until they are listed their configs have no owner, and so are left alone.
+        tokio::join!(configs.ready(), clusters.ready(), machines.ready(), secrets.ready());
         Self {
             operator: operator.clone(),
             token_lifetime,

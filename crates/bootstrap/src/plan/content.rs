@@ -1,13 +1,53 @@
 //! Gathers what the renderer needs.
 
-use capstan_api::bootstrap::Discovery;
+use std::sync::Arc;
+
+use capstan_api::bootstrap::{CapstanConfig, Discovery};
 use capstan_api::meta::Meta;
 use capstan_api::version::Version;
+use capstan_budget::Budget;
 use capstan_pki::{BootstrapToken, Purpose};
 use capstan_runtime::certificates::Unavailable;
 
 use super::{Blocker, Keys, Observed, Or, Source, Step};
 use crate::render::{self, Certificates, ClusterFacts, Input, Role, Secrets, UserData};
+
+/// All that rendering needs, so that another thread can do it.
+pub struct Job {
+    config: Arc<CapstanConfig>,
+    role: Role,
+    kubernetes_version: String,
+    cluster: ClusterFacts,
+    secrets: Secrets,
+    keys: Keys,
+    token: Option<BootstrapToken>,
+}
+
+/// A job's outcome, with the two inputs that a pass could change.
+pub struct Rendered {
+    role: Role,
+    token: Option<BootstrapToken>,
+    data: Result<UserData, String>,
+}
+
+impl Job {
+    pub fn run(self) -> Rendered {
+        let token = self.token.as_ref().map(BootstrapToken::expose);
+        let data = render::render(&Input {
+            spec: &self.config.spec,
+            role: self.role,
+            kubernetes_version: &self.kubernetes_version,
+            cluster: &self.cluster,
+            secrets: &self.secrets,
+            certificates: match &self.keys {
+                Keys::All(all) => Certificates::All(all),
+                Keys::ClusterCa(certificate) => Certificates::ClusterCa(certificate),
+            },
+            token: token.as_deref(),
+        });
+        Rendered { role: self.role, token: self.token, data: data.map_err(|cause| format!("{cause:#}")) }
+    }
+}
 
 pub fn render(seen: &Observed, role: Role, token: Option<&BootstrapToken>) -> Or<Box<UserData>> {
     let (spec, cluster) = (&seen.config.spec, &seen.cluster);
@@ -16,15 +56,19 @@ pub fn render(seen: &Observed, role: Role, token: Option<&BootstrapToken>) -> Or
         return Err(Step::Wait(Blocker::Endpoint));
     }
     let skew_warning = if role == Role::Worker { check_skew(seen, kubernetes_version)? } else { None };
+    if let Some(rendered) = seen.rendered.as_ref().filter(|it| it.role == role && it.token.as_ref() == token) {
+        let mut data = rendered.data.clone().map_err(|cause| Step::Wait(Blocker::InvalidSpec(cause)))?;
+        data.warnings.extend(skew_warning);
+        return Ok(Box::new(data));
+    }
     let network = &cluster.spec.cluster_network;
     let control_plane_version =
         if render::needs_control_plane_version(spec) { control_plane_version(seen)? } else { None };
-    let token = token.map(BootstrapToken::expose);
-    let input = Input {
-        spec,
+    Err(Step::Render(Box::new(Job {
+        config: seen.config.clone(),
         role,
-        kubernetes_version,
-        cluster: &ClusterFacts {
+        kubernetes_version: kubernetes_version.to_owned(),
+        cluster: ClusterFacts {
             name: cluster.name().to_owned(),
             endpoint: cluster.endpoint().map(ToString::to_string),
             service_domain: network.service_domain.clone(),
@@ -32,13 +76,10 @@ pub fn render(seen: &Observed, role: Role, token: Option<&BootstrapToken>) -> Or
             pod_cidrs: network.pods.cidr_blocks.clone(),
             control_plane_version: control_plane_version.map(|version| format!("v{}", version.trim_start_matches('v'))),
         },
-        secrets: &secrets(seen)?,
-        certificates: certificates(seen, role)?,
-        token: token.as_deref(),
-    };
-    let mut data = render::render(&input).map_err(|cause| Step::Wait(Blocker::InvalidSpec(format!("{cause:#}"))))?;
-    data.warnings.extend(skew_warning);
-    Ok(Box::new(data))
+        secrets: secrets(seen)?,
+        keys: keys(seen, role)?,
+        token: token.cloned(),
+    })))
 }
 
 fn names_own_endpoint(discovery: &Discovery) -> bool {
@@ -78,6 +119,8 @@ fn control_plane_version(seen: &Observed) -> Or<Option<&str>> {
 
 fn secrets(seen: &Observed) -> Or<Secrets> {
     let mut found = Secrets::new();
+    // The renderer would refuse too, but only after every Secret had been fetched.
+    let budget = Budget::default();
     for (field, wanted) in seen.config.spec.secret_references() {
         let (secret, key) = (wanted.name.clone(), wanted.key.clone());
         let Some(read) = seen.secrets.get(&secret) else { return Err(Step::Read(Source::Secret(secret))) };
@@ -85,15 +128,16 @@ fn secrets(seen: &Observed) -> Or<Secrets> {
         let Some(value) = entries.get(&key) else {
             return Err(Step::Wait(Blocker::NoSecretKey { field, secret, key }));
         };
+        let refusal = |exceeded| Step::Wait(Blocker::InvalidSpec(format!("{field}: {exceeded}")));
+        budget.spend_bytes(value.len()).map_err(refusal)?;
         found.insert((secret, key), value.clone());
     }
     Ok(found)
 }
 
-fn certificates(seen: &Observed, role: Role) -> Or<Certificates<'_>> {
+fn keys(seen: &Observed, role: Role) -> Or<Keys> {
     match (&seen.keys, role) {
-        (Some(Ok(Keys::All(all))), _) => Ok(Certificates::All(all)),
-        (Some(Ok(Keys::ClusterCa(certificate))), Role::Worker) => Ok(Certificates::ClusterCa(certificate)),
+        (Some(Ok(keys @ Keys::All(_))), _) | (Some(Ok(keys)), Role::Worker) => Ok(keys.clone()),
         // Only the founder gets here, and only while no other machine has started.
         (Some(Err(Unavailable::Missing { secret })), Role::Init) if is_ours_to_make(seen, secret) => {
             Err(Step::GenerateCertificates)

@@ -11,6 +11,7 @@ use capstan_pki::{BootstrapToken, ClusterCertificates};
 use capstan_runtime::certificates::Unavailable;
 use jiff::{SignedDuration, Timestamp};
 
+use super::content::Rendered;
 use crate::data::Data;
 
 /// Below `data_is_confirmed`, an outer `None` or a missing entry means that it has not been read.
@@ -30,10 +31,11 @@ pub struct Observed {
     pub data_is_confirmed: bool,
     pub lock: Option<Lock>,
     pub keys: Option<Result<Keys, Unavailable>>,
-    /// The entries of each Secret that the spec refers to, if it exists.
+    /// The entries that the spec refers to, of each such Secret that exists.
     pub secrets: BTreeMap<String, Option<BTreeMap<String, Vec<u8>>>>,
     pub control_plane_version: Option<Option<String>>,
     pub skew_is_allowed: Option<bool>,
+    pub rendered: Option<Rendered>,
     /// When each token expires, by ID, if the workload cluster has it.
     pub expiries: BTreeMap<String, Option<Timestamp>>,
 }
@@ -46,6 +48,7 @@ pub enum Lock {
 }
 
 /// The key material for one role.
+#[derive(Clone)]
 pub enum Keys {
     /// The CA's certificate, which is all that a worker gets.
     ClusterCa(String),
@@ -97,6 +100,7 @@ impl Observed {
             secrets: BTreeMap::new(),
             control_plane_version: None,
             skew_is_allowed: None,
+            rendered: None,
             expiries: BTreeMap::new(),
         }
     }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use base64::prelude::*;
 use capstan_api::bootstrap::{Encoding, Filesystem, Partition, PartitionSpec, User};
 use capstan_api::kubeadm::yaml::Node;
+use capstan_budget::Budget;
 use serde_json::{Map, Value, json};
 
 use super::commands::{self, BOOT_FAILURE, Step, WRITE_SENTINEL};
@@ -14,13 +15,13 @@ use super::{Input, Role, crashes, given, kubeadm, restore, users, without_unset}
 const HEADER: &str = "## template: jinja\n#cloud-config\n\n";
 const PLACEHOLDER: &str = "This file makes the directory /run/cluster-api exist, on Linux and on Windows.\n";
 
-pub fn render(input: &Input, warnings: &mut Vec<String>) -> Result<String> {
+pub fn render(input: &Input, budget: &Budget, warnings: &mut Vec<String>) -> Result<String> {
     let spec = input.spec;
     let configuration = match input.role {
         Role::Init => "/run/kubeadm/kubeadm.yaml",
         Role::ControlPlane | Role::Worker => "/run/kubeadm/kubeadm-join-config.yaml",
     };
-    let mut files = files::certificates_and_own(input)?;
+    let mut files = files::certificates_and_own(input, budget)?;
     files.extend(kubeadm::files(input, configuration, "0640", warnings)?);
     files.push(File::for_root("", "/run/cluster-api/placeholder", "0640", Content::Bytes(PLACEHOLDER.into())));
 
@@ -29,7 +30,7 @@ pub fn render(input: &Input, warnings: &mut Vec<String>) -> Result<String> {
     }
 
     // Read in the order of the document, in which a variable that one string sets is seen by the next.
-    let mut reader = Reader::new(warnings);
+    let mut reader = Reader::new(budget, warnings);
     let write_files = files.into_iter().map(|file| write_file(&mut reader, file)).collect();
     let mut sections = vec![("write_files", Node::List(write_files))];
 
@@ -65,6 +66,7 @@ pub fn render(input: &Input, warnings: &mut Vec<String>) -> Result<String> {
             sections.push((key, reader.read_json(field, &value)));
         }
     }
+    reader.finish()?;
     Ok(format!("{HEADER}{}", map(sections).to_yaml().into_source()))
 }
 

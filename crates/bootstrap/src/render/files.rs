@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use capstan_api::bootstrap::{self, Encoding, FileContentFormat};
+use capstan_budget::Budget;
 use capstan_pki::Purpose;
 use serde_json::Value;
 
@@ -38,8 +39,9 @@ impl File {
     }
 }
 
-pub fn certificates_and_own(input: &Input) -> Result<Vec<File>> {
-    let own = input.spec.files.iter().enumerate().map(|(index, file)| own(input, format!("files[{index}]"), file));
+pub fn certificates_and_own(input: &Input, budget: &Budget) -> Result<Vec<File>> {
+    let own =
+        input.spec.files.iter().enumerate().map(|(index, file)| own(input, budget, format!("files[{index}]"), file));
     certificates(input)?.into_iter().map(Ok).chain(own).collect()
 }
 
@@ -82,7 +84,7 @@ fn certificates(input: &Input) -> Result<Vec<File>> {
     Ok(files)
 }
 
-fn own(input: &Input, field: String, file: &bootstrap::File) -> Result<File> {
+fn own(input: &Input, budget: &Budget, field: String, file: &bootstrap::File) -> Result<File> {
     let bytes = match &file.content_from {
         Some(source) => input.secret(&format!("{field}.contentFrom"), source)?.to_vec(),
         None => file.content.clone().unwrap_or_default().into_bytes(),
@@ -90,7 +92,7 @@ fn own(input: &Input, field: String, file: &bootstrap::File) -> Result<File> {
     let content = match (String::from_utf8(bytes), file.content_format) {
         (Ok(text), Some(FileContentFormat::Template)) => {
             let version = given(&input.cluster.control_plane_version);
-            let expanded = go_template::expand(&text, version, file.content_from.is_some());
+            let expanded = go_template::expand(budget, &text, version, file.content_from.is_some());
             Content::Text(expanded.with_context(|| format!("{field} is not a usable template"))?)
         }
         (Err(_), Some(FileContentFormat::Template)) => bail!("{field} is a template, but its content is not UTF-8"),

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
 use capstan_api::bootstrap::{Encoding, IgnitionVersion};
 use capstan_api::kubeadm::to_yaml;
+use capstan_budget::Budget;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
@@ -33,12 +34,12 @@ ExecStart=/bin/bash /etc/kubeadm.sh
 WantedBy=multi-user.target
 ";
 
-pub fn render(input: &Input, warnings: &mut Vec<String>) -> Result<String> {
+pub fn render(input: &Input, budget: &Budget, warnings: &mut Vec<String>) -> Result<String> {
     let spec = input.spec;
     ensure!(spec.boot_commands.is_empty(), "bootCommands cannot be written for Ignition");
     let version = spec.capstan.ignition_version.unwrap_or_default();
 
-    let mut files = files::certificates_and_own(input)?;
+    let mut files = files::certificates_and_own(input, budget)?;
     files.extend(kubeadm::files(input, CONFIGURATION, "0600", warnings)?);
     let mut files = files.into_iter().map(file).collect::<Result<Vec<_>>>()?;
     files.push(root_file("/etc/kubeadm.sh", 0o700, script(input).as_bytes()));
@@ -55,6 +56,8 @@ pub fn render(input: &Input, warnings: &mut Vec<String>) -> Result<String> {
 
     let additional = &spec.ignition.container_linux_config;
     if let Some(source) = given(&additional.additional_config) {
+        capstan_budget::yaml::spend(budget, source.trim_start_matches('\u{feff}').as_bytes())
+            .context(ADDITIONAL_CONFIG)?;
         let (addition, notes) = container_linux::translate(source).context(ADDITIONAL_CONFIG)?;
         check::config(&addition).context(ADDITIONAL_CONFIG)?;
         ensure!(notes.is_empty() || additional.strict != Some(true), "{ADDITIONAL_CONFIG}: {}", notes.join("; "));

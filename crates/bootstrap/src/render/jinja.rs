@@ -8,12 +8,16 @@
 mod blocks;
 mod lexer;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod text;
 mod variables;
 
 use std::collections::BTreeSet;
 
+use anyhow::{Context, Result};
 use capstan_api::kubeadm::yaml::Node;
+use capstan_budget::Budget;
 use serde_json::Value;
 
 use lexer::{Item, Tag, Token};
@@ -29,14 +33,22 @@ const KNOWN_NAMES: &str = "ds v1 availability_zone base64_encoded_keys cloud_id 
 
 /// Reads the strings of one document, in order.
 pub struct Reader<'a> {
+    budget: &'a Budget,
+    /// Where the budget ran out. Nothing is read from there on.
+    outcome: Result<()>,
     warnings: &'a mut Vec<String>,
     /// Every name that a statement has mentioned, and so may have set.
     mentioned: BTreeSet<String>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(warnings: &'a mut Vec<String>) -> Self {
-        Self { warnings, mentioned: BTreeSet::new() }
+    pub fn new(budget: &'a Budget, warnings: &'a mut Vec<String>) -> Self {
+        Self { budget, outcome: Ok(()), warnings, mentioned: BTreeSet::new() }
+    }
+
+    /// What has been read is of use only if this succeeds.
+    pub fn finish(self) -> Result<()> {
+        self.outcome
     }
 
     pub fn read(&mut self, field: &str, source: &str) -> Text {
@@ -54,7 +66,15 @@ impl<'a> Reader<'a> {
     }
 
     fn read_together(&mut self, sources: &[&str], field: &dyn Fn(usize) -> String) -> Vec<Text> {
-        let mut items = lexer::split(sources);
+        let mut items = match lexer::split(sources, self.budget) {
+            Ok(items) => items,
+            Err(exceeded) => {
+                if self.outcome.is_ok() {
+                    self.outcome = Err(exceeded).context(field(0));
+                }
+                return vec![Text::default(); sources.len()];
+            }
+        };
         blocks::reject_unpaired(&mut items);
         let strings = items.split_inclusive(|item| matches!(item.token, Token::End)).zip(sources).enumerate();
         strings.map(|(index, (items, source))| self.assemble(&field(index), source, items)).collect()

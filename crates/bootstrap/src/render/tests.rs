@@ -1,5 +1,6 @@
 //! What can be checked without cloud-init, kubeadm and Ignition. `e2e/tests/rendering` runs those.
 
+mod budget;
 mod ignition;
 mod restore;
 mod strict;
@@ -18,6 +19,7 @@ fn try_render(spec: Value, role: Role, kubernetes_version: &str) -> Result<UserD
     let secrets = [
         ("hash", b"$6$x\n".as_slice()),
         ("binary", b"\x1f\x8b\xff"),
+        ("large", &[b'x'; 900_000]),
         ("text", b"hunter2 {{ .hunter2 }}"),
         ("link", b"https://store.example/a?b=$(c)&d='e'\n"),
     ];

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use capstan_api::bootstrap::User;
+use capstan_budget::Budget;
 use serde_json::Value;
 
 use super::{Input, given};
@@ -12,6 +13,16 @@ pub fn password(input: &Input, index: usize, user: &User) -> Result<Option<Strin
     let hash = str::from_utf8(input.secret(&field, source)?).with_context(|| format!("{field} is not UTF-8"))?;
     // A Secret made from a file ends in a newline, which no hash does.
     Ok(Some(hash.trim_end_matches(['\r', '\n']).to_owned()).filter(|hash| !hash.is_empty()))
+}
+
+/// Two of a user's fields may be read as YAML.
+pub fn spend_on_yaml(users: &[User], budget: &Budget) -> Result<()> {
+    for (index, user) in users.iter().enumerate() {
+        for text in [&user.groups, &user.sudo].into_iter().filter_map(given) {
+            capstan_budget::yaml::spend(budget, text.as_bytes()).with_context(|| format!("users[{index}]"))?;
+        }
+    }
+    Ok(())
 }
 
 /// A rule, a list of rules, `false` or null. Only what could never be a rule is read as YAML.

@@ -194,3 +194,47 @@ fn number<const N: usize>(bytes: &[u8], at: usize) -> Option<u64> {
     let bytes = bytes.get(at..)?.first_chunk::<N>()?;
     Some(bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PAGE: usize = 1024;
+
+    fn page(number: u64, kind: u16, count: u16, content: &[u8]) -> Vec<u8> {
+        let mut page =
+            [&number.to_le_bytes()[..], &kind.to_le_bytes(), &count.to_le_bytes(), &[0; 4], content].concat();
+        page.resize(PAGE, 0);
+        page
+    }
+
+    fn leaf(number: u64, flags: u32, key: &[u8], value: &[u8]) -> Vec<u8> {
+        let element = [flags, SLOT as u32, key.len() as u32, value.len() as u32].map(u32::to_le_bytes).concat();
+        page(number, LEAF, 1, &[&element, key, value].concat())
+    }
+
+    fn read(file: &[u8], chunk_size: usize) -> Option<(i64, BTreeSet<Vec<u8>>)> {
+        let mut reader = Reader::new(|key, value| Some([key, value].concat()));
+        file.chunks(chunk_size).for_each(|chunk| reader.add(chunk));
+        reader.finish().map(|contents| (contents.revision, contents.notes))
+    }
+
+    #[test]
+    fn fuzz_snapshot_reader() {
+        let file = [
+            page(0, 4, 0, &[MAGIC, 2, PAGE as u32, 0, 1].map(u32::to_le_bytes).concat()),
+            leaf(1, 1, b"key", &2_u64.to_le_bytes()),
+            page(2, BRANCH, 1, &[0, 3].map(u64::to_le_bytes).concat()),
+            leaf(3, 0, &[&7_i64.to_be_bytes()[..], b"_", &[0; 8]].concat(), b"\x0a\x01k\x10\x07\x2a\x01v"),
+        ];
+        assert_eq!(read(&file.concat(), 100), Some((7, [b"kv".to_vec()].into())));
+        // Most of a page is padding, so only its start is damaged.
+        let starts = file.each_ref().map(|page| capstan_fuzz::bytes(vec![page[..80].to_vec()]));
+        capstan_fuzz::check((starts, 0..file.len(), 1..3000_usize), |(starts, victim, chunk_size)| {
+            let mut file = file.clone();
+            file[victim].clone_from(&starts[victim]);
+            file[victim].resize(PAGE, 0);
+            assert_eq!(read(&file.concat(), chunk_size), read(&file.concat(), usize::MAX));
+        });
+    }
+}

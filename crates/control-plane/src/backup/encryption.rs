@@ -23,7 +23,7 @@ struct Key {
 impl Keys {
     /// Takes in a file's keys. False if it is no EncryptionConfiguration.
     pub fn add(&mut self, file: &[u8]) -> bool {
-        let config: Value = serde_yaml::from_slice(file).unwrap_or_default();
+        let config: Value = capstan_budget::yaml::read(file).unwrap_or_default();
         let providers = items(&config["resources"]).flat_map(|resource| items(&resource["providers"]));
         for (provider, settings) in providers.filter_map(Value::as_object).flatten() {
             // A KMS has its name where the others have a list of keys.

@@ -24,6 +24,7 @@ use crate::observe::Replica;
 /// The originals have no label to be watched by. A settled control plane has a pass every five minutes.
 const COMPARISON_LIFETIME: Duration = Duration::from_secs(10);
 const LONGEST_KEY: usize = 253;
+const LARGEST_SECRET: usize = 1 << 20;
 
 /// By the original entry.
 pub type Content = BTreeMap<SecretKey, Vec<u8>>;
@@ -35,8 +36,8 @@ pub struct Comparison {
 }
 
 impl Pass<'_> {
-    /// Points `spec` at its peers' copy, or else at a new one. It stays as it is while an original is missing, for the
-    /// bootstrap provider to name and await.
+    /// Points `spec` at its peers' copy, or else at a new one. It stays as it is while an original is missing or they
+    /// are too large, for the bootstrap provider to name.
     pub async fn pin_content(&self, spec: &mut CapstanConfigSpec, peers: &[&str]) -> Result<()> {
         let wanted: BTreeSet<_> = spec.content_sources().cloned().collect();
         if wanted.is_empty() || wanted.iter().any(|entry| key_in_copy(entry).len() > LONGEST_KEY) {
@@ -46,7 +47,7 @@ impl Pass<'_> {
             Some(copy) => copy,
             None => {
                 let content = self.read_content(wanted.iter()).await?;
-                if content.len() < wanted.len() {
+                if content.len() < wanted.len() || size(&content) > LARGEST_SECRET {
                     return Ok(());
                 }
                 self.make_copy(content).await?
@@ -58,7 +59,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Those of the entries that exist, by their originals.
+    /// Those of the entries that exist, by their originals. It stops once no machine could be given them all.
     pub async fn read_content(&self, entries: impl Iterator<Item = &SecretKey>) -> Result<Content> {
         let entries: Vec<_> = entries.collect();
         let mut content = Content::new();
@@ -70,6 +71,9 @@ impl Pass<'_> {
             for entry in entries.iter().copied().filter(|entry| entry.name == *name) {
                 let original = copies::original(entry).unwrap_or_else(|| entry.clone());
                 content.extend(data.get(&entry.key).map(|value| (original, value.0.clone())));
+            }
+            if size(&content) > capstan_budget::MOST_BYTES {
+                break;
             }
         }
         Ok(content)
@@ -163,6 +167,10 @@ impl Pass<'_> {
         }
         Ok(name)
     }
+}
+
+fn size(content: &Content) -> usize {
+    content.values().map(Vec::len).sum()
 }
 
 fn key_in_copy(original: &SecretKey) -> String {

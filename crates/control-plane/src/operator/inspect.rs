@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, anyhow};
 use capstan_api::meta::Meta;
+use capstan_runtime::aside;
 use jiff::Timestamp;
 
 use super::pass::Pass;
@@ -34,7 +35,7 @@ impl Pass<'_> {
     async fn look_inside(&mut self) -> Result<Inside> {
         let workload = self.workload.clone().context("it has no kubeconfig Secret")?;
         workload.first_list().await;
-        workload.health().map_err(|cause| anyhow!(cause))?;
+        workload.health()?;
         let has_kubeadm_config = self.management.has_run() || kubeadm::has_config(&workload.client).await?;
         let expected = self.management.replicas.iter().filter_map(|replica| replica.machine.node_name());
         let nodes = workload.nodes(expected.collect()).await?;
@@ -43,7 +44,7 @@ impl Pass<'_> {
             if self.etcd.is_none() {
                 let route = Route::to(&self.management.cluster, &workload.client);
                 let open = std::mem::take(&mut self.memory.etcd_connections);
-                self.etcd = self.etcd_credential()?.map(|credential| Session::new(route, credential, open));
+                self.etcd = self.etcd_credential().await?.map(|credential| Session::new(route, credential, open));
             }
             let hosts = inside.nodes.iter().filter(|(_, node)| node.etcd != plan::Pod::Missing);
             let hosts = hosts.map(|(name, _)| name.clone()).collect();
@@ -54,10 +55,12 @@ impl Pass<'_> {
         Ok(inside)
     }
 
-    fn etcd_credential(&mut self) -> Result<Option<Credential>> {
+    async fn etcd_credential(&mut self) -> Result<Option<Credential>> {
         let (Some(ca), now) = (&self.authorities.etcd, Timestamp::now()) else { return Ok(None) };
         if !self.memory.credential.as_ref().is_some_and(|credential| credential.is_current(ca, now)) {
-            self.memory.credential = Some(Credential::issue(ca, now).context("cannot issue a certificate for etcd")?);
+            let ca = ca.clone();
+            let issued = aside(move || Credential::issue(&ca, now)).await?;
+            self.memory.credential = Some(issued.context("cannot issue a certificate for etcd")?);
         }
         Ok(self.memory.credential.clone())
     }

@@ -242,6 +242,7 @@ fn is_watched(blocker: &Blocker, observed: &Observed) -> bool {
         blocker,
         Blocker::Infrastructure
             | Blocker::Endpoint
+            | Blocker::Naming(_)
             | Blocker::ForeignMachine { .. }
             | Blocker::NotAdoptable { .. }
             | Blocker::NoMachines

@@ -156,7 +156,7 @@ impl Pass<'_> {
         let Some(ca) = self.authorities.cluster.clone() else { return Ok(None) };
         let (cluster, algorithm) = (self.cluster_key().name, self.algorithm());
         let issue = move || kubeconfig::admin(&cluster, &server, &ca, algorithm, Timestamp::now());
-        Ok(Some(tokio::task::spawn_blocking(issue).await??))
+        Ok(Some(capstan_runtime::aside(issue).await??))
     }
 
     fn algorithm(&self) -> KeyAlgorithm {

@@ -127,8 +127,12 @@ impl Stores {
         let (client, of_cluster) = (&self.operator.client, format!("{}={}", label::CLUSTER_NAME, cluster.name()));
         let workers = ListParams::default().labels(&format!("{of_cluster},!{}", label::CONTROL_PLANE));
         let machines = Api::<Machine>::namespaced(client.clone(), cluster.ns()).list_metadata(&workers).await?;
-        let pools = Api::<MachinePool>::namespaced(client.clone(), cluster.ns()).list_metadata(&workers).await?;
-        Ok(machines.items.len() + pools.items.len())
+        let pools = match Api::<MachinePool>::namespaced(client.clone(), cluster.ns()).list_metadata(&workers).await {
+            // Their CRD is optional.
+            Err(kube::Error::Api(status)) if status.code == 404 => 0,
+            pools => pools?.items.len(),
+        };
+        Ok(machines.items.len() + pools)
     }
 
     pub async fn infrastructure_machines(&self, group: &str, kind: &str) -> Result<Cache<Opaque>> {

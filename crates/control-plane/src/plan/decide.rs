@@ -17,10 +17,15 @@ fn decide(view: &View) -> Result<Step, Blocker> {
     if view.seen.deleting {
         return tear_down(view);
     }
+    if let Some(machine) = left_by_a_former_cluster(view) {
+        return Ok(removal::release(machine));
+    }
     if let Some(step) = adopt(view)? {
         return Ok(step);
     }
-    check_prerequisites(view.seen)?;
+    if let Err(blocker) = check_prerequisites(view.seen) {
+        return finish_deletion(view).ok_or(blocker);
+    }
     if let Some(step) = remediation::tidy(view).or_else(|| upgrade::tidy(view)).or_else(|| domains::note_failure(view))
     {
         return Ok(step);
@@ -35,6 +40,25 @@ fn decide(view: &View) -> Result<Step, Blocker> {
     run(&View { machines, ..*view })
 }
 
+/// A Cluster that was forced away and made again has no infrastructure until the former one's machines have gone.
+fn left_by_a_former_cluster<'a>(view: &View<'a>) -> Option<&'a Machine> {
+    if view.seen.infrastructure_provisioned || view.staying().next().is_some() {
+        return None;
+    }
+    let is_foreign = |machine: &Machine| matches!(machine.controller, Controller::Other(_));
+    view.all().find(|machine| machine.has_hook && machine.created < view.seen.cluster_created && !is_foreign(machine))
+}
+
+/// What only a new machine needs must not hold one that is being deleted.
+fn finish_deletion(view: &View) -> Option<Step> {
+    if view.seen.initialized {
+        view.check_visible().ok()?;
+        return removal::next(view);
+    }
+    let all_are_leaving = view.staying().next().is_none();
+    view.all().find(|machine| all_are_leaving && machine.has_hook).map(removal::release)
+}
+
 fn check_prerequisites(seen: &Observed) -> Result<(), Blocker> {
     if !seen.infrastructure_provisioned {
         return Err(Blocker::Infrastructure);
@@ -42,6 +66,9 @@ fn check_prerequisites(seen: &Observed) -> Result<(), Blocker> {
     // Without certificates no replacement can join, so nothing is taken away either.
     if let Some(problem) = &seen.certificates_problem {
         return Err(Blocker::Certificates(problem.clone()));
+    }
+    if let Some(problem) = &seen.naming_problem {
+        return Err(Blocker::Naming(problem.clone()));
     }
     if seen.has_endpoint { Ok(()) } else { Err(Blocker::Endpoint) }
 }

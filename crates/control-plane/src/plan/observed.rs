@@ -25,6 +25,9 @@ pub struct Observed {
     pub has_endpoint: bool,
     /// Why the cluster's certificates cannot be used, if they cannot. Names Secrets, never their content.
     pub certificates_problem: Option<String>,
+    /// Why the name template gives no name for this cluster.
+    pub naming_problem: Option<String>,
+    pub cluster_created: Timestamp,
     /// The version that the Cluster's topology is about to give the control plane, if it differs from `spec.version`
     /// and `spec.version` is not the topology's current upgrade step.
     pub pending_version: Option<String>,

@@ -82,6 +82,7 @@ pub enum Blocker {
     Infrastructure,
     Endpoint,
     Certificates(String),
+    Naming(String),
     ForeignMachine { machine: String, controller: String },
     NotAdoptable { machine: String, why: &'static str },
     Initialization,
@@ -114,6 +115,7 @@ impl fmt::Display for Blocker {
             Self::Infrastructure => write!(f, "the cluster's infrastructure is not provisioned yet"),
             Self::Endpoint => write!(f, "the cluster has no control-plane endpoint yet"),
             Self::Certificates(problem) => write!(f, "the cluster's certificates are not available: {problem}"),
+            Self::Naming(problem) => write!(f, "InvalidSpec: spec.machineNaming.template: {problem}"),
             Self::ForeignMachine { machine, controller } => {
                 write!(f, "control-plane Machine {machine} is controlled by {controller}")
             }

@@ -138,7 +138,7 @@ async fn read(client: &Client) -> Result<ConfigMap> {
 fn parse(stored: &ConfigMap) -> Result<Document> {
     let text = stored.data.as_ref().and_then(|data| data.get(KEY)).map_or("", String::as_str);
     let document: Option<Document> =
-        serde_yaml::from_str(text).context("kube-system/kubeadm-config holds no valid ClusterConfiguration")?;
+        capstan_budget::yaml::read(text).context("kube-system/kubeadm-config holds no valid ClusterConfiguration")?;
     Ok(document.unwrap_or_default())
 }
 

@@ -11,6 +11,25 @@ fn the_member_goes_after_the_drain_and_every_other_hook() {
 }
 
 #[test]
+fn what_only_a_new_machine_needs_holds_no_deletion() {
+    for lack in ["no infrastructure", "no endpoint", "no secrets", "no name"] {
+        check(&format!("want 3, {lack}; a drained, b, c"), "remove etcd member a");
+        check(&format!("want 3, {lack}; a drained no-member, b, c"), "release a");
+        check(&format!("new, {lack}; a booting draining"), "release a");
+    }
+    check("want 3, no name; a marked, b, c", "wait: InvalidSpec: spec.machineNaming.template: it loops");
+}
+
+#[test]
+fn only_a_former_clusters_last_machine_is_let_go() {
+    check("no infrastructure, made again, unreachable; a unowned drained", "release a");
+    let waiting = "wait: the cluster's infrastructure is not provisioned yet";
+    check("no infrastructure; a drained", waiting);
+    check("no infrastructure, made again, unreachable; a drained, b", waiting);
+    check("want 1, made again; a drained", "create a machine to join");
+}
+
+#[test]
 fn the_leader_hands_over_first_to_the_machine_that_will_stay_longest() {
     check("want 3; a old leader, b old, c, d old", "move the etcd leader from a to c");
     check("want 3; a drained leader, b, c, d crashing", "move the etcd leader from a to c");

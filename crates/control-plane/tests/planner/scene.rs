@@ -91,6 +91,8 @@ impl Scene {
             ["no", "infrastructure"] => seen.infrastructure_provisioned = false,
             ["no", "endpoint"] => seen.has_endpoint = false,
             ["no", "secrets"] => seen.certificates_problem = Some("Secret ca is missing".into()),
+            ["no", "name"] => seen.naming_problem = Some("it loops".into()),
+            ["made", "again"] => seen.cluster_created = minutes(-1),
             ["topology", version] => seen.pending_version = Some(version.into()),
             ["unreachable"] => seen.workload = Workload::Unreachable { last_seen: None },
             ["unreachable", mins] => {

@@ -148,17 +148,20 @@ fn is_unsupported(error: &anyhow::Error) -> bool {
 async fn log_end(fleet: &Fleet, backend: &dyn Backend, machine: &Machine, instance: &Instance) -> Result<String> {
     let log = backend.boot_log(instance).await?;
     let user_data = user_data(fleet, machine).await?.value;
-    let user_data = String::from_utf8_lossy(&user_data);
-    let mut lines = describe_crashes(&log, &user_data);
-    lines.push(format!("{LOG_HEADING}{}", boot_log::excerpt(&log, &user_data)));
-    Ok(lines.join("\n"))
+    let describe = move || {
+        let user_data = String::from_utf8_lossy(&user_data);
+        let mut lines = describe_crashes(&log, &user_data);
+        lines.push(format!("{LOG_HEADING}{}", boot_log::excerpt(&log, &user_data)));
+        lines.join("\n")
+    };
+    capstan_runtime::aside(describe).await
 }
 
 /// `None` too if the log cannot be read, since the boot may be going well.
 async fn crashes(fleet: &Fleet, backend: &dyn Backend, machine: &Machine, instance: &Instance) -> Option<String> {
     let log = backend.boot_log(instance).await.ok().filter(|log| !boot_log::last_words(log).is_empty())?;
     let user_data = user_data(fleet, machine).await.ok()?.value;
-    Some(describe_crashes(&log, &String::from_utf8_lossy(&user_data)).join("\n"))
+    capstan_runtime::aside(move || describe_crashes(&log, &String::from_utf8_lossy(&user_data)).join("\n")).await.ok()
 }
 
 fn describe_crashes(log: &str, user_data: &str) -> Vec<String> {

@@ -4,14 +4,15 @@
 //! half of its bytes, and nothing here reads them.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use kube::api::ObjectMeta;
 use kube::core::error_boundary::InvalidObject;
-use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
-use serde_json::{Map, Value};
+use serde::de::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use super::Object;
+use crate::errors::shortened;
+use crate::shallow::{self, MOST_DEPTH, Shallow};
 
 /// Its scope is chosen at run time, so that one cache type serves Nodes and Machines alike.
 #[derive(Clone, Debug)]
@@ -19,50 +20,26 @@ pub struct Guarded<K>(pub Result<K, InvalidObject>);
 
 impl<'de, K: Object> Deserialize<'de> for Guarded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let object = Without(&["metadata", "managedFields"]).deserialize(deserializer)?;
-        match K::deserialize(&object) {
-            Ok(object) => Ok(Self(Ok(object))),
-            Err(error) => {
-                let metadata = ObjectMeta::deserialize(&object["metadata"]).map_err(D::Error::custom)?;
-                Ok(Self(Err(InvalidObject { error: error.to_string(), metadata })))
-            }
-        }
+        let Shallow { value, is_cut } = shallow::read(deserializer, &["metadata", "managedFields"])?;
+        let object = match is_cut {
+            true => Err(format!("it is nested more than {MOST_DEPTH} deep")),
+            false => K::deserialize(&value).map_err(|error| shortened(error.to_string())),
+        };
+        Ok(Self(object.map_err(|error| InvalidObject { error, metadata: identity(&value["metadata"]) })))
     }
 }
 
-/// Reads a JSON object, and skips what is at this path.
-struct Without<'a>(&'a [&'a str]);
-
-impl<'de> DeserializeSeed<'de> for Without<'_> {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        deserializer.deserialize_map(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Without<'_> {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
-        let mut kept = Map::new();
-        while let Some(key) = fields.next_key::<String>()? {
-            let value = match self.0 {
-                [last] if *last == key => {
-                    fields.next_value::<IgnoredAny>()?;
-                    continue;
-                }
-                [first, rest @ ..] if *first == key => fields.next_value_seed(Without(rest))?,
-                _ => fields.next_value()?,
-            };
-            kept.insert(key, value);
-        }
-        Ok(Value::Object(kept))
-    }
+/// The fault may be in the metadata itself.
+fn identity(metadata: &Value) -> ObjectMeta {
+    let text = |field: &str| metadata[field].as_str().map(str::to_owned);
+    ObjectMeta::deserialize(metadata).unwrap_or_else(|_| ObjectMeta {
+        name: text("name"),
+        namespace: text("namespace"),
+        uid: text("uid"),
+        resource_version: text("resourceVersion"),
+        labels: Deserialize::deserialize(&metadata["labels"]).ok(),
+        ..ObjectMeta::default()
+    })
 }
 
 impl<K: Object> kube::Resource for Guarded<K> {
@@ -101,7 +78,8 @@ impl<K: Object> kube::Resource for Guarded<K> {
 #[cfg(test)]
 mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
-    use kube::api::WatchEvent;
+    use kube::Resource;
+    use kube::api::{ObjectList, WatchEvent};
 
     use super::*;
 
@@ -119,5 +97,17 @@ mod tests {
         assert_eq!(good.data.unwrap()["managedFields"], "b");
         assert_eq!(bad.metadata, good.metadata);
         assert!(bad.error.contains("integer `7`"), "{bad}");
+    }
+
+    #[test]
+    fn no_depth_and_no_metadata_hides_the_rest_of_a_list() {
+        let nested =
+            |depth| format!(r#"{{"metadata": {{"name": "a"}}, "x": {}{}}}"#, "[".repeat(depth), "]".repeat(depth));
+        let late = r#"{"metadata": {"name": "a", "deletionTimestamp": "12026-01-01T00:00:00Z"}}"#;
+        let items = [nested(MOST_DEPTH), nested(100_000), late.into(), nested(MOST_DEPTH - 1)].join(",");
+        let list: ObjectList<Guarded<ConfigMap>> =
+            serde_json::from_str(&format!(r#"{{"metadata": {{}}, "items": [{items}]}}"#)).unwrap();
+        assert!(list.iter().all(|item| item.meta().name.as_deref() == Some("a")));
+        assert_eq!(Vec::from_iter(list.iter().map(|item| item.0.is_ok())), [false, false, false, true]);
     }
 }

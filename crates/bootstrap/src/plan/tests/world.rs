@@ -115,7 +115,11 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
         let mut done = Vec::new();
         for _ in 0..steps {
             seen.data.clone_from(&self.data);
-            let step = plan(&seen, self.now);
+            let mut step = plan(&seen, self.now);
+            if let Step::Render(job) = step {
+                seen.rendered = Some(job.run());
+                step = plan(&seen, self.now);
+            }
             let is_last = matches!(step, Step::Wait(_) | Step::Ready { .. });
             done.push(self.execute(step, &mut seen));
             if is_last {
@@ -128,6 +132,7 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
     fn execute(&mut self, step: Step, seen: &mut Observed) -> String {
         match step {
             Step::Read(source) => format!("read {}", self.read(source, seen)),
+            Step::Render(_) => panic!("it was rendered twice"),
             Step::GenerateCertificates => {
                 (self.unavailable, seen.keys) = (None, None);
                 "generate certificates".into()

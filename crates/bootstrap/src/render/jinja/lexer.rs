@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use capstan_budget::{Budget, Exceeded};
 use regex::Regex;
 
 use super::syntax::{self, Kind};
@@ -12,6 +13,8 @@ const MAX_TAG_BYTES: usize = 4096;
 const MAX_BRACKET_DEPTH: usize = 16;
 /// Each bad tag is read again from its second character. No real text comes near this much reading.
 const MAX_SCANNED_BYTES: usize = 4 << 20;
+const STEPS_PER_ITEM: usize = 4;
+const SCANNED_BYTES_PER_STEP: usize = 16;
 
 pub struct Item<'a> {
     pub token: Token,
@@ -80,7 +83,7 @@ static RAW: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     [r"^\{%([-+]?)\s*raw\s*(-?)%\}", r"\{%([-+]?)\s*endraw\s*([-+]?)%\}"].map(|pattern| Regex::new(pattern).unwrap())
 });
 
-pub fn split<'a>(sources: &[&'a str]) -> Vec<Item<'a>> {
+pub fn split<'a>(sources: &[&'a str], budget: &Budget) -> Result<Vec<Item<'a>>, Exceeded> {
     let mut items = Vec::new();
     // Knowing the last ends spares a search to the end of the text for each opener that has none.
     let endraw = |(index, source): (usize, &&str)| Some((index, RAW[1].find_iter(source).last()?.start()));
@@ -110,16 +113,18 @@ pub fn split<'a>(sources: &[&'a str]) -> Vec<Item<'a>> {
                     let mut unread = inside(rest);
                     let tag = (scanned < MAX_SCANNED_BYTES).then(|| code(rest, &mut unread)).flatten();
                     scanned += rest.len() - unread.len();
+                    budget.spend_steps((rest.len() - unread.len()) / SCANNED_BYTES_PER_STEP)?;
                     tag
                 };
                 tag.map_or((Token::Invalid, 1), |(tag, length)| (Token::Tag(tag), length))
             };
+            budget.spend_steps(STEPS_PER_ITEM)?;
             items.push(Item { token, source: &rest[..length], offset });
             offset += length;
         }
         items.push(Item { token: Token::End, source: "", offset });
     }
-    items
+    Ok(items)
 }
 
 fn raw_start(rest: &str) -> Option<(Tag, usize)> {
