@@ -7,9 +7,11 @@
 mod api;
 mod audit;
 mod control_plane;
+mod front;
 mod operator;
 mod provider;
 mod sandbox;
+mod tenant;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -24,9 +26,11 @@ pub use self::api::{Api, Reply, condition};
 pub use self::audit::{AuditLog, Request};
 pub use self::control_plane::API_SERVER;
 use self::control_plane::ControlPlane;
+pub use self::front::{Conduct, Front};
 pub use self::operator::Operator;
 pub use self::provider::Provider;
 pub use self::sandbox::{Process, Sandbox};
+pub use self::tenant::Tenant;
 use crate::command::Run;
 pub use crate::kubectl::parse as parse_yaml;
 use crate::netns::Namespace;
@@ -38,6 +42,7 @@ pub struct Management {
     control_plane: ControlPlane,
     api: Api,
     profile: Profile,
+    heap_limit: Option<u64>,
     sandbox: Arc<Sandbox>,
 }
 
@@ -86,12 +91,17 @@ impl Management {
         // Started last, the garbage collector knows every kind at once; it looks for new ones only twice a minute.
         control_plane.start_controllers(&sandbox)?;
         wait::until("the installed roles to be aggregated", 120, || roles_are_aggregated(&api))?;
-        Ok(Self { servers: Mutex::default(), control_plane, api, profile: Profile::Dev, sandbox })
+        Ok(Self { servers: Mutex::default(), control_plane, api, profile: Profile::Dev, heap_limit: None, sandbox })
     }
 
     /// Runs Capstan's operators from optimised builds.
     pub fn optimised(self) -> Self {
         Self { profile: Profile::Release, ..self }
+    }
+
+    /// Ends any of Capstan's operators that takes more than this many bytes.
+    pub fn with_heap_limit(self, bytes: u64) -> Self {
+        Self { heap_limit: Some(bytes), ..self }
     }
 
     /// Runs each provider with its webhooks, until the cluster ends.
@@ -120,6 +130,13 @@ impl Management {
     /// Runs one more of Capstan's operators, without webhooks, until the result is dropped.
     pub fn launch(&self, provider: Provider, flags: &[&str]) -> Result<Operator> {
         let mut operator = self.spawn(provider, flags)?;
+        operator.wait_until_ready()?;
+        Ok(operator)
+    }
+
+    /// Like [`Self::launch`], for a provider whose webhooks nothing else serves.
+    pub fn launch_with_webhooks(&self, provider: Provider, flags: &[String]) -> Result<Operator> {
+        let mut operator = Operator::spawn(self, provider, Some(provider.webhook_port()), flags)?;
         operator.wait_until_ready()?;
         Ok(operator)
     }

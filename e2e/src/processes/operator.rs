@@ -29,7 +29,12 @@ impl Operator {
         let (health_port, metrics_port) = (sandbox.port(), sandbox.port());
         let name = format!("{}-{health_port}", provider.name());
 
-        let mut command = cmd!(provider.program(management.profile)?, format!("--health-addr=127.0.0.1:{health_port}"));
+        let program = provider.program(management.profile)?;
+        let mut command = match management.heap_limit.filter(|_| provider.is_capstan()) {
+            Some(bytes) => cmd!("prlimit", format!("--data={bytes}"), program),
+            None => cmd!(program),
+        };
+        command.arg(format!("--health-addr=127.0.0.1:{health_port}"));
         if !flags.iter().any(|flag| flag.starts_with("--kubeconfig")) {
             let kubeconfig = sandbox.folder().join(format!("{name}.kubeconfig"));
             fs::write(&kubeconfig, management.kubeconfig_for(provider, &format!("https://{API_SERVER}"))?)?;

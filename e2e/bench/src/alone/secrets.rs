@@ -5,9 +5,7 @@
 //! sides at once.
 
 use anyhow::Result;
-use capstan_lab::processes::{Api, Management, Provider, Sandbox};
-use capstan_pki::{KeyAlgorithm, generate_ca};
-use jiff::Timestamp;
+use capstan_lab::processes::{Api, Management, Provider, Sandbox, Tenant};
 use serde_json::json;
 
 use crate::fleet;
@@ -56,18 +54,7 @@ fn create_secrets(api: &Api, numbers: std::ops::Range<usize>) -> Result<()> {
 
 /// Returns once the worker has its data, and so a token that the bootstrap provider keeps watching.
 fn begin_to_join(management: &Management) -> Result<()> {
-    let api = management.namespace("lent")?;
-    let ca = generate_ca("kubernetes", KeyAlgorithm::EcdsaP256, 1, Timestamp::now())?;
-    api.create(&json!({
-        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "lent-ca"}, "stringData": {"tls.crt": ca.cert},
-    }))?;
-    api.create(&management.lent_kubeconfig("lent"))?;
-    let owner = api.create_yaml(include_str!("joining.yaml"))?.pop().unwrap_or_default();
-    let initialization = json!({"infrastructureProvisioned": true, "controlPlaneInitialized": true});
-    api.patch("Cluster", "lent/status", &json!({"status": {"initialization": initialization}}))?;
-    let owner = json!({
-        "apiVersion": owner["apiVersion"], "kind": "Machine", "name": "worker", "uid": owner["metadata"]["uid"],
-    });
-    api.patch("CapstanConfig", "worker", &json!({"metadata": {"ownerReferences": [owner]}}))?;
-    api.wait_for("CapstanConfig", "worker", 120, |config| config["status"]["dataSecretName"].is_string()).map(drop)
+    let tenant = Tenant::running(management, "lent", None)?;
+    tenant.add_worker("worker", json!({}))?;
+    tenant.wait_for("worker", "Ready").map(drop)
 }

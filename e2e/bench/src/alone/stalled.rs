@@ -1,5 +1,7 @@
 //! A healthy cluster among others that accept connections and never answer.
 
+mod workers;
+
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -19,6 +21,10 @@ const STALLED: usize = fleet::SIZE * 40 / 100;
 const SAMPLES: usize = 3;
 
 pub fn run() -> Result<Vec<String>> {
+    Ok([control_planes()?, workers::run()?].concat())
+}
+
+fn control_planes() -> Result<Vec<String>> {
     apt::ensure(&[apt::IPTABLES])?;
     let testbed = Testbed::in_memory(Side::Ours)?;
     testbed.measure(|| testbed.create(&fleet::names(0..fleet::SIZE)))?;

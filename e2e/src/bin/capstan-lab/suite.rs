@@ -19,7 +19,7 @@ const LAB_PREFIX: &str = "test-";
 #[derive(clap::Args)]
 pub struct Arguments {
     /// lint, unit, integration, rendering, compatibility, end-to-end, lifecycle, ecosystem, backends, ccm, recovery,
-    /// full, or part of a test's name [default: the parts up to end-to-end]
+    /// isolation, full, or part of a test's name [default: the parts up to end-to-end]
     part: Option<String>,
     /// Of that part, run only the tests with this in their name
     #[arg(requires = "part")]

@@ -10,8 +10,9 @@ use serde_json::Value;
 
 const UNIT: &str = "unit";
 const LIFECYCLE: &str = "lifecycle";
+const ISOLATION: &str = "isolation";
 /// Each tier after the first is the test targets in `e2e/tests` whose names begin with its own.
-const TIERS: [&str; 10] = [
+const TIERS: [&str; 11] = [
     UNIT,
     "rendering",
     "compatibility",
@@ -22,9 +23,10 @@ const TIERS: [&str; 10] = [
     "backends",
     "ccm",
     "recovery",
+    ISOLATION,
 ];
 /// The tiers that the default run leaves out.
-const LONG: [&str; 5] = [LIFECYCLE, "ecosystem", "backends", "ccm", "recovery"];
+const LONG: [&str; 6] = [LIFECYCLE, "ecosystem", "backends", "ccm", "recovery", ISOLATION];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Needs {
@@ -146,6 +148,8 @@ fn placement(
             Some((Needs::Nothing, if selected.contains(&UNIT) { &["--ignored"] } else { &["--include-ignored"] }))
         }
         _ if lab_tier != Some(tier) => None,
+        // Each has a management cluster of its own.
+        (ISOLATION, _) => Some((Needs::Namespace, &["--include-ignored", "--show-output", "--test-threads=3"])),
         // Scenarios with real nodes take turns, since each wants the whole machine.
         _ if (tier == "end-to-end" || LONG.contains(&tier)) && test_file == Some(&tier.replace('-', "_")) => {
             Some((Needs::Lab, &["--include-ignored", "--test-threads=1", "--nocapture"]))
