@@ -52,7 +52,7 @@ fn the_longest_chain_at_the_greatest_depth_fits_a_threads_stack() {
         // With room to spare for its callers.
         let thread = std::thread::Builder::new().stack_size(crate::STACK_BYTES / 2);
         let outcome = thread.spawn(move || run(&Budget::default(), &source)).unwrap().join().unwrap();
-        assert!(outcome.unwrap_err().contains("depth"));
+        assert_eq!(outcome.unwrap_err(), "recursion limit exceeded");
     }
 }
 
