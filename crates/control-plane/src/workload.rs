@@ -7,6 +7,7 @@ pub mod etcd;
 pub mod expiry;
 pub mod kubeadm;
 pub mod nodes;
+mod pages;
 pub mod tunnel;
 
 use std::collections::BTreeMap;

@@ -8,14 +8,14 @@ use capstan_api::meta::Meta;
 use capstan_runtime::{Object, merge_patch_between};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodSpec};
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 
+use super::pages::Pages;
 use super::{SYSTEM_NAMESPACE, kubeadm};
 
 const DEFAULT_PORT: &str = "6443";
-const PAGE: u32 = 100;
 /// Network plugins that replace kube-proxy take the host and the port apart, under these names.
 const SPLIT_SETTINGS: [(&str, &str); 2] =
     [("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"), ("k8s-service-host", "k8s-service-port")];
@@ -184,26 +184,6 @@ fn config_maps_of(pod: &Pod) -> impl Iterator<Item = &String> {
     let single = containers().flat_map(|it| it.env.iter().flatten());
     let single = single.filter_map(|it| Some(&it.value_from.as_ref()?.config_map_key_ref.as_ref()?.name));
     mounted.chain(whole).chain(single)
-}
-
-/// A list that is held one page at a time.
-struct Pages<K> {
-    api: Api<K>,
-    next: Option<ListParams>,
-}
-
-impl<K: Object<DynamicType = ()>> Pages<K> {
-    fn new(api: Api<K>) -> Self {
-        Self { api, next: Some(ListParams::default().limit(PAGE)) }
-    }
-
-    async fn next(&mut self) -> Result<Option<Vec<K>>> {
-        let Some(parameters) = self.next.take() else { return Ok(None) };
-        let page = self.api.list(&parameters).await.with_context(|| format!("cannot list the {}", K::plural(&())))?;
-        let token = page.metadata.continue_.filter(|token| !token.is_empty());
-        self.next = token.map(|token| parameters.continue_token(&token));
-        Ok(Some(page.items))
-    }
 }
 
 #[cfg(test)]

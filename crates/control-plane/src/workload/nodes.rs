@@ -3,23 +3,28 @@
 use anyhow::{Context, Result};
 use capstan_api::meta::Meta;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{DeleteParams, ListParams};
+use kube::api::DeleteParams;
 use kube::{Api, Client};
 
+use super::pages::Pages;
 use crate::plan::{self, restore};
 
 /// Core puts this on a Machine's Node.
 const MACHINE_ANNOTATION: &str = "cluster.x-k8s.io/machine";
 
 pub async fn list(client: &Client) -> Result<Vec<restore::Node>> {
-    let nodes = Api::<Node>::all(client.clone()).list(&ListParams::default()).await.context("cannot list the Nodes")?;
     let view = |node: Node| restore::Node {
         name: node.name().to_owned(),
         created: node.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
         had_machine: node.annotation(MACHINE_ANNOTATION).or(node.label(plan::CONTROL_PLANE_ROLE)).is_some(),
         provider_id: node.spec.and_then(|spec| spec.provider_id),
     };
-    Ok(nodes.into_iter().map(view).collect())
+    let mut nodes = Vec::new();
+    let mut pages = Pages::new(Api::<Node>::all(client.clone()));
+    while let Some(page) = pages.next().await? {
+        nodes.extend(page.into_iter().map(view));
+    }
+    Ok(nodes)
 }
 
 pub async fn delete(client: &Client, name: &str) -> Result<()> {

@@ -1,0 +1,27 @@
+//! A list that is held one page at a time. A whole one may be larger than a workload cluster's answer can be.
+
+use anyhow::{Context, Result};
+use capstan_runtime::Object;
+use kube::Api;
+use kube::api::ListParams;
+
+const PAGE: u32 = 100;
+
+pub struct Pages<K> {
+    api: Api<K>,
+    next: Option<ListParams>,
+}
+
+impl<K: Object<DynamicType = ()>> Pages<K> {
+    pub fn new(api: Api<K>) -> Self {
+        Self { api, next: Some(ListParams::default().limit(PAGE)) }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Vec<K>>> {
+        let Some(parameters) = self.next.take() else { return Ok(None) };
+        let page = self.api.list(&parameters).await.with_context(|| format!("cannot list the {}", K::plural(&())))?;
+        let token = page.metadata.continue_.filter(|token| !token.is_empty());
+        self.next = token.map(|token| parameters.continue_token(&token));
+        Ok(Some(page.items))
+    }
+}
