@@ -2,12 +2,21 @@
 
 use std::fmt;
 
+use kube::api::ObjectMeta;
+
+use crate::v1beta1;
+
 /// A kind with defaults and rules beyond its schema.
 pub trait Admit: Sized {
     /// Fills in what the user left out. `old` is the stored object, on an update.
     fn apply_defaults(&mut self, _old: Option<&Self>) {}
 
     fn validate(&self, change: Change<'_, Self>, findings: &mut Findings);
+
+    /// Warns of the fields of an older API version that were set and have no effect. Conversion notes them in `metadata`.
+    fn conversion_warnings(metadata: &ObjectMeta, namespace: Option<&str>) -> Vec<String> {
+        metadata.annotations.iter().flat_map(|annotations| v1beta1::warnings(annotations, namespace)).collect()
+    }
 }
 
 /// What a request does to an object.

@@ -53,3 +53,7 @@ pub struct CloudResource {
     /// What the backend's own tools call it.
     pub id: String,
 }
+
+/// A reason of the Ready condition that, like the next, does not mean that a machine has failed.
+pub const BOOTING: &str = "Booting";
+pub const BACKEND_UNREACHABLE: &str = "BackendUnreachable";

@@ -8,7 +8,7 @@ pub mod yaml;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::bootstrap::{CapstanConfigSpec, InitConfiguration, JoinConfiguration};
+use crate::bootstrap::{ConfigSpec, InitConfiguration, JoinConfiguration};
 use crate::version::{InvalidVersion, Version};
 
 pub use yaml::to_yaml;
@@ -44,7 +44,7 @@ pub enum Error {
 }
 
 pub fn cluster_configuration(
-    spec: &CapstanConfigSpec,
+    spec: &ConfigSpec,
     kubernetes_version: &str,
     cluster: &ClusterFacts,
 ) -> Result<Converted, Error> {

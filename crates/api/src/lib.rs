@@ -7,6 +7,7 @@ pub mod conditions;
 pub mod contract;
 pub mod control_plane;
 pub mod crds;
+pub mod family;
 pub mod infrastructure;
 pub mod kubeadm;
 pub mod meta;

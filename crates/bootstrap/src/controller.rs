@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use self::awaited::{Awaited, Target};
 use self::status::Report;
 use self::tokens::{ClusterIsSilent, Tokens};
-use crate::plan::{Blocker, Observed, Owner, OwnerKind, Step, plan};
+use crate::plan::{Blocker, ConfigStep, Observed, Owner, OwnerKind, plan};
 
 /// Enough to read a Secret for every file and user that a spec can have.
 const MOST_STEPS: usize = 400;
@@ -145,19 +145,19 @@ impl Pass<'_> {
     async fn advance(&mut self) -> Result<Outcome> {
         for _ in 0..MOST_STEPS {
             match plan(&self.seen, Timestamp::now()) {
-                Step::Read(source) => self.read(source).await?,
-                Step::Render(job) => self.seen.rendered = Some(aside(|| job.run()).await?),
-                Step::GenerateCertificates => self.generate_certificates().await?,
-                Step::TakeLock => self.take_lock().await?,
-                Step::WriteData { role, content, token } => self.write_data(role, *content, token).await?,
-                Step::AdoptData => self.adopt_data().await?,
-                Step::StageToken(token) => self.stage_token(&token).await?,
-                Step::RenewToken { token, rotation_blocker } => {
+                ConfigStep::Read(source) => self.read(source).await?,
+                ConfigStep::Render(job) => self.seen.rendered = Some(aside(|| job.run()).await?),
+                ConfigStep::GenerateCertificates => self.generate_certificates().await?,
+                ConfigStep::TakeLock => self.take_lock().await?,
+                ConfigStep::WriteData { role, content, token } => self.write_data(role, *content, token).await?,
+                ConfigStep::AdoptData => self.adopt_data().await?,
+                ConfigStep::StageToken(token) => self.stage_token(&token).await?,
+                ConfigStep::RenewToken { token, rotation_blocker } => {
                     self.renew_token(&token, rotation_blocker.as_deref()).await?
                 }
-                Step::ForgetToken => self.forget_token().await?,
-                Step::Wait(blocker) => return Ok(Outcome::Waiting(blocker)),
-                Step::Ready { renew_in } => return Ok(Outcome::Ready { renew_in }),
+                ConfigStep::ForgetToken => self.forget_token().await?,
+                ConfigStep::Wait(blocker) => return Ok(Outcome::Waiting(blocker)),
+                ConfigStep::Ready { renew_in } => return Ok(Outcome::Ready { renew_in }),
             }
         }
         bail!("the config did not settle in {MOST_STEPS} steps")

@@ -1,9 +1,8 @@
-//! The kubeadm bootstrap provider: a pure renderer, a pure plan, and the controller that carries the plan out.
+//! The kubeadm bootstrap provider: a pure plan, and the controller that carries it out with `capstan-render`.
 
 mod controller;
 mod data;
 mod plan;
-pub mod render;
 
 use std::process::ExitCode;
 
@@ -15,7 +14,7 @@ const NAME: &str = "capstan-bootstrap";
 
 /// Makes the data with which Cluster API's machines run kubeadm on their first boot.
 #[derive(Debug, clap::Parser)]
-#[command(name = NAME, version = capstan_runtime::VERSION)]
+#[command(name = NAME, version = capstan_client::VERSION)]
 pub struct Options {
     #[command(flatten)]
     common: Flags,

@@ -17,9 +17,9 @@ use jiff::Timestamp;
 pub use self::blocker::Blocker;
 pub use self::observed::{Keys, Lock, Observed, Owner, OwnerKind};
 use crate::data::{Data, Origin};
-use crate::render::{self, Role, UserData};
+use capstan_render::{self as render, Role, UserData};
 
-pub enum Step {
+pub enum ConfigStep {
     Read(Source),
     Render(Box<content::Job>),
     GenerateCertificates,
@@ -61,72 +61,74 @@ pub enum Source {
 }
 
 /// A value, or the step that has to come first.
-type Or<T> = Result<T, Step>;
+type Or<T> = Result<T, ConfigStep>;
 
-pub fn plan(seen: &Observed, now: Timestamp) -> Step {
+pub fn plan(seen: &Observed, now: Timestamp) -> ConfigStep {
     decide(seen, now).unwrap_or_else(|step| step)
 }
 
-fn decide(seen: &Observed, now: Timestamp) -> Or<Step> {
+fn decide(seen: &Observed, now: Timestamp) -> Or<ConfigStep> {
     let in_use = seen.data_in_use();
     match &seen.data {
         Some(data) if in_use || matches!(data.origin, Origin::Own | Origin::Altered) => keep(seen, data, now),
-        Some(Data { origin: Origin::Unrelated, .. }) => Ok(Step::Wait(Blocker::NameTaken(seen.data_name().into()))),
-        None if in_use && seen.owner.has_joined_for_good() => Ok(Step::Ready { renew_in: None }),
-        None if in_use && !seen.data_is_confirmed => Ok(Step::Read(Source::Data)),
+        Some(Data { origin: Origin::Unrelated, .. }) => {
+            Ok(ConfigStep::Wait(Blocker::NameTaken(seen.data_name().into())))
+        }
+        None if in_use && seen.owner.has_joined_for_good() => Ok(ConfigStep::Ready { renew_in: None }),
+        None if in_use && !seen.data_is_confirmed => Ok(ConfigStep::Read(Source::Data)),
         // The machine may have booted from the lost data, and new data could make it a second founder.
-        None if in_use && !seen.owner.is_pool() => Ok(Step::Wait(Blocker::DataLost(seen.data_name().into()))),
+        None if in_use && !seen.owner.is_pool() => Ok(ConfigStep::Wait(Blocker::DataLost(seen.data_name().into()))),
         _ => create(seen),
     }
 }
 
-fn keep(seen: &Observed, data: &Data, now: Timestamp) -> Or<Step> {
+fn keep(seen: &Observed, data: &Data, now: Timestamp) -> Or<ConfigStep> {
     if matches!(data.origin, Origin::Altered | Origin::Inherited) && seen.data_name() == seen.config.name() {
-        return Ok(Step::AdoptData);
+        return Ok(ConfigStep::AdoptData);
     }
     if data.origin == Origin::Unrelated || seen.is_retired() {
-        return Ok(Step::Ready { renew_in: None });
+        return Ok(ConfigStep::Ready { renew_in: None });
     }
     if seen.owner.is_pool() { tokens::for_pool(seen, data, now) } else { tokens::for_machine(seen, data, now) }
 }
 
-fn create(seen: &Observed) -> Or<Step> {
+fn create(seen: &Observed) -> Or<ConfigStep> {
     if seen.is_retired() {
-        return Ok(Step::Wait(Blocker::NotNeeded));
+        return Ok(ConfigStep::Wait(Blocker::NotNeeded));
     }
     if !seen.cluster.infrastructure_provisioned() {
-        return Ok(Step::Wait(Blocker::Infrastructure));
+        return Ok(ConfigStep::Wait(Blocker::Infrastructure));
     }
     let restore = seen.config.spec.capstan.restore.as_ref();
     let restores = restore.is_some();
     let starts_at_once = restore.is_some_and(|restore| restore.start_url_from.is_none());
     if let Some(machine) = seen.old_member.as_ref().filter(|_| starts_at_once) {
-        return Ok(Step::Wait(Blocker::OldMember(machine.clone())));
+        return Ok(ConfigStep::Wait(Blocker::OldMember(machine.clone())));
     }
     let role = match (seen.owner.kind == OwnerKind::ControlPlaneMachine, seen.cluster.control_plane_initialized()) {
         (true, _) if restores => Role::Init,
         (true, true) => Role::ControlPlane,
         (true, false) => Role::Init,
         (false, true) => Role::Worker,
-        (false, false) => return Ok(Step::Wait(Blocker::ControlPlane)),
+        (false, false) => return Ok(ConfigStep::Wait(Blocker::ControlPlane)),
     };
     let lacks_lock = role == Role::Init && !restores && !holds_lock(seen)?;
     let token = render::needs_token(&seen.config.spec, role).then(|| seen.spare_token.clone());
     let content = content::render(seen, role, token.as_ref())?;
     // Only with the data in hand, so that a config which cannot be rendered does not keep the others out.
-    Ok(if lacks_lock { Step::TakeLock } else { Step::WriteData { role, content, token } })
+    Ok(if lacks_lock { ConfigStep::TakeLock } else { ConfigStep::WriteData { role, content, token } })
 }
 
 /// Whether this machine has the init lock. If not, it is free to take it.
 fn holds_lock(seen: &Observed) -> Or<bool> {
     // This holds even if the lock was lost, or the Cluster's status was.
     if let Some(machine) = &seen.started_machine {
-        return Err(Step::Wait(Blocker::Started(machine.clone())));
+        return Err(ConfigStep::Wait(Blocker::Started(machine.clone())));
     }
-    match seen.lock.as_ref().ok_or(Step::Read(Source::Lock))? {
+    match seen.lock.as_ref().ok_or(ConfigStep::Read(Source::Lock))? {
         Lock::Free => Ok(false),
         Lock::HeldBy(machine) if *machine == seen.owner.name => Ok(true),
-        Lock::HeldBy(machine) => Err(Step::Wait(Blocker::Started(machine.clone()))),
+        Lock::HeldBy(machine) => Err(ConfigStep::Wait(Blocker::Started(machine.clone()))),
     }
 }
 

@@ -1,21 +1,29 @@
 use std::time::Duration;
 
+use capstan_client::Backoff;
 use capstan_cloud::{Error, ErrorKind};
 use tokio::time::Instant;
 
-/// When to repeat a call that has failed.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Backoff {
-    failures: u32,
-}
+/// As in Kubernetes' service controller.
+const AFTER_FAILURE: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(300));
+const WHILE_AT_WORK: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(30));
 
-impl Backoff {
-    /// From 5 s to 5 min, as in Kubernetes' service controller, and sooner if the cloud is only still at work.
+/// A call's failures in a row.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Failures(u32);
+
+impl Failures {
+    /// Counts one more, and says when to repeat the call.
     pub fn after(&mut self, error: &Error, now: Instant) -> Instant {
-        let (first, longest) = if is_passing(error) { (2, 30) } else { (5, 300) };
-        let seconds = 2_u64.saturating_pow(self.failures).saturating_mul(first).min(longest);
-        self.failures = self.failures.saturating_add(1);
-        now + Duration::from_secs(seconds)
+        let backoff = if is_passing(error) { WHILE_AT_WORK } else { AFTER_FAILURE };
+        let due = now + backoff.after(self.0);
+        self.0 = self.0.saturating_add(1);
+        due
+    }
+
+    /// When to repeat a call that never returns.
+    pub fn after_silence(self, now: Instant) -> Instant {
+        now + AFTER_FAILURE.after(self.0)
     }
 }
 
@@ -31,8 +39,9 @@ mod tests {
     #[test]
     fn waits_double_up_to_a_limit() {
         let waits = |kind: ErrorKind| {
-            let (mut backoff, now) = (Backoff::default(), Instant::now());
-            Vec::from_iter((0..100).map(|_| (backoff.after(&kind.with(""), now) - now).as_secs()))
+            let mut failures = Failures::default();
+            let now = Instant::now();
+            Vec::from_iter((0..100).map(|_| (failures.after(&kind.with(""), now) - now).as_secs()))
         };
         assert_eq!(waits(ErrorKind::Refused)[..8], [5, 10, 20, 40, 80, 160, 300, 300]);
         assert_eq!(waits(ErrorKind::Pending)[..6], [2, 4, 8, 16, 30, 30]);

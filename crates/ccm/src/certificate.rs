@@ -21,13 +21,13 @@ const SERVER_AUTH: &str = "server auth";
 
 /// By request UID, what was last said or done.
 #[derive(Default)]
-pub struct Memory(HashMap<String, Result<(), String>>);
+pub struct CertificateApprover(HashMap<String, Result<(), String>>);
 
 pub fn is_pending(request: &Request) -> bool {
     request.status.iter().flat_map(|status| status.conditions.iter().flatten()).next().is_none()
 }
 
-impl Memory {
+impl CertificateApprover {
     pub async fn sync(&mut self, pass: &mut Pass<'_>, pending: &[Arc<Request>]) {
         let mut before = std::mem::take(&mut self.0);
         for request in pending {

@@ -38,8 +38,8 @@ use self::watches::Watches;
 pub struct Manager {
     watches: Watches,
     events: Events,
-    node_lane: Mutex<node_lane::Memory>,
-    service_lane: Mutex<service::Memory>,
+    node_lane: Mutex<node_lane::NodeLane>,
+    service_lane: Mutex<service::ServiceController>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,7 +19,7 @@ const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 const FRUITLESS_LOOKUPS_PER_LIST: usize = 3;
 
 #[derive(Debug, PartialEq)]
-enum Step<'a> {
+enum LifecycleStep<'a> {
     Leave,
     Taint,
     Untaint,
@@ -28,20 +28,20 @@ enum Step<'a> {
     Refuse(Refusal),
 }
 
-fn plan<'a>(node: &'a Node, instance: &Result<&Instance, Refusal>) -> Step<'a> {
+fn plan<'a>(node: &'a Node, instance: &Result<&Instance, Refusal>) -> LifecycleStep<'a> {
     let is_tainted = has_taint(node, SHUTDOWN);
     match (instance, provider_id(node)) {
-        _ if is_ready(node) && is_tainted => Step::Untaint,
-        (Ok(instance), _) if instance.state == State::Stopped && !is_ready(node) && !is_tainted => Step::Taint,
-        (Err(Refusal::NoInstance), Some(id)) => Step::LookUp(id),
-        (Err(refusal), Some(_)) if !is_ready(node) => Step::Refuse(refusal.clone()),
-        _ => Step::Leave,
+        _ if is_ready(node) && is_tainted => LifecycleStep::Untaint,
+        (Ok(instance), _) if instance.state == State::Stopped && !is_ready(node) && !is_tainted => LifecycleStep::Taint,
+        (Err(Refusal::NoInstance), Some(id)) => LifecycleStep::LookUp(id),
+        (Err(refusal), Some(_)) if !is_ready(node) => LifecycleStep::Refuse(refusal.clone()),
+        _ => LifecycleStep::Leave,
     }
 }
 
 /// By Node UID, the last look-up that deleted nothing.
 #[derive(Default)]
-pub struct Memory(HashMap<String, Lookup>);
+pub struct LifecycleController(HashMap<String, Lookup>);
 
 #[derive(Clone, Copy)]
 struct Lookup {
@@ -51,19 +51,19 @@ struct Lookup {
     is_foreign: bool,
 }
 
-impl Memory {
+impl LifecycleController {
     pub async fn sync(&mut self, pass: &mut Pass<'_>) {
         let (cache, mut unlisted) = (&pass.manager.watches.nodes, Vec::new());
         for (node, instance) in pass.pairs {
             let newest = pass.newest(node);
             match plan(&newest, instance) {
-                Step::Leave => {}
-                Step::Taint => pass.errors.extend(cache.edit(&newest, add_taint).await.err()),
-                Step::Untaint => {
+                LifecycleStep::Leave => {}
+                LifecycleStep::Taint => pass.errors.extend(cache.edit(&newest, add_taint).await.err()),
+                LifecycleStep::Untaint => {
                     pass.errors.extend(cache.edit(&newest, |node| remove_taint(node, SHUTDOWN)).await.err());
                 }
-                Step::LookUp(id) => unlisted.push((id.to_owned(), newest.clone())),
-                Step::Refuse(refusal) => pass.refuse(node, refusal),
+                LifecycleStep::LookUp(id) => unlisted.push((id.to_owned(), newest.clone())),
+                LifecycleStep::Refuse(refusal) => pass.refuse(node, refusal),
             }
         }
         self.0.retain(|known, _| unlisted.iter().any(|(_, node)| uid(&**node) == known));
@@ -127,12 +127,12 @@ mod tests {
     #[test]
     fn the_taint_comes_with_a_stopped_instance_and_goes_when_the_node_is_ready() {
         for (ready, state, is_tainted, expected) in [
-            ("Unknown", State::Stopped, false, Step::Taint),
-            ("Unknown", State::Stopped, true, Step::Leave),
-            ("True", State::Stopped, false, Step::Leave),
-            ("False", State::Starting, false, Step::Leave),
-            ("False", State::Running, true, Step::Leave),
-            ("True", State::Running, true, Step::Untaint),
+            ("Unknown", State::Stopped, false, LifecycleStep::Taint),
+            ("Unknown", State::Stopped, true, LifecycleStep::Leave),
+            ("True", State::Stopped, false, LifecycleStep::Leave),
+            ("False", State::Starting, false, LifecycleStep::Leave),
+            ("False", State::Running, true, LifecycleStep::Leave),
+            ("True", State::Running, true, LifecycleStep::Untaint),
         ] {
             let instance = Instance { state, ..Instance::default() };
             assert_eq!(plan(&with(ready, "cloud:///a", is_tainted), &Ok(&instance)), expected);
@@ -141,11 +141,17 @@ mod tests {
 
     #[test]
     fn only_a_provider_id_of_this_cloud_is_looked_up() {
-        assert_eq!(plan(&with("False", "cloud:///z", false), &Err(Refusal::NoInstance)), Step::LookUp("cloud:///z"));
-        assert_eq!(plan(&with("False", "", false), &Err(Refusal::NoInstance)), Step::Leave);
+        assert_eq!(
+            plan(&with("False", "cloud:///z", false), &Err(Refusal::NoInstance)),
+            LifecycleStep::LookUp("cloud:///z")
+        );
+        assert_eq!(plan(&with("False", "", false), &Err(Refusal::NoInstance)), LifecycleStep::Leave);
         let unknown = Err(Refusal::UnknownProviderId);
-        assert_eq!(plan(&with("False", "metal://a", false), &unknown), Step::Refuse(Refusal::UnknownProviderId));
-        assert_eq!(plan(&with("True", "metal://a", false), &unknown), Step::Leave);
+        assert_eq!(
+            plan(&with("False", "metal://a", false), &unknown),
+            LifecycleStep::Refuse(Refusal::UnknownProviderId)
+        );
+        assert_eq!(plan(&with("True", "metal://a", false), &unknown), LifecycleStep::Leave);
     }
 
     #[test]
@@ -153,10 +159,12 @@ mod tests {
         let (first, unready) = (Instant::now(), with("False", "cloud:///z", false));
         let second = first + std::time::Duration::from_secs(5);
         let spent = |uid: &str| (uid.to_owned(), Lookup { listed_at: first, was_ready: false, is_foreign: true });
-        for memory in [Memory([spent("uid-a")].into()), Memory(["x", "y", "z"].map(spent).into())] {
+        for memory in
+            [LifecycleController([spent("uid-a")].into()), LifecycleController(["x", "y", "z"].map(spent).into())]
+        {
             assert!(!memory.may_look_up(&unready, first));
             assert!(memory.may_look_up(&unready, second));
         }
-        assert!(!Memory([spent("uid-a")].into()).may_look_up(&with("True", "cloud:///z", false), second));
+        assert!(!LifecycleController([spent("uid-a")].into()).may_look_up(&with("True", "cloud:///z", false), second));
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use capstan_client::Backoff;
 use capstan_cloud::{Error, Instance, Pace, Result};
 use tokio::time::Instant;
 
@@ -14,7 +15,7 @@ const IDLE: Duration = Duration::from_secs(300);
 const CLOSEST: Duration = Duration::from_secs(5);
 /// However fast Nodes come, they cause no more than one list in this time.
 const NEWS_GAP: Duration = Duration::from_secs(2);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const RETRIES: Backoff = Backoff::new(CLOSEST, Duration::from_secs(60));
 
 /// A subject is any word for a fact about the cluster, such as that a Node exists or is unready.
 pub type Subjects = BTreeSet<String>;
@@ -38,8 +39,8 @@ pub struct Listing {
 
 struct Failure {
     error: Error,
-    at: Instant,
-    wait: Duration,
+    retry_at: Instant,
+    earlier_failures: u32,
 }
 
 pub enum Look {
@@ -48,7 +49,7 @@ pub enum Look {
 }
 
 #[derive(Debug, PartialEq)]
-enum Step {
+enum ListingStep {
     Reuse,
     /// Another controller's list will do if it is no older.
     List {
@@ -60,14 +61,14 @@ enum Step {
 impl Lookout {
     /// A list that is newer than each of the `subjects`.
     pub async fn look(&mut self, cloud: &Cloud, subjects: Subjects, now: Instant) -> Result<Look> {
-        if let Some(failure) = self.failure.as_ref().filter(|failure| now < failure.at + failure.wait) {
+        if let Some(failure) = self.failure.as_ref().filter(|failure| now < failure.retry_at) {
             return Err(failure.error.clone());
         }
         let age = match (self.plan(&subjects, cloud.backend.pace(), now), &self.listing) {
-            (Step::Wait(until), _) => return Ok(Look::NotBefore(until)),
-            (Step::Reuse, Some(listing)) => return Ok(Look::Seen(listing.clone())),
-            (Step::Reuse, None) => Duration::ZERO,
-            (Step::List { age }, _) => age,
+            (ListingStep::Wait(until), _) => return Ok(Look::NotBefore(until)),
+            (ListingStep::Reuse, Some(listing)) => return Ok(Look::Seen(listing.clone())),
+            (ListingStep::Reuse, None) => Duration::ZERO,
+            (ListingStep::List { age }, _) => age,
         };
         if age.is_zero() {
             self.last_news = Some(now);
@@ -79,8 +80,9 @@ impl Lookout {
                 Ok(Look::Seen(self.listing.insert(Listing { instances, at: now, covers: subjects }).clone()))
             }
             Err(error) => {
-                let wait = self.failure.as_ref().map_or(CLOSEST, |last| (last.wait * 2).min(LONGEST_RETRY));
-                self.failure = Some(Failure { error: error.clone(), at: now, wait });
+                let earlier_failures = self.failure.as_ref().map_or(0, |last| last.earlier_failures.saturating_add(1));
+                let retry_at = now + RETRIES.after(earlier_failures);
+                self.failure = Some(Failure { error: error.clone(), retry_at, earlier_failures });
                 Err(error)
             }
         }
@@ -96,13 +98,13 @@ impl Lookout {
         self.listing.as_ref().map_or(now, |listing| listing.at + self.interval(listing, pace))
     }
 
-    fn plan(&self, subjects: &Subjects, pace: Pace, now: Instant) -> Step {
+    fn plan(&self, subjects: &Subjects, pace: Pace, now: Instant) -> ListingStep {
         let Some(listing) = self.listing.as_ref().filter(|listing| subjects.is_subset(&listing.covers)) else {
             let allowed = self.last_news.map(|last| last + NEWS_GAP).filter(|allowed| now < *allowed);
-            return allowed.map_or(Step::List { age: Duration::ZERO }, Step::Wait);
+            return allowed.map_or(ListingStep::List { age: Duration::ZERO }, ListingStep::Wait);
         };
         let interval = self.interval(listing, pace);
-        if now < listing.at + interval { Step::Reuse } else { Step::List { age: interval * 3 / 4 } }
+        if now < listing.at + interval { ListingStep::Reuse } else { ListingStep::List { age: interval * 3 / 4 } }
     }
 
     /// The longer something has waited, the less likely its instance is to change just now.
@@ -133,7 +135,7 @@ mod tests {
         let (mut lookout, start, mut lists) = (Lookout::default(), Instant::now(), Vec::new());
         for second in 0..3600 {
             let now = start + Duration::from_secs(second);
-            if lookout.plan(&subjects(&["a"]), PACE, now) != Step::Reuse {
+            if lookout.plan(&subjects(&["a"]), PACE, now) != ListingStep::Reuse {
                 lookout.listing = listed(&["a"], now);
                 lists.push(second);
             }
@@ -158,9 +160,9 @@ mod tests {
     fn a_new_node_needs_a_new_list_but_a_burst_shares_one() {
         let now = Instant::now();
         let mut lookout = Lookout { listing: listed(&["a"], now), ..Lookout::default() };
-        assert_eq!(lookout.plan(&subjects(&[]), PACE, now), Step::Reuse);
-        assert_eq!(lookout.plan(&subjects(&["a", "b"]), PACE, now), Step::List { age: Duration::ZERO });
+        assert_eq!(lookout.plan(&subjects(&[]), PACE, now), ListingStep::Reuse);
+        assert_eq!(lookout.plan(&subjects(&["a", "b"]), PACE, now), ListingStep::List { age: Duration::ZERO });
         lookout.last_news = Some(now);
-        assert_eq!(lookout.plan(&subjects(&["a", "b"]), PACE, now), Step::Wait(now + NEWS_GAP));
+        assert_eq!(lookout.plan(&subjects(&["a", "b"]), PACE, now), ListingStep::Wait(now + NEWS_GAP));
     }
 }

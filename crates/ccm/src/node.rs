@@ -22,9 +22,9 @@ const REGION: [&str; 2] = ["topology.kubernetes.io/region", "failure-domain.beta
 /// By Node UID, the cloud's addresses as last acted on. A kubelet that expects no cloud controller keeps its
 /// addresses itself and undoes ours, so a Node is given each list only once.
 #[derive(Default)]
-pub struct Memory(HashMap<String, Vec<NodeAddress>>);
+pub struct NodeController(HashMap<String, Vec<NodeAddress>>);
 
-impl Memory {
+impl NodeController {
     pub async fn sync(&mut self, pass: &mut Pass<'_>) {
         let mut before = std::mem::take(&mut self.0);
         for (node, instance) in pass.pairs {

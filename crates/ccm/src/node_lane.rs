@@ -14,12 +14,12 @@ use crate::matching::{self, Pair, is_ready, uid};
 use crate::{Cloud, Manager, NodeControllers, Refusal, Report, certificate, lifecycle, node, route};
 
 #[derive(Default)]
-pub struct Memory {
+pub struct NodeLane {
     lookout: Lookout,
-    node: node::Memory,
-    lifecycle: lifecycle::Memory,
-    route: route::Memory,
-    certificates: certificate::Memory,
+    node: node::NodeController,
+    lifecycle: lifecycle::LifecycleController,
+    route: route::RouteController,
+    certificates: certificate::CertificateApprover,
     /// The refusals that events have told of already, by Node UID.
     told: BTreeSet<(String, Refusal)>,
 }
@@ -47,7 +47,7 @@ impl Pass<'_> {
     }
 }
 
-impl Memory {
+impl NodeLane {
     pub async fn pass(
         &mut self,
         manager: &Manager,

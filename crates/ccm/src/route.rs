@@ -13,7 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tokio::time::Instant;
 
 use crate::Refusal;
-use crate::backoff::{Backoff, is_passing};
+use crate::backoff::{Failures, is_passing};
 use crate::matching::{Pair, condition, provider_id};
 use crate::node_lane::Pass;
 
@@ -26,9 +26,9 @@ struct Plan<'a> {
 }
 
 #[derive(Default)]
-pub struct Memory {
+pub struct RouteController {
     last: Option<Attempt>,
-    backoff: Backoff,
+    failures: Failures,
 }
 
 struct Attempt {
@@ -45,7 +45,7 @@ struct Asked {
     running: BTreeSet<String>,
 }
 
-impl Memory {
+impl RouteController {
     /// Returns when the cloud's routes are next to be checked.
     pub async fn sync(&mut self, pass: &mut Pass<'_>, pod_network: &[IpNet]) -> Instant {
         let Plan { routes, nodes } = plan(pass.pairs, pass.instances, pod_network);
@@ -95,8 +95,8 @@ impl Memory {
         let outcome = backend.set_routes(&asked.routes, &asked.pod_network).await;
         let mut attempt = Attempt { asked, outcome, due: pass.now + backend.pace().repair };
         match attempt.failure() {
-            Some(error) => attempt.due = attempt.due.min(self.backoff.after(error, pass.now)),
-            None => self.backoff = Backoff::default(),
+            Some(error) => attempt.due = attempt.due.min(self.failures.after(error, pass.now)),
+            None => self.failures = Failures::default(),
         }
         attempt
     }

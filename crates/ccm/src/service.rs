@@ -13,8 +13,8 @@ use k8s_openapi::api::core::v1::Service;
 use tokio::time::Instant;
 
 use self::execute::Record;
-use self::plan::{Step, as_target, health_check_port, is_ours, plan, wants_balancer};
-use crate::backoff::{Backoff, is_passing};
+use self::plan::{ServiceStep, as_target, health_check_port, is_ours, plan, wants_balancer};
+use crate::backoff::{Failures, is_passing};
 use crate::lookout::{Look, Lookout};
 use crate::matching::{self, uid};
 use crate::node_lane::awaits_instance;
@@ -24,17 +24,17 @@ use crate::{Cloud, Manager, Report};
 const TURN: Duration = Duration::from_secs(45);
 
 #[derive(Default)]
-pub struct Memory {
+pub struct ServiceController {
     /// New credentials or settings may mend what has failed, so all is tried again with a new backend.
     backend: Option<Weak<dyn Backend>>,
     lookout: Lookout,
     /// By Service UID.
     records: HashMap<String, Record>,
     sweep_due: Option<Instant>,
-    sweep_backoff: Backoff,
+    sweep_failures: Failures,
 }
 
-impl Memory {
+impl ServiceController {
     pub async fn pass(&mut self, manager: &Manager, cloud: &Cloud, now: Instant) -> Result<Report> {
         let (watches, backend) = (&manager.watches, Arc::downgrade(&cloud.backend));
         if !self.backend.as_ref().is_some_and(|last| last.ptr_eq(&backend)) {
@@ -50,7 +50,7 @@ impl Memory {
         // Deletions go first, since a new Service may ask for an old one's name or address. They need no instances.
         let mut report = Report::default();
         let mut due = self.sweep(&services, cloud, now, &mut report).await;
-        let deletions = unwanted.into_iter().map(|service| (service, Step::Delete)).collect();
+        let deletions = unwanted.into_iter().map(|service| (service, ServiceStep::Delete)).collect();
         due = self.execute(manager, cloud, deletions, now, &mut report).await.map_or(due, |next| next.min(due));
         if !wanted.is_empty() {
             due = due.min(self.ensure(manager, cloud, wanted, now, &mut report).await?);
@@ -97,7 +97,7 @@ impl Memory {
         &mut self,
         manager: &Manager,
         cloud: &Cloud,
-        mut steps: Vec<(&Arc<Service>, Step)>,
+        mut steps: Vec<(&Arc<Service>, ServiceStep)>,
         now: Instant,
         report: &mut Report,
     ) -> Option<Instant> {
@@ -133,11 +133,11 @@ impl Memory {
         };
         let due = match deletions.await {
             Ok(()) => {
-                self.sweep_backoff = Backoff::default();
+                self.sweep_failures = Failures::default();
                 now + cloud.backend.pace().repair
             }
             Err(error) => {
-                let due = self.sweep_backoff.after(&error, now);
+                let due = self.sweep_failures.after(&error, now);
                 if !is_passing(&error) {
                     report.errors.push(anyhow::Error::new(error).context("looking for unused load balancers"));
                 }

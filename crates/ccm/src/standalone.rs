@@ -29,7 +29,7 @@ const LONGEST_REST: Duration = Duration::from_secs(60);
 
 /// Capstan's cloud-controller-manager.
 #[derive(Parser)]
-#[command(name = "capstan-ccm", version = capstan_runtime::VERSION)]
+#[command(name = "capstan-ccm", version = capstan_client::VERSION)]
 pub struct Options {
     /// A YAML file with the clusterID and one backend's settings, as in a CapstanCluster's spec
     #[arg(long, value_name = "FILE")]

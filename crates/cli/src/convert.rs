@@ -51,7 +51,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     for offset in &conversion.edits {
         text.replace_range(*offset..offset + THEIRS.len(), OURS);
     }
-    output::print(manifest.encoding.encode(&text))
+    output::print(manifest.encode(&text))
 }
 
 struct Conversion<'a> {

@@ -1,7 +1,5 @@
 //! Reads files of Kubernetes objects as kubectl does, and remembers where each value was written.
 
-mod encoding;
-mod json;
 mod mask;
 mod node;
 mod scalar;
@@ -14,19 +12,20 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde_json::Value;
 
-pub use encoding::Encoding;
-use node::Builder;
-pub use node::{Content, Node};
+use self::node::Builder;
+pub use self::node::{Content, Node};
 
 const MAX_BYTES: u64 = 8 << 20;
 
 pub struct Manifest {
     name: String,
+    /// With its byte-order mark, if the file has one.
     pub text: String,
-    pub encoding: Encoding,
+    encoding: &'static Encoding,
     pub documents: Vec<Rc<Node>>,
     /// What kubectl would accept, but the author may not expect. Each names its line.
     pub warnings: Vec<String>,
@@ -101,13 +100,18 @@ impl Manifest {
 
     fn parse(name: String, bytes: &[u8]) -> Result<Self> {
         ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} is larger than the limit of {} MiB", MAX_BYTES >> 20);
-        let (text, encoding) = encoding::decode(bytes).with_context(|| name.clone())?;
+        let encoding = Encoding::for_bom(bytes).map_or(UTF_8, |(encoding, _)| encoding);
+        let (text, is_damaged) = encoding.decode_without_bom_handling(bytes);
+        let text = text.into_owned();
         let line_starts = lines(&text).map(|(start, _)| start).collect();
         let mut manifest = Self { name, text, encoding, documents: Vec::new(), warnings: Vec::new(), line_starts };
+        if is_damaged {
+            let place = manifest.place(manifest.text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default());
+            bail!("{place} is not {}; save the file as UTF-8", encoding.name());
+        }
 
         let mut builder = Builder::default();
-        let documents =
-            json::parse(&manifest.text, &mut builder).unwrap_or_else(|| yaml::parse(&manifest.text, &mut builder));
+        let documents = yaml::parse(&manifest.text, &mut builder);
         let describe = |remark: Remark| format!("{}: {}", manifest.place(remark.offset), remark.message);
         let documents = documents.map_err(|remark| anyhow!(describe(remark)))?;
         manifest.warnings = builder.warnings.into_iter().map(describe).collect();
@@ -117,6 +121,17 @@ impl Manifest {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// `text` in the encoding that the file has.
+    pub fn encode(&self, text: &str) -> Vec<u8> {
+        if self.encoding == UTF_16LE {
+            text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+        } else if self.encoding == UTF_16BE {
+            text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+        } else {
+            text.into()
+        }
     }
 
     /// The file and line of an offset into the text.

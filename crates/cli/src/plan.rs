@@ -3,10 +3,10 @@
 //! It only ever reads, and reads no Secret.
 
 mod edit;
+mod live;
 mod report;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -14,11 +14,12 @@ use capstan_api::admission::{self, Admit, Change};
 use capstan_api::contract::CORE_GROUP;
 use capstan_api::control_plane::CapstanControlPlane;
 use capstan_api::meta::Meta;
-use capstan_control_plane::observe::Management;
-use capstan_control_plane::plan::{self, Desired};
+use capstan_client::kubernetes;
+use capstan_planner::observe::Management;
+use capstan_planner::{self as plan, Desired};
 use jiff::Timestamp;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
+use kube::config::Kubeconfig;
+use kube::{Api, Client};
 
 use crate::manifest::{Manifest, Object};
 use crate::{output, variables};
@@ -88,9 +89,9 @@ async fn connect(arguments: &Arguments) -> Result<Client> {
         kube::config::KubeconfigError::Parse(_) => anyhow!("the kubeconfig is not valid"),
         error => anyhow!("{error}"),
     })?;
-    let options = KubeConfigOptions { context: arguments.context.clone(), ..KubeConfigOptions::default() };
-    let config = Config::from_custom_kubeconfig(kubeconfig, &options).await.context("cannot use the kubeconfig")?;
-    Ok(Client::try_from(config)?)
+    let config = kubernetes::config(kubeconfig, arguments.context.as_deref()).await;
+    let client = config.and_then(kubernetes::client_builder).context("cannot use the kubeconfig")?;
+    Ok(client.build())
 }
 
 async fn look_ahead(client: &Client, arguments: &Arguments, object: &Object) -> Result<String> {
@@ -111,28 +112,28 @@ async fn look_ahead(client: &Client, arguments: &Arguments, object: &Object) -> 
         edit::applied(object, live.as_ref(), &mut warnings).and_then(|it| admit(it, live.as_ref(), &mut warnings));
     warnings.iter().for_each(|warning| output::warn(format_args!("{object}: {warning}")));
     let edited = edited?;
-    if live.is_none() {
+    let Some(live) = live else {
         return Ok(format!("{title} does not exist yet, so no machine would be replaced.\n"));
-    }
+    };
 
-    let before = Management::read(client, namespace, name).await?;
-    let after = Management { control_plane: Arc::new(edited), ..before.clone() };
+    let live::Surroundings { cluster, replicas } = &live::read(client, &live).await?;
     let now = Timestamp::now();
-    let preview = |management: &Management| -> Result<_> {
-        let desired = Desired::new(&management.control_plane.spec).map_err(|problem| anyhow!(problem))?;
-        let mut seen = management.observed();
-        let machines = management.replicas.iter().map(|replica| (replica.machine.name(), replica.machine.conditions()));
-        plan::recall_health(&desired, &mut seen, management.control_plane.conditions(), machines);
+    let preview = |control_plane: &CapstanControlPlane| -> Result<_> {
+        let desired = Desired::new(&control_plane.spec).map_err(|problem| anyhow!(problem))?;
+        let mut seen = Management { control_plane, cluster, replicas }.observed();
+        let machines = replicas.iter().map(|replica| (replica.machine.name(), replica.machine.conditions()));
+        plan::recall_health(&desired, &mut seen, control_plane.conditions(), machines);
         Ok(plan::preview(&desired, &seen, now))
     };
-    let (with_edit, mut notes) = (preview(&after)?, Vec::new());
-    if !with_edit.changes.is_empty() && preview(&before).is_ok_and(|without| without.changes == with_edit.changes) {
+    let with_edit = preview(&edited)?;
+    let mut notes = Vec::new();
+    if !with_edit.changes.is_empty() && preview(&live).is_ok_and(|without| without.changes == with_edit.changes) {
         notes.push("The same would happen without this edit.");
     }
-    if after.cluster.pauses(&*after.control_plane) {
+    if cluster.pauses(&edited) {
         notes.push("Nothing happens while the Cluster or the control plane is paused.");
     }
-    if after.control_plane.label(&format!("topology.{CORE_GROUP}/owned")).is_some() {
+    if edited.label(&format!("topology.{CORE_GROUP}/owned")).is_some() {
         notes.push("The Cluster's topology manages this object, and would undo edits to the fields that it sets.");
     }
     Ok(report::text(&title, &with_edit, &notes))

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::admission::{Findings, Path};
-use capstan_api::bootstrap::CapstanConfigSpec;
+use capstan_api::bootstrap::ConfigSpec;
 use capstan_api::version::Version;
-use capstan_bootstrap::render::{self, Certificates, Input, UserData};
+use capstan_render::{self as render, Certificates, Input, UserData};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
@@ -148,7 +148,7 @@ fn user_data(
     Ok(data)
 }
 
-fn config_spec(object: &Object, role: Role, warnings: &mut Vec<String>) -> Result<CapstanConfigSpec> {
+fn config_spec(object: &Object, role: Role, warnings: &mut Vec<String>) -> Result<ConfigSpec> {
     let Some(kind) = Kind::named(object.kind()) else {
         match Kind::meant_by(object.kind()) {
             Some(meant) => bail!("kind: unknown (did you mean {meant}?)"),
@@ -160,8 +160,7 @@ fn config_spec(object: &Object, role: Role, warnings: &mut Vec<String>) -> Resul
         warnings.push("metadata.name: is missing, which the API server would refuse".into());
     }
     let config = kind.config.split('.').try_fold(&current, |value, step| value.get(step));
-    let mut spec: CapstanConfigSpec =
-        serde_json::from_value(config.cloned().unwrap_or(json!({}))).context(kind.config)?;
+    let mut spec: ConfigSpec = serde_json::from_value(config.cloned().unwrap_or(json!({}))).context(kind.config)?;
 
     let mut findings = Findings::default();
     spec.validate(&Path::new(kind.config), &mut findings);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use capstan_client::Backoff;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
@@ -13,7 +14,7 @@ use crate::{Error, ErrorKind, Pace, Result};
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 /// The part of the budget that only deletions may spend.
 const RESERVED: f64 = 0.2;
-const LONGEST_LOCKOUT: Duration = Duration::from_secs(60);
+const LOCKOUT: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
 
 tokio::task_local! {
     static URGENT: ();
@@ -45,7 +46,7 @@ struct Ledger {
 struct Rejection {
     error: Error,
     until: Instant,
-    span: Duration,
+    earlier_refusals: u32,
 }
 
 /// A token bucket that counts in time: it is full again at `refilled_at`.
@@ -104,13 +105,15 @@ impl Budget {
 
     /// Records whether the cloud took the credentials.
     pub fn record_login(&self, refusal: Option<&Error>) {
-        let (mut ledger, now) = (self.0.lock(), Instant::now());
-        let span = match &ledger.rejection {
+        let mut ledger = self.0.lock();
+        let now = Instant::now();
+        let earlier_refusals = match &ledger.rejection {
             Some(last) if last.until > now && refusal.is_some() => return,
-            Some(last) => (last.span * 2).min(LONGEST_LOCKOUT),
-            None => Duration::from_secs(2),
+            Some(last) => last.earlier_refusals.saturating_add(1),
+            None => 0,
         };
-        ledger.rejection = refusal.map(|error| Rejection { error: error.clone(), until: now + span, span });
+        let until = now + LOCKOUT.after(earlier_refusals);
+        ledger.rejection = refusal.map(|error| Rejection { error: error.clone(), until, earlier_refusals });
     }
 
     /// The more clusters share an account, the less often each of them looks.

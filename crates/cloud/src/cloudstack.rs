@@ -43,7 +43,7 @@ pub struct CloudStack {
     home: OnceCell<Zone>,
     known_zones: Mutex<Vec<Zone>>,
     capabilities: OnceCell<Capabilities>,
-    catalogue: catalogue::Memory,
+    catalogue: catalogue::Remembered,
     /// The jobs of unfinished deployments, by machine. Only a job says why one failed.
     deployments: Mutex<BTreeMap<String, String>>,
     // Machines that start together would otherwise each make the same group, or take the same port.

@@ -67,7 +67,7 @@ impl ErrorKind {
             Self::BackendDisabled => "BackendDisabled",
             Self::InvalidCredentials => "InvalidCredentials",
             Self::InvalidSpec => "InvalidSpec",
-            Self::Unreachable => "BackendUnreachable",
+            Self::Unreachable => capstan_api::infrastructure::BACKEND_UNREACHABLE,
             Self::Refused => "BackendError",
             Self::Throttled => "RateLimited",
             Self::Busy | Self::Pending => "WaitingForBackend",

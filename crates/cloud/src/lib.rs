@@ -7,6 +7,7 @@ mod credentials;
 mod error;
 mod hetzner;
 mod inventory;
+mod membership;
 mod names;
 mod outscale;
 mod podman;

@@ -1,6 +1,6 @@
 //! TLS settings from a credentials Secret.
 
-use capstan_runtime::tls::{Identity, Pem, client_config};
+use capstan_client::tls::{Identity, Pem, client_config};
 use rustls::ClientConfig;
 
 use crate::credentials::{bytes, invalid};

@@ -1,20 +1,14 @@
 //! Calls to a cloud's HTTP API: within the account's budget, with a deadline, and repeated only where that is safe.
 
-use std::error::Error as _;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
-use capstan_runtime::VERSION;
-use http::header::{HeaderValue, RETRY_AFTER, USER_AGENT};
+use capstan_client::Backoff;
+use http::header::RETRY_AFTER;
 use http::{Request, Response, Uri};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use http_body_util::{BodyExt, Limited};
 use tokio::time::sleep;
 
 use crate::budget::{Budget, Rate};
@@ -25,9 +19,13 @@ use crate::{Credentials, Error, ErrorKind, Result, names, tls};
 const DEADLINE: Duration = Duration::from_secs(20);
 const LARGEST_REPLY: usize = 32 << 20;
 const RATE_KEY: &str = "requests-per-hour";
+const BURST_KEY: &str = "request-burst";
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(4)).jittered();
+/// Enough for four retries.
+const RETRY_PATIENCE: Duration = Duration::from_secs(8);
 
 pub struct Transport {
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    client: reqwest::Client,
     endpoint: Uri,
     line: Arc<Line>,
     pub budget: Arc<Budget>,
@@ -51,13 +49,12 @@ impl Transport {
         let endpoint = endpoint.trim_end_matches('/');
         let url = endpoint.parse().ok().filter(is_plain);
         let url = url.ok_or_else(|| invalid("the endpoint must look like https://HOST/PATH"))?;
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls::config(credentials)?).https_or_http();
-        let mut client = Client::builder(TokioExecutor::new());
-        client.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(20));
+        let client = capstan_client::http::client(tls::config(credentials)?);
+        let client = client.map_err(|error| invalid(error.to_string()))?;
         let identity = names::digest(&[&[endpoint], keys].concat().join("\n"));
         let budget = Budget::of(identity, chosen_rate(credentials, rate)?);
         let line = Line::to(endpoint.to_owned());
-        Ok(Self { client: client.build(connector.enable_http1().build()), endpoint: url, line, budget })
+        Ok(Self { client, endpoint: url, line, budget })
     }
 
     pub fn endpoint(&self) -> &Uri {
@@ -74,15 +71,14 @@ impl Transport {
     /// The kind of error that `read` gives decides what follows. `Throttled` and `Busy` say that the call had no
     /// effect, so it is tried again. `Unreachable`, which suits a 5xx too, is tried again only if that is safe.
     /// `InvalidCredentials` rests the whole account.
-    pub async fn call<T>(
+    pub async fn call<T, E>(
         &self,
         name: &str,
         repeat: Repeat,
-        request: impl Fn() -> http::Result<Request<Bytes>>,
+        request: impl Fn() -> std::result::Result<Request<Bytes>, E>,
         read: impl Fn(Response<Bytes>) -> Result<T>,
     ) -> Result<T> {
-        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_jitter();
-        let mut delays = backoff.with_max_times(4).with_total_delay(Some(Duration::from_secs(8))).build();
+        let mut delays = RETRIES.within(RETRY_PATIENCE);
         let began = tokio::time::Instant::now();
         loop {
             // Before the budget, whose wait would hold a worker too.
@@ -117,15 +113,11 @@ impl Transport {
         }
     }
 
-    async fn exchange(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>> {
+    async fn exchange(&self, request: Request<Bytes>) -> Result<Response<Bytes>> {
         let exchange = async {
-            let agent = HeaderValue::try_from(format!("capstan/{VERSION}")).map_err(|error| error.to_string())?;
-            request.headers_mut().entry(USER_AGENT).or_insert(agent);
-            let response = self.client.request(request.map(Full::new)).await.map_err(|error| {
-                let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-                causes.last().map_or_else(|| error.to_string(), ToString::to_string)
-            })?;
-            let (head, body) = response.into_parts();
+            let request = request.try_into().map_err(root_cause)?;
+            let response = self.client.execute(request).await.map_err(root_cause)?;
+            let (head, body) = Response::from(response).into_parts();
             let body = Limited::new(body, LARGEST_REPLY).collect().await.map_err(|error| error.to_string())?;
             Ok(Response::from_parts(head, body.to_bytes()))
         };
@@ -138,13 +130,23 @@ impl Transport {
     }
 }
 
-/// A rate that the user gives keeps the default's proportions.
+/// The URL is left out, since CloudStack's holds the key.
+fn root_cause(error: reqwest::Error) -> String {
+    anyhow::Error::new(error.without_url()).root_cause().to_string()
+}
+
+/// Unless the Secret gives a burst too, its rate keeps the default's proportions.
 fn chosen_rate(credentials: &Credentials, default: Rate) -> Result<Rate> {
-    let Some(text) = optional_text(credentials, RATE_KEY)? else { return Ok(default) };
-    let per_hour = text.parse::<u32>().ok().filter(|rate| *rate >= 600);
-    let per_hour = per_hour.ok_or_else(|| invalid(format!("`{RATE_KEY}` must be a whole number, at least 600")))?;
-    let burst = u64::from(default.burst) * u64::from(per_hour) / u64::from(default.per_hour.max(1));
-    Ok(Rate { per_hour, burst: burst.try_into().unwrap_or(u32::MAX) })
+    let per_hour = number(credentials, RATE_KEY, 600)?.unwrap_or(default.per_hour);
+    let in_proportion = u64::from(default.burst) * u64::from(per_hour) / u64::from(default.per_hour.max(1));
+    let burst = number(credentials, BURST_KEY, 5)?.unwrap_or(in_proportion.try_into().unwrap_or(u32::MAX));
+    Ok(Rate { per_hour, burst })
+}
+
+fn number(credentials: &Credentials, key: &str, least: u32) -> Result<Option<u32>> {
+    let Some(text) = optional_text(credentials, key)? else { return Ok(None) };
+    let number = text.parse().ok().filter(|number| *number >= least);
+    number.map(Some).ok_or_else(|| invalid(format!("`{key}` must be a whole number, at least {least}")))
 }
 
 fn retry_after(response: &Response<Bytes>) -> Option<Duration> {
@@ -153,10 +155,22 @@ fn retry_after(response: &Response<Bytes>) -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
+    use capstan_client::VERSION;
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
     use tokio::net::TcpListener;
 
     use super::*;
+
+    #[test]
+    fn a_larger_burst_leaves_the_rate_and_so_the_pace_alone() {
+        let chosen = |entries: &[(&str, &str)]| {
+            let credentials = entries.iter().map(|(key, value)| (key.to_string(), value.as_bytes().to_vec())).collect();
+            chosen_rate(&credentials, Rate { per_hour: 3000, burst: 600 }).map_err(|error| error.message)
+        };
+        assert_eq!(chosen(&[(BURST_KEY, "3600")]), Ok(Rate { per_hour: 3000, burst: 3600 }));
+        assert_eq!(chosen(&[(RATE_KEY, "6000")]), Ok(Rate { per_hour: 6000, burst: 1200 }));
+        assert_eq!(chosen(&[(BURST_KEY, "0")]), Err("`request-burst` must be a whole number, at least 5".into()));
+    }
 
     #[tokio::test]
     async fn a_call_names_the_release() {

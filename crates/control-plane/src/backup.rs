@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use capstan_api::version::Version;
 use futures::{Stream, StreamExt, stream};
+use http::Method;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -23,8 +24,8 @@ use parking_lot::Mutex;
 use self::checksum::Checksum;
 pub use self::encryption::Keys;
 use self::manifest::{FORMAT, Manifest};
-pub use self::s3::Bucket;
-use self::s3::NoSuchKey;
+use self::s3::is_absent;
+pub use self::s3::{Ambient, Bucket};
 
 const TIME_FORM: &str = "%Y%m%dT%H%M%S%.3fZ";
 const MOST_KEYS_NAMED: usize = 5;
@@ -126,17 +127,18 @@ impl Archive {
     /// `keys` are those that the restored API server will have, if they are known.
     pub async fn verify(&self, name: &str, version: &Version, keys: Option<&Keys>) -> Result<Result<Verified, String>> {
         match self.inspect(name, version, keys).await {
-            Err(error) if error.is::<NoSuchKey>() => Ok(Err("the store does not have it".into())),
+            Err(error) if is_absent(&error) => Ok(Err("the store does not have it".into())),
             outcome => outcome,
         }
     }
 
-    pub fn link(&self, name: &str, lifetime: Duration) -> String {
-        self.bucket.link(&format!("{name}.db"), lifetime)
+    pub async fn link(&self, name: &str, lifetime: Duration) -> Result<String> {
+        self.bucket.link(Method::GET, &format!("{name}.db"), lifetime).await
     }
 
     async fn inspect(&self, name: &str, version: &Version, keys: Option<&Keys>) -> Result<Result<Verified, String>> {
-        let manifest = Manifest::parse(&self.bucket.read(&format!("{name}.json")).await?);
+        let (manifest, _) = self.bucket.read(&format!("{name}.json")).await?;
+        let manifest = Manifest::parse(&manifest);
         let manifest = match manifest.and_then(|it| it.check_suits(&self.owner, version).map(|()| it)) {
             Ok(manifest) => manifest,
             Err(refusal) => return Ok(Err(refusal)),

@@ -1,13 +1,51 @@
-//! The control-plane provider: `observe` reads, `plan` decides, and `operator` carries the decision out.
+//! The control-plane provider: the controller around `capstan-planner`.
+//!
+//! `operator` starts a `pass` for each control plane that needs one. The pass holds the objects in a `subject`, asks the
+//! planner, and hands each job to a part: `trust`, `inspect`, `machines`, `etcd`, `restore`, `upkeep` and `report`. A
+//! part owns what it remembers between passes, is given what else it needs, and never calls the pass. Below them,
+//! `stores` watches the management cluster, `workload` speaks to the cluster itself, and `backup` to its bucket.
 
-#[cfg(feature = "operator")]
 mod backup;
-mod copies;
-pub mod observe;
-#[cfg(feature = "operator")]
-pub mod operator;
-pub mod plan;
-#[cfg(feature = "operator")]
-mod replica;
-#[cfg(feature = "operator")]
+mod cadence;
+mod decision;
+mod etcd;
+mod execute;
+mod inspect;
+mod job;
+mod machines;
+mod objects;
+mod operator;
+mod pass;
+mod patch;
+mod report;
+mod restore;
+mod stores;
+mod subject;
+mod trust;
+mod upkeep;
 mod workload;
+
+use std::process::ExitCode;
+
+use capstan_runtime::Flags;
+
+const NAME: &str = "capstan-control-plane";
+
+/// Capstan's control-plane provider for Cluster API.
+#[derive(clap::Parser)]
+#[command(name = NAME, version = capstan_client::VERSION)]
+pub struct Options {
+    #[command(flatten)]
+    common: Flags,
+    /// Lets snapshots in these namespaces use the operator's own AWS identity in place of keys. Anyone who can edit a
+    /// control plane there can then do all that this identity can
+    #[arg(long, value_name = "NAMESPACE,...", value_delimiter = ',')]
+    allow_ambient_identity: Vec<String>,
+}
+
+/// Runs the operator until it is told to stop.
+pub fn run(options: Options) -> ExitCode {
+    capstan_runtime::main(NAME, options.common, objects::webhooks(), async move |operator| {
+        operator::run(operator, options.allow_ambient_identity).await
+    })
+}

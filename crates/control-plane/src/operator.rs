@@ -1,61 +1,42 @@
-//! The operator: its caches, what wakes it, and the start of each pass.
-
-mod certificates;
-mod content;
-mod create;
-mod execute;
-mod inspect;
-mod job;
-mod memory;
-mod pacing;
-mod pass;
-mod restore;
-mod secrets;
-mod snapshots;
-mod space;
-mod status;
-mod stores;
-mod upkeep;
+//! The operator: what all control planes share, and the start of each pass.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
 use capstan_api::capi::Cluster;
-use capstan_api::control_plane::{CapstanControlPlane, CapstanControlPlaneTemplate, CapstanRestore, FINALIZER};
+use capstan_api::control_plane::FINALIZER;
 use capstan_api::meta::Meta;
-use capstan_runtime::{Events, Key, Next, Operator, Reconcile, Webhooks, Workloads};
+use capstan_planner::observe;
+use capstan_runtime::{Key, Next, Operator, Reconcile, Workloads};
 use parking_lot::Mutex;
 
-use self::memory::Memory;
-use self::pass::Pass;
-use self::restore::Requests;
-use self::stores::Stores;
-use crate::observe;
+use crate::etcd::{Archives, SnapshotFleet};
+use crate::objects::{ControlPlane, control_plane_of};
+use crate::pass::{self, Parts, Shared};
+use crate::report;
+use crate::restore::Requests;
+use crate::stores::Stores;
 use crate::workload::Watched;
 
-pub fn webhooks() -> Webhooks {
-    Webhooks::default()
-        .admit::<CapstanControlPlane>()
-        .scale::<CapstanControlPlane>()
-        .admit::<CapstanControlPlaneTemplate>()
-        .admit::<CapstanRestore>()
-        .convert(capstan_api::v1beta1::convert)
-}
-
-pub async fn run(operator: Operator) -> Result<()> {
+/// Snapshots in `ambient_namespaces` may use this process's own cloud identity.
+pub async fn run(operator: Operator, ambient_namespaces: Vec<String>) -> Result<()> {
     let stores = Stores::start(&operator).await;
     let waker = stores.waker.clone();
     let workloads = Workloads::new(&operator, &stores.secrets, move |connection| {
-        let (waker, cluster) = (waker.clone(), connection.cluster.clone());
+        let waker = waker.clone();
+        let cluster = connection.cluster.clone();
         Watched::start(&connection, move || waker.wake(&cluster))
     });
-    let events = operator.events.clone();
-    let requests = Arc::new(Requests::start(&operator, &stores.control_planes, &stores.waker.queue));
-    let snapshots = snapshots::Shared::new(&operator.metrics);
-    let reconciler = Reconciler { stores, workloads, events, requests, snapshots, memories: Mutex::default() };
-    let reconciler = Arc::new(reconciler);
-    let Reconciler { stores, requests, .. } = &*reconciler;
+    let shared = Shared {
+        requests: Arc::new(Requests::start(&operator, &stores.control_planes, &stores.waker.queue)),
+        archives: Archives::new(ambient_namespaces)?,
+        snapshots: SnapshotFleet::new(&operator.metrics),
+        workloads,
+        stores,
+    };
+    let reconciler = Arc::new(Reconciler { shared, resting: Mutex::default() });
+    let Shared { stores, requests, .. } = &reconciler.shared;
     // A pass that did not know of a request could prune its snapshot.
     requests.cache.ready().await;
     tokio::try_join!(
@@ -66,20 +47,22 @@ pub async fn run(operator: Operator) -> Result<()> {
 }
 
 struct Reconciler {
-    stores: Stores,
-    workloads: Workloads<Watched>,
-    events: Events,
-    requests: Arc<Requests>,
-    snapshots: snapshots::Shared,
-    memories: Mutex<HashMap<Key, Memory>>,
+    shared: Shared,
+    /// By control plane, between its passes.
+    resting: Mutex<HashMap<Key, Resting>>,
+}
+
+struct Resting {
+    cluster: Key,
+    parts: Box<Parts>,
 }
 
 impl Reconcile for Reconciler {
-    type Object = CapstanControlPlane;
+    type Object = ControlPlane;
 
-    async fn reconcile(&self, control_plane: Arc<CapstanControlPlane>) -> Result<Next> {
+    async fn reconcile(&self, control_plane: Arc<ControlPlane>) -> Result<Next> {
         let key = Key::of(&*control_plane);
-        let control_planes = &self.stores.control_planes;
+        let control_planes = &self.shared.stores.control_planes;
         let cluster = self.cluster_of(&control_plane).await?;
         let paused = cluster.as_deref().unwrap_or(&Cluster::default()).pauses(&*control_plane);
         let cluster = match cluster {
@@ -91,8 +74,8 @@ impl Reconcile for Reconciler {
             _ => {
                 self.forget(&key);
                 let activity = if paused { "paused" } else { "no Cluster has taken up this control plane yet" };
-                status::write_halted(control_planes, &control_plane, paused, activity).await?;
-                self.requests.report_halt(&control_plane, activity).await?;
+                report::write_halted(control_planes, &control_plane, paused, activity).await?;
+                self.shared.requests.report_halt(&control_plane, activity).await?;
                 return Ok(Next::OnChange);
             }
         };
@@ -105,18 +88,18 @@ impl Reconcile for Reconciler {
             false => control_planes.add_finalizer(&control_plane, FINALIZER).await?,
         };
 
-        let mut memory = self.memories.lock().remove(&key).unwrap_or_default();
-        memory.cluster = Some(Key::of(&*cluster));
-        let outcome = Pass::new(self, &mut memory, control_plane, cluster).run().await;
-        self.memories.lock().insert(key, memory);
+        let cluster_key = Key::of(&*cluster);
+        let mut parts = self.resting.lock().remove(&key).map(|resting| resting.parts).unwrap_or_default();
+        let outcome = pass::run(&self.shared, &mut parts, control_plane, cluster).await;
+        self.resting.lock().insert(key, Resting { cluster: cluster_key, parts });
         outcome
     }
 
     fn forget(&self, key: &Key) {
-        let memory = self.memories.lock().remove(key);
-        if let Some(cluster) = memory.and_then(|memory| memory.cluster) {
-            self.workloads.close(&cluster);
-            self.snapshots.forget(&cluster);
+        let resting = self.resting.lock().remove(key);
+        if let Some(Resting { cluster, .. }) = resting {
+            self.shared.workloads.close(&cluster);
+            self.shared.snapshots.forget(&cluster);
         }
     }
 }
@@ -124,13 +107,13 @@ impl Reconcile for Reconciler {
 impl Reconciler {
     /// The Cluster whose control plane this is. One that is being deleted still cleans up after a Cluster that has
     /// moved on to another.
-    async fn cluster_of(&self, control_plane: &CapstanControlPlane) -> Result<Option<Arc<Cluster>>> {
+    async fn cluster_of(&self, control_plane: &ControlPlane) -> Result<Option<Arc<Cluster>>> {
         let Some(name) = observe::cluster_name(control_plane) else { return Ok(None) };
-        let clusters = &self.stores.clusters;
+        let clusters = &self.shared.stores.clusters;
         if control_plane.is_deleting() {
             return clusters.get_or_fetch(control_plane.ns(), name).await;
         }
-        let is_ours = |cluster: &Arc<Cluster>| stores::control_plane_of(cluster) == Some(Key::of(control_plane));
+        let is_ours = |cluster: &Arc<Cluster>| control_plane_of(cluster) == Some(Key::of(control_plane));
         Ok(clusters.get(control_plane.ns(), name).filter(is_ours))
     }
 }

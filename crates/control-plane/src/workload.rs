@@ -20,7 +20,7 @@ use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus, Pod};
 use kube::Client;
 use tokio::time::Instant;
 
-use crate::plan;
+use capstan_planner as plan;
 
 const SYSTEM_NAMESPACE: &str = "kube-system";
 const STATIC_POD_LABEL: &str = "tier=control-plane";

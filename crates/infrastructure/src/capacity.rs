@@ -10,14 +10,14 @@ use capstan_cloud::Capacity;
 use capstan_runtime::{Cache, Key, Next, Queue, Reconcile};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-use crate::backoff::Backoff;
 use crate::fleet::{Fleet, owner_key};
 use crate::problem::Problem;
+use crate::retries::Retries;
 
 struct Controller {
     fleet: Arc<Fleet>,
     templates: Cache<CapstanMachineTemplate>,
-    backoff: Backoff,
+    retries: Retries,
 }
 
 pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
@@ -30,7 +30,7 @@ pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
             all.all().iter().filter(is_its).for_each(|template| wake.add(Key::of(&**template)));
         }
     });
-    let controller = Controller { fleet: fleet.clone(), templates: templates.clone(), backoff: Backoff::default() };
+    let controller = Controller { fleet: fleet.clone(), templates: templates.clone(), retries: Retries::default() };
     fleet.operator.control(&templates, &queue, Arc::new(controller)).await
 }
 
@@ -51,9 +51,6 @@ impl Reconcile for Controller {
         else {
             return Ok(Next::OnChange);
         };
-        if let Some(rest) = self.backoff.rest(&*template) {
-            return Ok(Next::After(rest));
-        }
         let reading = async {
             let backend = self.fleet.sessions.get(infrastructure).await?.backend;
             anyhow::Ok(backend.capacity(&template.spec.template.spec).await?)
@@ -66,13 +63,13 @@ impl Reconcile for Controller {
             Err(error) => {
                 let problem = Problem::from_error(error)?;
                 self.fleet.operator.events.warning(&*template, "CapacityUnknown", &problem.message);
-                Ok(Next::After(self.backoff.failed(&*template, &problem)))
+                Ok(Next::After(self.retries.failed(&*template, problem.reason)))
             }
         }
     }
 
     fn forget(&self, key: &Key) {
-        self.backoff.forget(key);
+        self.retries.forget(key);
     }
 }
 

@@ -20,18 +20,18 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 pub use self::plan::SERVICES_FINALIZER;
-use self::plan::{FINALIZER, RESOURCES_DELETED, Step, cluster_id, plan, published_endpoint};
-use crate::backoff::{Backoff, Revision};
+use self::plan::{ClusterStep, FINALIZER, RESOURCES_DELETED, cluster_id, plan, published_endpoint};
 use crate::credentials;
 use crate::fleet::{Fleet, infrastructure_key};
 use crate::problem::{Problem, leftovers, set_conditions};
+use crate::retries::{Retries, Revision};
 use crate::sessions::api_server_port;
 
 const RETRY: Duration = Duration::from_secs(5);
 
 struct Controller {
     fleet: Arc<Fleet>,
-    backoff: Backoff,
+    retries: Retries,
     /// When each cluster's resources were last found in order. Checking them takes many calls.
     ensured: Mutex<HashMap<Key, (Revision, Instant)>>,
 }
@@ -69,7 +69,7 @@ pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
             wake(machine.ns(), machine.cluster_name(), known.is_of_control_plane(machine));
         }
     });
-    let controller = Controller { fleet: fleet.clone(), backoff: Backoff::default(), ensured: Mutex::default() };
+    let controller = Controller { fleet: fleet.clone(), retries: Retries::default(), ensured: Mutex::default() };
     fleet.operator.control(&fleet.capstan_clusters, &queue, Arc::new(controller)).await
 }
 
@@ -81,24 +81,19 @@ impl Reconcile for Controller {
         let machines =
             object.cluster_name().map_or(0, |name| self.fleet.capstan_machines.in_cluster(object.ns(), name).len());
         let step = plan(&object, &family, machines);
-        let calls_backend = matches!(step, Step::Provision(_) | Step::DeleteResources);
-        // Once the cluster runs, a new control-plane machine must not wait for an unrelated repair's turn.
-        let may_rest = calls_backend && (object.is_deleting() || !object.may_have_resources() || machines == 0);
-        if let Some(rest) = self.backoff.rest(&*object).filter(|_| may_rest) {
-            return Ok(Next::After(rest));
-        }
+        let calls_backend = matches!(step, ClusterStep::Provision(_) | ClusterStep::DeleteResources);
         let outcome = match step {
-            Step::Ignore => return Ok(Next::OnChange),
-            Step::Pause => return self.report(&object, None).await.map(|()| Next::OnChange),
-            Step::HoldForServices => return external::hold(&self.fleet, &object).await,
-            Step::DeleteServices => return urgently(external::release(&self.fleet, &object, &family)).await,
-            Step::Wait(problem) => Err(problem.into()),
-            Step::Provision(cluster) => self.provision(&mut object, &cluster).await,
-            Step::DeleteResources => match urgently(self.delete_resources(&object)).await {
+            ClusterStep::Ignore => return Ok(Next::OnChange),
+            ClusterStep::Pause => return self.report(&object, None).await.map(|()| Next::OnChange),
+            ClusterStep::HoldForServices => return external::hold(&self.fleet, &object).await,
+            ClusterStep::DeleteServices => return urgently(external::release(&self.fleet, &object, &family)).await,
+            ClusterStep::Wait(problem) => Err(problem.into()),
+            ClusterStep::Provision(cluster) => self.provision(&mut object, &cluster).await,
+            ClusterStep::DeleteResources => match urgently(self.delete_resources(&object)).await {
                 Ok(()) => return Ok(Next::OnChange),
                 Err(error) => Err(error),
             },
-            Step::Finish { release_credentials } => {
+            ClusterStep::Finish { release_credentials } => {
                 if release_credentials {
                     credentials::release(&self.fleet.operator.client, &object).await?;
                 }
@@ -107,12 +102,12 @@ impl Reconcile for Controller {
         };
         let (outcome, delay) = match outcome {
             Ok((resources, delay)) => {
-                self.backoff.forget(&Key::of(&*object));
+                self.retries.forget(&Key::of(&*object));
                 (Ok(resources), delay)
             }
             Err(error) => {
                 let problem = Problem::from_error(error)?;
-                let delay = if calls_backend { self.backoff.failed(&*object, &problem) } else { RETRY };
+                let delay = if calls_backend { self.retries.failed(&*object, problem.reason) } else { RETRY };
                 (Err(problem), delay)
             }
         };
@@ -127,7 +122,7 @@ impl Reconcile for Controller {
 
     fn forget(&self, key: &Key) {
         self.fleet.sessions.forget(key);
-        self.backoff.forget(key);
+        self.retries.forget(key);
         self.ensured.lock().remove(key);
     }
 }

@@ -10,7 +10,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use crate::problem::Problem;
+use crate::problem::{Problem, Reason};
 
 pub async fn read(client: &Client, cluster: &CapstanCluster) -> Result<Secret> {
     find(client, cluster).await?.ok_or_else(|| unavailable(cluster, "does not exist").into())
@@ -61,5 +61,5 @@ fn others<'a>(secret: &'a Secret, ours: &str) -> Vec<&'a String> {
 
 fn unavailable(cluster: &CapstanCluster, state: &str) -> Problem {
     let name = &cluster.spec.identity_ref.name;
-    Problem::new("CredentialsNotFound", format!("the Secret {name}, which spec.identityRef names, {state}"))
+    Problem::new(Reason::CredentialsNotFound, format!("the Secret {name}, which spec.identityRef names, {state}"))
 }

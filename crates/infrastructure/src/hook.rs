@@ -16,7 +16,7 @@ use capstan_runtime::{Key, Next, Queue, Reconcile, Unreadable, is_not_found};
 use jiff::Timestamp;
 use serde_json::json;
 
-use self::plan::{HOOK, Observed, Step, plan};
+use self::plan::{HOOK, HookStep, Observed, plan};
 use crate::fleet::{Fleet, capstan_machine_key, is_shared, owner_key};
 
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(30);
@@ -53,10 +53,10 @@ impl Reconcile for Controller {
             has_successor: fleet.has_lasting_control_plane(machine.ns(), &machine.spec.cluster_name),
         };
         let value = match plan(&seen, Timestamp::now()) {
-            Step::Nothing => return Ok(Next::OnChange),
-            Step::Add => Some(""),
-            Step::Release => None,
-            Step::Drain { cluster, infrastructure, last_try } => {
+            HookStep::Nothing => return Ok(Next::OnChange),
+            HookStep::Add => Some(""),
+            HookStep::Release => None,
+            HookStep::Drain { cluster, infrastructure, last_try } => {
                 match self.drain(cluster, infrastructure, &key.name).await {
                     Ok(()) => {
                         fleet.operator.events.normal(&*machine, "LeftLoadBalancer", "It gets no more API traffic")

@@ -4,7 +4,6 @@
 //! before its etcd member goes, `capacity` tells the autoscaler what a template gives, and `hosted` runs the cloud
 //! controllers for each workload cluster.
 
-mod backoff;
 mod boot_log;
 mod capacity;
 mod cluster;
@@ -15,6 +14,7 @@ mod hosted;
 mod machine;
 mod pool;
 mod problem;
+mod retries;
 mod sessions;
 #[cfg(test)]
 mod testing;
@@ -34,7 +34,7 @@ use self::fleet::Fleet;
 
 /// Capstan's infrastructure provider for Cluster API.
 #[derive(Parser)]
-#[command(name = "capstan-infrastructure", version = capstan_runtime::VERSION)]
+#[command(name = "capstan-infrastructure", version = capstan_client::VERSION)]
 pub struct Options {
     #[command(flatten)]
     common: Flags,

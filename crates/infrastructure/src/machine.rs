@@ -2,6 +2,7 @@
 
 mod boot;
 mod finder;
+mod log_reads;
 mod plan;
 
 use std::collections::HashMap;
@@ -24,25 +25,23 @@ use serde_json::json;
 use self::boot::UserData;
 pub use self::boot::is_dead;
 use self::finder::Finder;
-use self::plan::{FINALIZER, Place, Step, plan};
-use crate::backoff::{Backoff, Revision};
+use self::log_reads::LogReads;
+use self::plan::{FINALIZER, MachineStep, Place, plan};
 use crate::fleet::{Fleet, capstan_machine_key};
-use crate::problem::{Problem, leftovers, set_conditions};
+use crate::problem::{Problem, Reason, leftovers, set_conditions};
+use crate::retries::{Retries, Revision};
 use crate::sessions::api_server_port;
 
 const RETRY: Duration = Duration::from_secs(10);
 const BOOT_POLL: Duration = Duration::from_secs(3);
-/// Between two looks at the log of a control-plane machine that is booting.
-const LOG_POLL: Duration = Duration::from_secs(15);
 
 struct Controller {
     fleet: Arc<Fleet>,
-    backoff: Arc<Backoff>,
+    retries: Arc<Retries>,
     finder: Finder,
     /// When each instance was last repaired, and what its object was like then.
     repaired: Mutex<HashMap<Key, (Revision, Instant)>>,
-    /// When each instance's log was last due to be read.
-    log_read: Mutex<HashMap<Key, Instant>>,
+    log_reads: LogReads,
 }
 
 pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
@@ -65,21 +64,23 @@ pub async fn run(fleet: &Arc<Fleet>) -> Result<()> {
             machines.in_cluster(cluster.ns(), cluster.name()).iter().for_each(|one| on_cluster.add(Key::of(&**one)));
         }
     });
-    let backoff = Arc::new(Backoff::default());
-    let (on_infrastructure, machines, rests) = (queue.clone(), fleet.capstan_machines.clone(), backoff.clone());
+    let retries = Arc::new(Retries::default());
+    let on_infrastructure = queue.clone();
+    let machines = fleet.capstan_machines.clone();
+    let failures = retries.clone();
     fleet.capstan_clusters.on_change(move |old, new| {
         let Some(cluster) = new.or(old).filter(|_| old.map(Revision::of) != new.map(Revision::of)) else { return };
         for machine in cluster.cluster_name().into_iter().flat_map(|name| machines.in_cluster(cluster.ns(), name)) {
-            rests.forget(&Key::of(&*machine));
+            failures.forget(&Key::of(&*machine));
             on_infrastructure.add(Key::of(&*machine));
         }
     });
     let controller = Controller {
         fleet: fleet.clone(),
-        backoff,
+        retries,
         finder: Finder::default(),
         repaired: Mutex::default(),
-        log_read: Mutex::default(),
+        log_reads: LogReads::default(),
     };
     fleet.operator.control(&fleet.capstan_machines, &queue, Arc::new(controller)).await
 }
@@ -94,34 +95,31 @@ impl Reconcile for Controller {
         let family = cluster_name.map(|name| self.fleet.family(object.ns(), name)).unwrap_or_default();
         let mut status = object.status.clone().unwrap_or_default();
         let step = plan(&object, machine.as_deref(), &family);
-        if let Some(rest) = self.backoff.rest(&*object).filter(|_| matches!(step, Step::Create(..) | Step::Delete(_))) {
-            return Ok(Next::After(rest));
-        }
         // Stays `None` unless an instance exists to be looked at again.
         let mut poll = None;
         let outcome = match &step {
-            Step::Ignore => return Ok(Next::OnChange),
-            Step::Pause => None,
-            Step::Wait(problem) => Some(Err(problem.clone().into())),
-            Step::Create(place) => Some(self.create(&mut object, place, &mut status).await),
-            Step::Watch(place) => Some(self.watch(&mut object, place, &mut status, &mut poll).await),
-            Step::Delete(infrastructure) => match urgently(self.delete(&object, *infrastructure)).await {
+            MachineStep::Ignore => return Ok(Next::OnChange),
+            MachineStep::Pause => None,
+            MachineStep::Wait(problem) => Some(Err(problem.clone().into())),
+            MachineStep::Create(place) => Some(self.create(&mut object, place, &mut status).await),
+            MachineStep::Watch(place) => Some(self.watch(&mut object, place, &mut status, &mut poll).await),
+            MachineStep::Delete(infrastructure) => match urgently(self.delete(&object, *infrastructure)).await {
                 Ok(()) => return self.finish(&object).await,
                 Err(error) => Some(Err(error)),
             },
-            Step::Finish => return self.finish(&object).await,
+            MachineStep::Finish => return self.finish(&object).await,
         };
         let ready = match outcome {
             Some(Err(error)) => Some(Err(Problem::from_error(error)?)),
             outcome => outcome.map(|_| Ok(())),
         };
         let next = match (step, &ready) {
-            (Step::Wait(_), _) | (_, None) => Next::OnChange,
-            (_, Some(Err(problem))) if [boot::BOOTING, boot::CRASHING].contains(&problem.reason) => {
+            (MachineStep::Wait(_), _) | (_, None) => Next::OnChange,
+            (_, Some(Err(problem))) if [Reason::Booting, Reason::ComponentCrashing].contains(&problem.reason) => {
                 Next::After(BOOT_POLL)
             }
-            (Step::Create(_) | Step::Delete(_), Some(Err(problem))) => {
-                Next::After(self.backoff.failed(&*object, problem))
+            (MachineStep::Create(_) | MachineStep::Delete(_), Some(Err(problem))) => {
+                Next::After(self.retries.failed(&*object, problem.reason))
             }
             _ => Next::After(poll.unwrap_or(RETRY)),
         };
@@ -135,10 +133,10 @@ impl Reconcile for Controller {
     }
 
     fn forget(&self, key: &Key) {
-        self.backoff.forget(key);
+        self.retries.forget(key);
         self.finder.forget(key);
         self.repaired.lock().remove(key);
-        self.log_read.lock().remove(key);
+        self.log_reads.forget(key);
     }
 }
 
@@ -193,18 +191,7 @@ impl Controller {
         if is_edited || last.is_none_or(|(_, at)| at.elapsed() >= backend.pace().repair) {
             self.repair(&*backend, object, place, &instance).await;
         }
-        let may_read_log = self.take_log_turn(object);
-        boot::follow(&self.fleet, &*backend, object, place.machine, &instance, may_read_log).await
-    }
-
-    fn take_log_turn(&self, object: &CapstanMachine) -> bool {
-        let mut log_read = self.log_read.lock();
-        let last = log_read.entry(Key::of(object)).or_insert_with(Instant::now);
-        let is_due = last.elapsed() >= LOG_POLL;
-        if is_due {
-            *last = Instant::now();
-        }
-        is_due
+        boot::follow(&self.fleet, &*backend, object, place.machine, &instance, &self.log_reads).await
     }
 
     /// A failure is only an event: the machine works, or its Node will show that it does not.
@@ -218,7 +205,7 @@ impl Controller {
     async fn delete(&self, object: &CapstanMachine, infrastructure: Option<&CapstanCluster>) -> Result<()> {
         let deletion = async {
             let missing =
-                || Problem::new("WaitingForCluster", "its CapstanCluster, which names the credentials, is gone");
+                || Problem::new(Reason::WaitingForCluster, "its CapstanCluster, which names the credentials, is gone");
             let session = self.fleet.sessions.get(infrastructure.ok_or_else(missing)?).await?;
             anyhow::Ok(session.backend.delete_instance(object.name()).await?)
         };

@@ -21,7 +21,7 @@ use kube::Resource;
 
 pub use self::launch::as_launched;
 use self::observe::Identity;
-use self::plan::{Goal, Step, Wait, plan};
+use self::plan::{Goal, PoolStep, Wait, plan};
 use crate::fleet::Fleet;
 
 const FINALIZER: &str = "capstan.cluster.x-k8s.io/machine-pool";
@@ -85,7 +85,7 @@ impl Reconcile for Controller {
             if pool.is_deleting() {
                 self.pools.remove_finalizer(&pool, FINALIZER).await?;
             } else if is_superseded {
-                self.report(&pool, &[], &Step::Wait(Wait::Superseded), None).await?;
+                self.report(&pool, &[], &PoolStep::Wait(Wait::Superseded), None).await?;
             }
             return Ok(Next::OnChange);
         };
@@ -101,12 +101,12 @@ impl Reconcile for Controller {
         };
         let mut members = identity.members(&self.fleet);
         let mut step = plan(&goal, &members);
-        if !matches!(step, Step::Wait(_) | Step::Settled) {
+        if !matches!(step, PoolStep::Wait(_) | PoolStep::Settled) {
             // No cache shows a write whose reply was lost, or one by an operator that has since crashed.
             members = identity.live_members(&self.fleet).await?;
             step = plan(&goal, &members);
         }
-        if step == Step::Finish && pool.is_deleting() {
+        if step == PoolStep::Finish && pool.is_deleting() {
             return self.pools.remove_finalizer(&pool, FINALIZER).await.map(|()| Next::OnChange);
         }
         // Core makes no Machine until the status names the members' kind.

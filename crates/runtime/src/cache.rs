@@ -1,5 +1,6 @@
 //! A watched copy of one kind's objects, which shows this process's own writes at once.
 
+mod echoes;
 mod guarded;
 mod health;
 mod retries;
@@ -21,6 +22,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
+use self::echoes::Echoes;
+pub use self::echoes::is_status_change;
 pub use self::health::{Trouble, TroubleKind};
 pub use self::retries::Retries;
 pub(crate) use self::share::Share;
@@ -81,6 +84,7 @@ struct Shared<K> {
     resource: ApiResource,
     options: CacheOptions<K>,
     store: RwLock<Store<K>>,
+    echoes: Echoes,
     listeners: RwLock<Vec<Listener<K>>>,
     health_listeners: RwLock<Vec<Box<dyn Fn() + Send + Sync>>>,
     trouble: RwLock<Option<Trouble>>,
@@ -100,6 +104,7 @@ impl<K: Object> Cache<K> {
             resource: ApiResource::erase::<K>(&kind),
             options,
             store: RwLock::default(),
+            echoes: Echoes::default(),
             listeners: RwLock::default(),
             health_listeners: RwLock::default(),
             trouble: RwLock::new(Some(Trouble::connecting())),
@@ -136,6 +141,11 @@ impl<K: Object> Cache<K> {
     /// Calls `listener` with an object before and after each later change. It must be quick, and may read any cache.
     pub fn on_change(&self, listener: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
         self.0.listeners.write().push(Box::new(listener));
+    }
+
+    /// Whether a change is only a status that was written through this cache.
+    pub(crate) fn is_echo(&self, old: Option<&K>, new: Option<&K>) -> bool {
+        old.zip(new).is_some_and(|(old, new)| self.0.echoes.recognise(old, new))
     }
 
     fn trim(&self, mut object: K) -> K {

@@ -2,28 +2,25 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::Result;
+use capstan_client::Confidential;
+use capstan_client::kubernetes::{Transport, bearer_token, client_builder};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::{HeaderValue, Request, StatusCode, header};
-use kube::client::{Body, ClientBuilder};
+use kube::client::Body;
 use kube::{Client, Config};
-use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
-use tower::util::{BoxService, ServiceExt};
-use tower::{BoxError, Service};
+use tower::{BoxError, Service, ServiceExt};
 
-use crate::Confidential;
 use crate::limits::{Breach, Limits};
 use crate::metrics::Metrics;
 use crate::replies::{self, Reply};
 
-type Transport = BoxService<Request<Body>, Reply, BoxError>;
-
 pub fn build(mut config: Config, agent: &str, limits: Limits, metrics: Metrics) -> Result<Client> {
     // The API server takes the field manager's name from the agent.
-    let agent = HeaderValue::from_str(&format!("{agent}/{}", crate::VERSION))?;
+    let agent = HeaderValue::from_str(&format!("{agent}/{}", capstan_client::VERSION))?;
     config.headers.push((header::USER_AGENT, agent));
     let token = bearer_token(&config);
     let layer = tower::layer::layer_fn(|transport: Transport| {
@@ -31,28 +28,6 @@ pub fn build(mut config: Config, agent: &str, limits: Limits, metrics: Metrics) 
             .boxed()
     });
     Ok(client_builder(config)?.with_layer(&layer).build())
-}
-
-/// Its errors are our own words, since the library's quote keys and proxies' passwords.
-pub fn client_builder(mut config: Config) -> Result<ClientBuilder<Transport>> {
-    // The library would repeat a create whose reply was lost. A new pass looks first.
-    config.default_retry = false;
-    if let Some(token) = bearer_token(&config) {
-        // The library would panic.
-        ensure!(HeaderValue::from_str(&token).is_ok(), "its token holds characters that HTTP forbids");
-        config.auth_info.token = Some(token.into());
-    }
-    let has_proxy = config.proxy_url.is_some();
-    ClientBuilder::try_from(config).map_err(|error| match error {
-        kube::Error::RustlsTls(_) => anyhow!("its client certificate, key or certificate authority is not valid PEM"),
-        _ if has_proxy => anyhow!("a proxy is set, by proxy-url or HTTPS_PROXY, and cannot be used"),
-        _ => anyhow!("its credentials cannot be used"),
-    })
-}
-
-/// Without the line break that it has if it was read from a file.
-pub fn bearer_token(config: &Config) -> Option<String> {
-    config.auth_info.token.as_ref().map(|token| token.expose_secret().trim().to_owned())
 }
 
 struct Observed {

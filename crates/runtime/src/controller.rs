@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use capstan_client::Backoff;
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
@@ -28,7 +29,7 @@ use crate::{Cache, Key, Object, Operator, Unreadable, explain, is_conflict, stat
 /// The safety net under the watches.
 const RESYNC: Duration = Duration::from_secs(600);
 const PASS_DEADLINE: Duration = Duration::from_secs(180);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(60)).jittered();
 /// An error that outlasts this many passes is no longer a blip, and the object's owner should see it.
 const FAILURES_BEFORE_EVENT: u32 = 5;
 
@@ -89,10 +90,21 @@ impl Queue {
         let queue = self.clone();
         cache.on_change(move |old, new| old.into_iter().chain(new).flat_map(&affected).for_each(|key| queue.add(key)));
     }
+
+    /// A pass that reports a failure must not wake itself with that report, or it would never back off.
+    fn follow_own_kind<K: Object>(&self, cache: &Cache<K>) {
+        let queue = self.clone();
+        let written = cache.clone();
+        cache.on_change(move |old, new| {
+            if let Some(object) = new.or(old).filter(|_| !written.is_echo(old, new)) {
+                queue.add(Key::of(object));
+            }
+        });
+    }
 }
 
 /// A pass that has not started.
-struct Pass {
+struct PendingPass {
     object: ObjectReference,
     /// Its Cluster, or else its namespace.
     tenant: Key,
@@ -107,11 +119,11 @@ impl Operator {
         queue: &Queue,
         reconciler: Arc<R>,
     ) -> Result<()> {
-        queue.follow(cache, |object| [Key::of(object)]);
+        queue.follow_own_kind(cache);
         cache.ready().await;
         cache.all().iter().for_each(|object| queue.add(Key::of(&**object)));
         let kind = R::Object::kind(&());
-        let begin = |key: &Key| -> Option<Pass> {
+        let begin = |key: &Key| -> Option<PendingPass> {
             let Some(object) = cache.get(&key.namespace, &key.name).filter(|object| self.handles(&**object)) else {
                 reconciler.forget(key);
                 return None;
@@ -119,7 +131,7 @@ impl Operator {
             let mut unreadable = self.unreadable.around(&kind, &*object).into_iter();
             let missed = unreadable.find(|it| it.is_or_owns(&*object) || reconciler.needs(&object, it));
             let reconciler = reconciler.clone();
-            Some(Pass {
+            Some(PendingPass {
                 object: object.object_ref(&()),
                 tenant: Key::cluster_around(&kind, &*object).unwrap_or_else(|| Key::new(&key.namespace, "")),
                 work: match missed {
@@ -131,7 +143,12 @@ impl Operator {
         self.drain(&kind, queue, &begin).await
     }
 
-    async fn drain(&self, kind: &str, queue: &Queue, begin: &(dyn Fn(&Key) -> Option<Pass> + Sync)) -> Result<()> {
+    async fn drain(
+        &self,
+        kind: &str,
+        queue: &Queue,
+        begin: &(dyn Fn(&Key) -> Option<PendingPass> + Sync),
+    ) -> Result<()> {
         let requests = queue.receiver.lock().take().context("two controllers share one queue")?;
         let mut due = pin!(scheduler(requests));
         let mut passes = JoinSet::new();
@@ -173,7 +190,13 @@ impl Operator {
     }
 
     /// Runs one pass, schedules the next, and says whether it failed.
-    async fn finish(self, Pass { object, work, .. }: Pass, key: Key, queue: Queue, failed_before: u32) -> (Key, bool) {
+    async fn finish(
+        self,
+        PendingPass { object, work, .. }: PendingPass,
+        key: Key,
+        queue: Queue,
+        failed_before: u32,
+    ) -> (Key, bool) {
         let began = Instant::now();
         let outcome = match timeout(PASS_DEADLINE, AssertUnwindSafe(work).catch_unwind()).await {
             Ok(Ok(outcome)) => outcome,
@@ -186,24 +209,18 @@ impl Operator {
             Ok(Next::After(delay)) => ("ok", *delay),
             Err(error) if is_conflict(error) && failed_before < FAILURES_BEFORE_EVENT => {
                 debug!("{}", explain(error));
-                ("conflict", backoff(failed_before))
+                ("conflict", BACKOFF.after(failed_before))
             }
             Err(error) => {
                 warn!("{}", explain(error));
                 if failed_before == FAILURES_BEFORE_EVENT {
                     self.events.publish(object, EventType::Warning, "ReconcileFailed", explain(error));
                 }
-                ("error", backoff(failed_before).max(retry_after(status_of(error))))
+                ("error", BACKOFF.after(failed_before).max(retry_after(status_of(error))))
             }
         };
         self.metrics.reconciled(&kind, result, began.elapsed());
         queue.add_after(key.clone(), delay);
         (key, outcome.is_err())
     }
-}
-
-fn backoff(failed_before: u32) -> Duration {
-    let delay = Duration::from_millis(100).saturating_mul(2_u32.saturating_pow(failed_before)).min(LONGEST_BACKOFF);
-    // Jitter keeps a fleet that failed together from retrying together.
-    delay.mul_f64(rand::random_range(0.8..1.0))
 }

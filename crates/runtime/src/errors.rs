@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use capstan_client::shortened;
 use kube::core::Status;
 
-const LONGEST_MESSAGE: usize = 2048;
 /// A server that asks for a longer rest is asked again after this one.
 const LONGEST_REST: Duration = Duration::from_mins(5);
 
@@ -22,15 +22,6 @@ pub fn explain(error: &anyhow::Error) -> String {
         }
     }
     shortened(causes.join(": "))
-}
-
-/// A server's or a parser's message can be as long as what it quotes.
-pub fn shortened(mut message: String) -> String {
-    if message.len() > LONGEST_MESSAGE {
-        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-        message.push('…');
-    }
-    message
 }
 
 /// How long the server has asked to be left alone.

@@ -18,35 +18,26 @@ mod metrics;
 mod names;
 mod operator;
 pub mod owners;
-mod references;
-mod refusals;
 mod replies;
 mod shallow;
-pub mod tls;
 mod unreadable;
 mod webhooks;
 mod workload;
 
 pub use aside::aside;
-pub use cache::{Cache, CacheOptions, MANAGEMENT_WATCH_SECONDS, Object, Retries, Trouble, TroubleKind};
-pub use client::{bearer_token, client_builder};
+pub use cache::{
+    Cache, CacheOptions, MANAGEMENT_WATCH_SECONDS, Object, Retries, Trouble, TroubleKind, is_status_change,
+};
 pub use controller::{Next, Queue, Reconcile};
 pub use errors::{explain, is_conflict, is_not_found, status_of};
 pub use events::Events;
 pub use flags::{Flags, LogFormat};
 pub use key::Key;
+pub use limits::is_too_large;
 pub use merge_patch::between as merge_patch_between;
 pub use metrics::Metrics;
 pub use names::random_suffix;
 pub use operator::{Operator, main};
-pub use references::References;
-pub use refusals::Confidential;
 pub use unreadable::Unreadable;
 pub use webhooks::Webhooks;
-pub use workload::{Connection, Workloads, config_from_kubeconfig};
-
-/// The release that this build belongs to. `hack/release --version` overrides Cargo's.
-pub const VERSION: &str = match option_env!("CAPSTAN_RELEASE_VERSION") {
-    Some(version) => version,
-    None => env!("CARGO_PKG_VERSION"),
-};
+pub use workload::{Connection, Workloads};

@@ -67,3 +67,8 @@ impl Breach {
         causes.find_map(|cause| cause.downcast_ref().copied())
     }
 }
+
+/// Whether an answer was refused for its size.
+pub fn is_too_large(error: &kube::Error) -> bool {
+    matches!(Breach::behind(error), Some(Breach::Bytes(_) | Breach::Values(_)))
+}

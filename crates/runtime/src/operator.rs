@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail};
 use capstan_api::contract::label;
 use capstan_api::meta::Meta;
 use capstan_budget::STACK_BYTES;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use capstan_client::{References, kubernetes};
+use kube::config::Kubeconfig;
 use kube::{Api, Client, Config, Resource};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -16,7 +17,7 @@ use tracing::{error, info};
 use crate::cache::{Cache, CacheOptions, Object, Side, Source};
 use crate::leader::Election;
 use crate::unreadable::Register;
-use crate::{Events, Flags, Metrics, References, Webhooks, client, diagnostics, limits};
+use crate::{Events, Flags, Metrics, Webhooks, client, diagnostics, limits};
 
 /// Any step is safe to cut short, so this is only a courtesy to passes that are nearly done.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -70,7 +71,7 @@ async fn run(
     webhooks: Webhooks,
     work: impl AsyncFnOnce(Operator) -> Result<()>,
 ) -> Result<()> {
-    info!(version = crate::VERSION, "starting {name}");
+    info!(version = capstan_client::VERSION, "starting {name}");
     // clusterctl leaves unset variables empty.
     flags.namespace.take_if(|namespace| namespace.is_empty());
     flags.watch_filter.take_if(|filter| filter.is_empty());
@@ -134,12 +135,15 @@ async fn run(
 }
 
 async fn management_config(flags: &Flags) -> Result<Config> {
-    let Some(path) = &flags.kubeconfig else {
-        return Config::infer().await.context("finding the management cluster");
-    };
-    let context = || format!("reading --kubeconfig {}", path.display());
-    let kubeconfig = Kubeconfig::read_from(path).with_context(context)?;
-    Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.with_context(context)
+    if let Some(path) = &flags.kubeconfig {
+        let context = || format!("reading --kubeconfig {}", path.display());
+        let kubeconfig = Kubeconfig::read_from(path).with_context(context)?;
+        return kubernetes::config(kubeconfig, None).await.with_context(context);
+    }
+    match Kubeconfig::read() {
+        Ok(kubeconfig) => kubernetes::config(kubeconfig, None).await.context("reading the management cluster's file"),
+        Err(cause) => Config::incluster().with_context(|| format!("finding the management cluster: {cause}")),
+    }
 }
 
 fn shutdown_on_signal() -> Result<CancellationToken> {

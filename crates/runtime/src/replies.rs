@@ -5,6 +5,7 @@ mod scanner;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use capstan_client::Confidential;
 use futures::{StreamExt, stream};
 use http::{Response, header};
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
@@ -15,7 +16,6 @@ use tokio::time::Instant;
 use tower::BoxError;
 
 use self::scanner::{Scanner, WatchLines};
-use crate::Confidential;
 use crate::limits::{Breach, Limits};
 
 pub type Reply = Response<Box<DynBody>>;

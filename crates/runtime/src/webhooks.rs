@@ -14,13 +14,12 @@ use axum::{Json, Router};
 use capstan_api::admission::{Admit, Change, Findings, check};
 use capstan_api::contract::annotation;
 use capstan_api::meta::Meta;
-use capstan_api::v1beta1;
 use capstan_budget::Budget;
 use kube::api::{ApiResource, DynamicObject};
 use kube::core::Status;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use kube::core::conversion::{ConversionRequest, ConversionResponse, ConversionReview};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use crate::{Metrics, Object, explain, merge_patch, shallow};
@@ -46,7 +45,10 @@ impl Webhooks {
     pub fn admit<K: Object<DynamicType = ()> + Admit>(self) -> Self {
         let mutate = |review: Bytes| answer(review, |request| async move { default::<K>(&request) });
         let validate = |State(shared): State<Shared>, review: Bytes| {
-            answer(review, |request| async move { Ok(verdict(&request, validate::<K>(&request)?, &shared.metrics)) })
+            answer(
+                review,
+                |request| async move { Ok(verdict::<K>(&request, validate::<K>(&request)?, &shared.metrics)) },
+            )
         };
         let plural = K::plural(&());
         Self(
@@ -60,7 +62,7 @@ impl Webhooks {
     pub fn scale<K: Object<DynamicType = ()> + Admit>(self) -> Self {
         let validate = |State(shared): State<Shared>, review: Bytes| {
             answer(review, |request| async move {
-                Ok(verdict(&request, validate_scale::<K>(&request, shared.client).await?, &shared.metrics))
+                Ok(verdict::<K>(&request, validate_scale::<K>(&request, shared.client).await?, &shared.metrics))
             })
         };
         Self(self.0.route(&format!("/validate/{}/scale", K::plural(&())), post(validate)))
@@ -162,14 +164,14 @@ async fn validate_scale<K: Object<DynamicType = ()> + Admit>(request: &Request, 
     Ok(check::<K>(&parse(&object)?, Change::update(&old)))
 }
 
-fn verdict(request: &Request, findings: Findings, metrics: &Metrics) -> AdmissionResponse {
+fn verdict<K: Admit>(request: &Request, findings: Findings, metrics: &Metrics) -> AdmissionResponse {
     let mut response = AdmissionResponse::from(request);
     if let Some(refusal) = findings.refusal() {
         response = response.deny(refusal);
         response.result.code = 422;
     }
     let without_effect =
-        request.object.iter().flat_map(|object| v1beta1::warnings(object.annotations(), request.namespace.as_deref()));
+        request.object.iter().flat_map(|object| K::conversion_warnings(&object.metadata, request.namespace.as_deref()));
     response.warnings = Some(findings.warnings.iter().map(ToString::to_string).chain(without_effect).collect());
     metrics.admitted(&request.kind.kind, response.allowed);
     response

@@ -4,13 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 use capstan_api::meta::Meta;
-use capstan_budget::Budget;
+use capstan_client::kubernetes::config_from_secret;
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::Secret;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Client, Config};
+use kube::Client;
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -113,79 +112,10 @@ impl<W: Send + Sync + 'static> Workloads<W> {
     }
 
     async fn client(&self, kubeconfig: &[u8]) -> Result<Client> {
-        let mut config = config_from_kubeconfig(kubeconfig).await?;
+        let mut config = config_from_secret(kubeconfig).await?;
         // Fails a watch that has gone silent. A quiet one is renewed sooner than this.
         let limits = limits::WORKLOAD;
         config.read_timeout = Some(Duration::from_secs(limits.watch_seconds.into()) + limits.patience);
         client::build(config, self.operator.name, limits, self.operator.metrics.clone())
-    }
-}
-
-/// Reads a kubeconfig that came from a Secret. Whoever wrote it must not gain the operator's files or processes.
-pub async fn config_from_kubeconfig(text: &[u8]) -> Result<Config> {
-    capstan_budget::yaml::spend(&Budget::default(), text)
-        .map_err(|limit| anyhow!("its kubeconfig is refused: {limit}"))?;
-    // The parser's own message can quote a key.
-    let kubeconfig = str::from_utf8(text).ok().and_then(|text| Kubeconfig::from_yaml(text).ok());
-    let kubeconfig = kubeconfig.ok_or_else(|| anyhow!("it does not hold a kubeconfig"))?;
-    let users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(|user| {
-        [
-            ("exec", user.exec.is_some()),
-            ("auth-provider", user.auth_provider.is_some()),
-            ("tokenFile", user.token_file.is_some()),
-            ("client-certificate", user.client_certificate.is_some()),
-            ("client-key", user.client_key.is_some()),
-        ]
-    });
-    let clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
-    let clusters = clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some()));
-    for (field, is_set) in users.chain(clusters) {
-        ensure!(!is_set, "its kubeconfig sets {field}, but may not run commands or name files");
-    }
-    Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.map_err(|error| match error {
-        KubeconfigError::CurrentContextNotSet
-        | KubeconfigError::LoadContext(_)
-        | KubeconfigError::LoadClusterOfContext(_) => anyhow!("its kubeconfig's current-context leads to no cluster"),
-        KubeconfigError::MissingClusterUrl | KubeconfigError::ParseClusterUrl(_) => {
-            anyhow!("its kubeconfig's server is not a URL")
-        }
-        KubeconfigError::ParseProxyUrl(_) => anyhow!("its kubeconfig's proxy-url is not a URL"),
-        _ => anyhow!("its kubeconfig's certificate authority is not valid PEM in base64"),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::config_from_kubeconfig;
-
-    async fn read(cluster: &str, user: &str) -> Result<String, String> {
-        let text = format!(
-            "current-context: c\ncontexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
-             clusters: [{{name: c, cluster: {{server: 'https://127.0.0.1:1', {cluster}}}}}]\n\
-             users: [{{name: u, user: {{{user}}}}}]"
-        );
-        let config = config_from_kubeconfig(text.as_bytes()).await;
-        config.map(|config| config.cluster_url.to_string()).map_err(|error| format!("{error:#}"))
-    }
-
-    #[tokio::test]
-    async fn a_kubeconfig_from_a_secret_runs_no_command_and_names_no_file() {
-        assert_eq!(read("", "token: abc").await.unwrap(), "https://127.0.0.1:1/");
-        for (cluster, user, field) in [
-            ("", "exec: {command: id}", "exec"),
-            ("", "auth-provider: {name: gcp}", "auth-provider"),
-            ("", "tokenFile: token", "tokenFile"),
-            ("", "client-certificate: tls.crt", "client-certificate"),
-            ("", "client-key: tls.key", "client-key"),
-            ("certificate-authority: ca.crt", "", "certificate-authority"),
-        ] {
-            let refusal = format!("its kubeconfig sets {field}, but may not run commands or name files");
-            assert_eq!(read(cluster, user).await, Err(refusal));
-        }
-    }
-
-    #[tokio::test]
-    async fn a_broken_kubeconfig_is_not_quoted() {
-        assert_eq!(read("", "exec: secret-value").await, Err("it does not hold a kubeconfig".into()));
     }
 }

@@ -3,9 +3,9 @@
 use std::fs;
 
 use anyhow::Result;
-use capstan_bootstrap::render::Role;
 use capstan_lab::command::Run;
 use capstan_lab::tools;
+use capstan_render::Role;
 use serde_json::json;
 
 use crate::fixture::{self, render};

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use capstan_api::bootstrap::CapstanConfigSpec;
-use capstan_bootstrap::render::{self, Certificates, ClusterFacts, Input, Role, UserData};
+use capstan_api::bootstrap::ConfigSpec;
 use capstan_lab::tools::NEW_KUBERNETES;
 use capstan_pki::{ClusterCertificates, KeyAlgorithm};
+use capstan_render::{self as render, Certificates, ClusterFacts, Input, Role, UserData};
 use serde_json::Value;
 
 pub const TOKEN: &str = "abcdef.0123456789abcdef";
@@ -30,7 +30,7 @@ pub fn spec(text: &str, role: Role) -> Value {
     spec
 }
 
-pub fn certificates(spec: &CapstanConfigSpec) -> ClusterCertificates {
+pub fn certificates(spec: &ConfigSpec) -> ClusterCertificates {
     static GENERATED: LazyLock<ClusterCertificates> =
         LazyLock::new(|| ClusterCertificates::generate(KeyAlgorithm::EcdsaP256, 1, jiff::Timestamp::now()).unwrap());
     let mut certificates = GENERATED.clone();
@@ -57,7 +57,7 @@ pub fn render(spec: &Value, role: Role) -> Result<UserData> {
 }
 
 pub fn render_for(spec: &Value, role: Role, kubernetes_version: &str, cluster_name: &str) -> Result<UserData> {
-    let spec: CapstanConfigSpec = serde_json::from_value(spec.clone())?;
+    let spec: ConfigSpec = serde_json::from_value(spec.clone())?;
     let secrets =
         spec.secret_references().map(|(_, secret)| ((secret.name.clone(), secret.key.clone()), SECRET.into()));
     render::render(&Input {

@@ -1,8 +1,8 @@
 //! Both versions of Ignition, each checked by its own validator.
 
 use anyhow::{Context, Result};
-use capstan_bootstrap::render::Role;
 use capstan_lab::corpus;
+use capstan_render::Role;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use capstan_bootstrap::render::Role;
 use capstan_lab::command::Run;
 use capstan_lab::tools;
+use capstan_render::Role;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

@@ -3,9 +3,9 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use capstan_bootstrap::render::Role;
 use capstan_lab::command::Run;
 use capstan_lab::{cmd, tools};
+use capstan_render::Role;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

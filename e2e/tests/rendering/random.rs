@@ -1,7 +1,7 @@
 //! Seeded property tests against the real Jinja2, PyYAML and kubeadm. `CAPSTAN_SEED` picks another seed.
 
 use anyhow::Result;
-use capstan_bootstrap::render::Role;
+use capstan_render::Role;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CapstanConfigSpec, SecretSource, is_unset};
+use super::{ConfigSpec, SecretSource, is_unset};
 use crate::admission::{Findings, Path};
 
 /// A snapshot, and how a machine gets it.
@@ -45,7 +45,7 @@ impl Restore {
     }
 }
 
-impl CapstanConfigSpec {
+impl ConfigSpec {
     /// Why no machine with this spec could start from a snapshot.
     pub fn restore_obstacle(&self) -> Option<&'static str> {
         self.cluster_configuration.etcd.external.as_ref().map(|_| "etcd is external")

@@ -49,7 +49,7 @@ use crate::schema::free_form;
         priority = 1
     )
 )]
-pub struct CapstanConfigSpec {
+pub struct ConfigSpec {
     /// kubeadm's settings for the whole cluster.
     pub cluster_configuration: ClusterConfiguration,
     /// kubeadm's settings for the first control-plane machine.
@@ -88,7 +88,7 @@ pub struct CapstanConfigSpec {
     pub capstan: Extensions,
 }
 
-impl CapstanConfigSpec {
+impl ConfigSpec {
     /// Every Secret entry that the spec refers to, with the path of the field that does.
     pub fn secret_references(&self) -> impl Iterator<Item = (String, &SecretKey)> {
         let files = self.files.iter().enumerate().filter_map(|(index, file)| {

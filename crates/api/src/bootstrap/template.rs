@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CapstanConfigSpec, is_unset};
+use super::{ConfigSpec, is_unset};
 use crate::meta::TemplateMeta;
 
 /// The makings of a CapstanConfig.
@@ -46,5 +46,5 @@ pub struct CapstanConfigTemplateResource {
     /// Its labels and annotations.
     pub metadata: TemplateMeta,
     /// Its spec.
-    pub spec: CapstanConfigSpec,
+    pub spec: ConfigSpec,
 }

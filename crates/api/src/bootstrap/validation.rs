@@ -6,9 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::{
-    CapstanConfig, CapstanConfigSpec, CapstanConfigTemplate, Encoding, Format, Partition, TableType, is_unset,
-};
+use super::{CapstanConfig, CapstanConfigTemplate, ConfigSpec, Encoding, Format, Partition, TableType, is_unset};
 use crate::admission::{Admit, Change, Findings, Path};
 
 const PARTITION_TYPES: [&str; 7] = ["Linux", "LinuxSwap", "LinuxRAID", "LVM", "Fat32", "NTFS", "LinuxExtended"];
@@ -39,7 +37,7 @@ impl Admit for CapstanConfigTemplate {
     }
 }
 
-impl CapstanConfigSpec {
+impl ConfigSpec {
     /// Checks a spec that sits at `path` in its object.
     pub fn validate(&self, path: &Path, findings: &mut Findings) {
         self.validate_host(path, findings);

@@ -56,7 +56,8 @@ pub struct SnapshotStore {
     #[schemars(length(min = 1, max = 256))]
     pub prefix: Option<String>,
     /// The Secret, in this namespace, with the store's `url`, `access-key` and `secret-key`, and optionally its
-    /// `region`, `ca.crt` and a `session-token`.
+    /// `region`, `ca.crt` and a `session-token`. Without the two keys, the operator's own identity is used where its
+    /// flag `--allow-ambient-identity` allows that.
     pub secret_name: String,
     /// Puts the bucket in the host name and not in the path, for stores that require that. False by default.
     pub virtual_hosted: Option<bool>,

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{CapstanControlPlaneStatus, EtcdCare, MachineNaming, MaintenanceWindow, is_default};
-use crate::bootstrap::CapstanConfigSpec;
+use super::{ControlPlaneStatus, EtcdCare, MachineNaming, MaintenanceWindow, is_default};
+use crate::bootstrap::ConfigSpec;
 use crate::capi::{MachineDeletion, MachineTaint, ObjectRef, ReadinessGate};
 use crate::meta::TemplateMeta;
 
@@ -17,7 +17,7 @@ use crate::meta::TemplateMeta;
 #[kube(
     doc = "A cluster's control plane: machines set up by kubeadm, and replaced one at a time when they must change."
 )]
-#[kube(status = "CapstanControlPlaneStatus", derive = "PartialEq", derive = "Default")]
+#[kube(status = "ControlPlaneStatus", derive = "PartialEq", derive = "Default")]
 #[kube(shortname = "ccp", category = "cluster-api")]
 #[kube(scale(
     spec_replicas_path = ".spec.replicas",
@@ -38,7 +38,7 @@ use crate::meta::TemplateMeta;
     printcolumn = r#"{"name":"Paused","type":"string","priority":10,"jsonPath":".status.conditions[?(@.type==\"Paused\")].status"}"#
 )]
 #[serde(rename_all = "camelCase")]
-pub struct CapstanControlPlaneSpec {
+pub struct ControlPlaneSpec {
     /// How many machines to run; 1 by default. It must be odd unless etcd is external.
     pub replicas: Option<i32>,
     /// The Kubernetes version, such as v1.34.3. It may rise by one minor version at a time, and not fall below the
@@ -50,7 +50,7 @@ pub struct CapstanControlPlaneSpec {
     /// How kubeadm sets each machine up. A change replaces the machines, except to `dns`, `discovery` and
     /// `controlPlaneComponentHealthCheckSeconds`.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub kubeadm_config_spec: CapstanConfigSpec,
+    pub kubeadm_config_spec: ConfigSpec,
     /// When and how machines are replaced.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
@@ -180,7 +180,7 @@ impl Rollout {
     }
 }
 
-impl CapstanControlPlaneSpec {
+impl ControlPlaneSpec {
     pub fn desired_replicas(&self) -> usize {
         usize::try_from(self.replicas.unwrap_or(1)).unwrap_or_default().max(1)
     }

@@ -10,7 +10,7 @@ use crate::conditions::Condition;
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct CapstanControlPlaneStatus {
+pub struct ControlPlaneStatus {
     /// Available, Initialized, CertificatesAvailable, CertificatesExpiring, EtcdClusterHealthy,
     /// ControlPlaneComponentsHealthy, MachinesReady, MachinesUpToDate, SecretsUpToDate, RollingOut, ScalingUp,
     /// ScalingDown, Remediating, Deleting and Paused. With snapshots, also SnapshotsHealthy.

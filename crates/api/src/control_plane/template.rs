@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Extensions, MachineNaming, Remediation, Rollout, is_default};
-use crate::bootstrap::CapstanConfigSpec;
+use crate::bootstrap::ConfigSpec;
 use crate::capi::{MachineDeletion, MachineTaint};
 use crate::meta::TemplateMeta;
 
@@ -41,7 +41,7 @@ pub struct TemplateResourceSpec {
     pub machine_template: PartialMachineTemplate,
     /// How kubeadm sets each machine up.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub kubeadm_config_spec: CapstanConfigSpec,
+    pub kubeadm_config_spec: ConfigSpec,
     /// When and how machines are replaced.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,

@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{
-    CapstanControlPlane, CapstanControlPlaneSpec, CapstanControlPlaneTemplate, DOWNGRADE_FOR_RESTORE,
-    PartialMachineTemplate, PartialMachineTemplateSpec, RolloutStrategyType, TemplateResourceSpec, coredns, is_default,
+    CapstanControlPlane, CapstanControlPlaneTemplate, ControlPlaneSpec, DOWNGRADE_FOR_RESTORE, PartialMachineTemplate,
+    PartialMachineTemplateSpec, RolloutStrategyType, TemplateResourceSpec, coredns, is_default,
 };
 use crate::admission::{Admit, Change, Findings, Path};
-use crate::bootstrap::{CapstanConfigSpec, ClusterConfiguration};
+use crate::bootstrap::{ClusterConfiguration, ConfigSpec};
 use crate::capi::MachineTaint;
 use crate::meta::{Meta, is_qualified_name};
 use crate::version::Version;
@@ -69,7 +69,7 @@ impl Admit for CapstanControlPlaneTemplate {
     }
 }
 
-impl CapstanControlPlaneSpec {
+impl ControlPlaneSpec {
     pub fn has_stacked_etcd(&self) -> bool {
         self.kubeadm_config_spec.cluster_configuration.etcd.external.is_none()
     }
@@ -194,7 +194,7 @@ fn taint_problem(taint: &MachineTaint) -> Option<&'static str> {
     }
 }
 
-fn validate_config(config: &CapstanConfigSpec, path: &Path, findings: &mut Findings) {
+fn validate_config(config: &ConfigSpec, path: &Path, findings: &mut Findings) {
     config.validate(path, findings);
     config.forbid_restore(path, findings);
     // v1beta1 has one field for both, so different values would not survive a client of that version.

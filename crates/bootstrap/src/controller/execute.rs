@@ -12,7 +12,7 @@ use tracing::info;
 use super::Pass;
 use crate::data::{self, set_entry};
 use crate::plan::{Blocker, Source};
-use crate::render::{LARGEST, Role, UserData};
+use capstan_render::{LARGEST, Role, UserData};
 
 impl Pass<'_> {
     pub(super) async fn generate_certificates(&mut self) -> Result<()> {

@@ -9,8 +9,8 @@ use capstan_budget::Budget;
 use capstan_pki::{BootstrapToken, Purpose};
 use capstan_runtime::certificates::Unavailable;
 
-use super::{Blocker, Keys, Observed, Or, Source, Step};
-use crate::render::{self, Certificates, ClusterFacts, Input, Role, Secrets, UserData};
+use super::{Blocker, ConfigStep, Keys, Observed, Or, Source};
+use capstan_render::{self as render, Certificates, ClusterFacts, Input, Role, Secrets, UserData};
 
 /// All that rendering needs, so that another thread can do it.
 pub struct Job {
@@ -51,20 +51,20 @@ impl Job {
 
 pub fn render(seen: &Observed, role: Role, token: Option<&BootstrapToken>) -> Or<Box<UserData>> {
     let (spec, cluster) = (&seen.config.spec, &seen.cluster);
-    let kubernetes_version = seen.owner.version.as_deref().ok_or(Step::Wait(Blocker::NoVersion))?;
+    let kubernetes_version = seen.owner.version.as_deref().ok_or(ConfigStep::Wait(Blocker::NoVersion))?;
     if role != Role::Init && cluster.endpoint().is_none() && !names_own_endpoint(&spec.join_configuration.discovery) {
-        return Err(Step::Wait(Blocker::Endpoint));
+        return Err(ConfigStep::Wait(Blocker::Endpoint));
     }
     let skew_warning = if role == Role::Worker { check_skew(seen, kubernetes_version)? } else { None };
     if let Some(rendered) = seen.rendered.as_ref().filter(|it| it.role == role && it.token.as_ref() == token) {
-        let mut data = rendered.data.clone().map_err(|cause| Step::Wait(Blocker::InvalidSpec(cause)))?;
+        let mut data = rendered.data.clone().map_err(|cause| ConfigStep::Wait(Blocker::InvalidSpec(cause)))?;
         data.warnings.extend(skew_warning);
         return Ok(Box::new(data));
     }
     let network = &cluster.spec.cluster_network;
     let control_plane_version =
         if render::needs_control_plane_version(spec) { control_plane_version(seen)? } else { None };
-    Err(Step::Render(Box::new(Job {
+    Err(ConfigStep::Render(Box::new(Job {
         config: seen.config.clone(),
         role,
         kubernetes_version: kubernetes_version.to_owned(),
@@ -99,11 +99,14 @@ fn check_skew(seen: &Observed, machine: &str) -> Or<Option<String>> {
     let Some(control_plane) = control_plane_version(seen)? else { return Ok(None) };
     let release = |version: &str| version.parse::<Version>().ok().map(|version| version.release());
     let Some((ours, theirs)) = release(machine).zip(release(control_plane)) else { return Ok(None) };
-    if ours == theirs || seen.skew_is_allowed.ok_or(Step::Read(Source::SkewExemption))? {
+    if ours == theirs || seen.skew_is_allowed.ok_or(ConfigStep::Read(Source::SkewExemption))? {
         return Ok(None);
     }
     if ours > theirs {
-        return Err(Step::Wait(Blocker::VersionSkew { machine: machine.into(), control_plane: control_plane.into() }));
+        return Err(ConfigStep::Wait(Blocker::VersionSkew {
+            machine: machine.into(),
+            control_plane: control_plane.into(),
+        }));
     }
     Ok(Some(format!(
         "kubeadm {machine} joins a control plane at {control_plane}, which kubeadm does not support. Upgrade the workers"
@@ -114,7 +117,7 @@ fn control_plane_version(seen: &Observed) -> Or<Option<&str>> {
     if seen.cluster.spec.control_plane_ref.is_none() {
         return Ok(None);
     }
-    Ok(seen.control_plane_version.as_ref().ok_or(Step::Read(Source::ControlPlaneVersion))?.as_deref())
+    Ok(seen.control_plane_version.as_ref().ok_or(ConfigStep::Read(Source::ControlPlaneVersion))?.as_deref())
 }
 
 fn secrets(seen: &Observed) -> Or<Secrets> {
@@ -123,12 +126,12 @@ fn secrets(seen: &Observed) -> Or<Secrets> {
     let budget = Budget::default();
     for (field, wanted) in seen.config.spec.secret_references() {
         let (secret, key) = (wanted.name.clone(), wanted.key.clone());
-        let Some(read) = seen.secrets.get(&secret) else { return Err(Step::Read(Source::Secret(secret))) };
-        let Some(entries) = read else { return Err(Step::Wait(Blocker::NoSecret { field, secret })) };
+        let Some(read) = seen.secrets.get(&secret) else { return Err(ConfigStep::Read(Source::Secret(secret))) };
+        let Some(entries) = read else { return Err(ConfigStep::Wait(Blocker::NoSecret { field, secret })) };
         let Some(value) = entries.get(&key) else {
-            return Err(Step::Wait(Blocker::NoSecretKey { field, secret, key }));
+            return Err(ConfigStep::Wait(Blocker::NoSecretKey { field, secret, key }));
         };
-        let refusal = |exceeded| Step::Wait(Blocker::InvalidSpec(format!("{field}: {exceeded}")));
+        let refusal = |exceeded| ConfigStep::Wait(Blocker::InvalidSpec(format!("{field}: {exceeded}")));
         budget.spend_bytes(value.len()).map_err(refusal)?;
         found.insert((secret, key), value.clone());
     }
@@ -140,11 +143,11 @@ fn keys(seen: &Observed, role: Role) -> Or<Keys> {
         (Some(Ok(keys @ Keys::All(_))), _) | (Some(Ok(keys)), Role::Worker) => Ok(keys.clone()),
         // Only the founder gets here, and only while no other machine has started.
         (Some(Err(Unavailable::Missing { secret })), Role::Init) if is_ours_to_make(seen, secret) => {
-            Err(Step::GenerateCertificates)
+            Err(ConfigStep::GenerateCertificates)
         }
-        (Some(Err(unavailable)), _) => Err(Step::Wait(Blocker::Certificates(unavailable.clone()))),
-        (_, Role::Worker) => Err(Step::Read(Source::ClusterCa)),
-        _ => Err(Step::Read(Source::Certificates)),
+        (Some(Err(unavailable)), _) => Err(ConfigStep::Wait(Blocker::Certificates(unavailable.clone()))),
+        (_, Role::Worker) => Err(ConfigStep::Read(Source::ClusterCa)),
+        _ => Err(ConfigStep::Read(Source::Certificates)),
     }
 }
 

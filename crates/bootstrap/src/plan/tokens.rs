@@ -3,30 +3,30 @@
 use capstan_pki::BootstrapToken;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Blocker, Observed, Or, Source, Step, content};
+use super::{Blocker, ConfigStep, Observed, Or, Source, content};
 use crate::data::Data;
-use crate::render::{self, Role};
+use capstan_render::{self as render, Role};
 
-pub fn for_machine(seen: &Observed, data: &Data, now: Timestamp) -> Or<Step> {
+pub fn for_machine(seen: &Observed, data: &Data, now: Timestamp) -> Or<ConfigStep> {
     match &data.token {
-        None => Ok(Step::Ready { renew_in: None }),
-        Some(_) if seen.owner.has_joined => Ok(Step::ForgetToken),
+        None => Ok(ConfigStep::Ready { renew_in: None }),
+        Some(_) if seen.owner.has_joined => Ok(ConfigStep::ForgetToken),
         Some(token) => keep_alive(seen, token, now),
     }
 }
 
 /// A pool always needs a token, so one is replaced whenever no machine is on its way in.
-pub fn for_pool(seen: &Observed, data: &Data, now: Timestamp) -> Or<Step> {
+pub fn for_pool(seen: &Observed, data: &Data, now: Timestamp) -> Or<ConfigStep> {
     // An edit cannot wait for that: it may be the cure for machines that never join.
     if data.generation != seen.config.metadata.generation {
         match rotate(seen, data, now) {
-            Err(Step::Wait(_)) => {}
+            Err(ConfigStep::Wait(_)) => {}
             step => return step,
         }
     }
     let needs_token = render::needs_token(&seen.config.spec, Role::Worker);
     let Some(token) = &data.token else {
-        return if needs_token { rotate(seen, data, now) } else { Ok(Step::Ready { renew_in: None }) };
+        return if needs_token { rotate(seen, data, now) } else { Ok(ConfigStep::Ready { renew_in: None }) };
     };
     if !seen.owner.has_joined || !seen.data_in_use() {
         return keep_alive(seen, token, now);
@@ -37,39 +37,44 @@ pub fn for_pool(seen: &Observed, data: &Data, now: Timestamp) -> Or<Step> {
     }
     match rotate(seen, data, now) {
         // The old data still works, which beats a pool that cannot grow.
-        Err(Step::Wait(blocker)) => Ok(renew(token, Some(blocker))),
+        Err(ConfigStep::Wait(blocker)) => Ok(renew(token, Some(blocker))),
         step => step,
     }
 }
 
 /// Records the next token, makes it valid, and only then hands it out.
-fn rotate(seen: &Observed, data: &Data, now: Timestamp) -> Or<Step> {
+fn rotate(seen: &Observed, data: &Data, now: Timestamp) -> Or<ConfigStep> {
     let next = data.next_token.as_ref().unwrap_or(&seen.spare_token);
     let token = render::needs_token(&seen.config.spec, Role::Worker).then_some(next);
     let content = content::render(seen, Role::Worker, token)?;
     if token.is_some() {
         if data.next_token.is_none() {
-            return Ok(Step::StageToken(next.clone()));
+            return Ok(ConfigStep::StageToken(next.clone()));
         }
-        if let step @ Step::RenewToken { .. } = keep_alive(seen, next, now)? {
+        if let step @ ConfigStep::RenewToken { .. } = keep_alive(seen, next, now)? {
             return Ok(step);
         }
     }
-    Ok(Step::WriteData { role: Role::Worker, content, token: token.cloned() })
+    Ok(ConfigStep::WriteData { role: Role::Worker, content, token: token.cloned() })
 }
 
 /// Renews early enough that the operator can be away for two thirds of a lifetime.
-fn keep_alive(seen: &Observed, token: &BootstrapToken, now: Timestamp) -> Or<Step> {
+fn keep_alive(seen: &Observed, token: &BootstrapToken, now: Timestamp) -> Or<ConfigStep> {
     Ok(ready_until(seen, token, seen.token_lifetime * 2 / 3, now)?.unwrap_or_else(|| renew(token, None)))
 }
 
 /// `Ready`, if the token has more than `margin` left.
-fn ready_until(seen: &Observed, token: &BootstrapToken, margin: SignedDuration, now: Timestamp) -> Or<Option<Step>> {
-    let expiry = seen.expiries.get(token.id()).ok_or_else(|| Step::Read(Source::Token(token.clone())))?;
+fn ready_until(
+    seen: &Observed,
+    token: &BootstrapToken,
+    margin: SignedDuration,
+    now: Timestamp,
+) -> Or<Option<ConfigStep>> {
+    let expiry = seen.expiries.get(token.id()).ok_or_else(|| ConfigStep::Read(Source::Token(token.clone())))?;
     let to_spare = expiry.map(|expiry| expiry.duration_since(now) - margin).filter(SignedDuration::is_positive);
-    Ok(to_spare.map(|to_spare| Step::Ready { renew_in: Some(to_spare.unsigned_abs()) }))
+    Ok(to_spare.map(|to_spare| ConfigStep::Ready { renew_in: Some(to_spare.unsigned_abs()) }))
 }
 
-fn renew(token: &BootstrapToken, rotation_blocker: Option<Blocker>) -> Step {
-    Step::RenewToken { token: token.clone(), rotation_blocker: rotation_blocker.map(Box::new) }
+fn renew(token: &BootstrapToken, rotation_blocker: Option<Blocker>) -> ConfigStep {
+    ConfigStep::RenewToken { token: token.clone(), rotation_blocker: rotation_blocker.map(Box::new) }
 }

@@ -8,29 +8,29 @@ use capstan_runtime::Events;
 use k8s_openapi::api::core::v1::Service;
 use tokio::time::Instant;
 
-use super::plan::{FINALIZER, Settings, Step, Targets, reference, set_ingress};
+use super::plan::{FINALIZER, ServiceStep, Settings, Targets, reference, set_ingress};
 use crate::Manager;
-use crate::backoff::{Backoff, is_passing};
+use crate::backoff::{Failures, is_passing};
 
 /// What has been done for one Service.
 #[derive(Default)]
 pub struct Record {
     /// The step last tried, and when to repeat it.
-    tried: Option<(Step, Instant)>,
+    tried: Option<(ServiceStep, Instant)>,
     /// The step that last succeeded.
-    done: Option<Step>,
-    backoff: Backoff,
+    done: Option<ServiceStep>,
+    failures: Failures,
     warnings: Vec<String>,
 }
 
 impl Record {
     /// `None` if the step is new.
-    pub fn due(&self, step: &Step) -> Option<Instant> {
+    pub fn due(&self, step: &ServiceStep) -> Option<Instant> {
         self.tried.as_ref().filter(|(tried, _)| tried == step).map(|(_, due)| *due)
     }
 
     pub fn is_deleted(&self) -> bool {
-        self.done == Some(Step::Delete)
+        self.done == Some(ServiceStep::Delete)
     }
 
     /// The cloud's failures become events and are retried in their own time. Only the API server's are returned.
@@ -39,33 +39,33 @@ impl Record {
         manager: &Manager,
         backend: &dyn Backend,
         service: &Arc<Service>,
-        step: &Step,
+        step: &ServiceStep,
         now: Instant,
     ) -> Result<()> {
         let (events, cache) = (&manager.events, manager.watches.services());
         let is_new = self.due(step).is_none();
         let is_same_spec = match (&self.done, step) {
-            (Some(Step::Ensure(done, _)), Step::Ensure(settings, _)) => done == settings,
+            (Some(ServiceStep::Ensure(done, _)), ServiceStep::Ensure(settings, _)) => done == settings,
             _ => false,
         };
         let service = &match step {
-            Step::Ensure(..) => cache.add_finalizer(service, FINALIZER).await?,
+            ServiceStep::Ensure(..) => cache.add_finalizer(service, FINALIZER).await?,
             _ => service.clone(),
         };
         if is_new {
-            self.backoff = Backoff::default();
+            self.failures = Failures::default();
         }
         // Recorded first, so that a call which outlasts the pass does not keep the other Services from their turn.
-        self.tried = Some((step.clone(), { self.backoff }.after(&ErrorKind::Unreachable.with(""), now)));
+        self.tried = Some((step.clone(), self.failures.after_silence(now)));
         let outcome = match step {
-            Step::Refuse(problem) => Err(ErrorKind::InvalidSpec.with(problem)),
-            Step::Ensure(settings, targets) => {
+            ServiceStep::Refuse(problem) => Err(ErrorKind::InvalidSpec.with(problem)),
+            ServiceStep::Ensure(settings, targets) => {
                 if is_new && !is_same_spec {
                     events.normal(&**service, "EnsuringLoadBalancer", "Ensuring the load balancer");
                 }
                 backend.ensure_service(&settings.request(targets)).await
             }
-            Step::Delete => {
+            ServiceStep::Delete => {
                 if is_new {
                     events.normal(&**service, "DeletingLoadBalancer", "Deleting the load balancer");
                 }
@@ -75,7 +75,7 @@ impl Record {
         let balancer = match outcome {
             Ok(balancer) => balancer,
             Err(error) => {
-                self.tried = Some((step.clone(), self.backoff.after(&error, now)));
+                self.tried = Some((step.clone(), self.failures.after(&error, now)));
                 let is_update = is_same_spec && self.done.as_ref() != Some(step);
                 tell_of_failure(events, service, step, is_update, &error);
                 return Ok(());
@@ -83,7 +83,7 @@ impl Record {
         };
 
         let written = cache.edit_status(service, |service| set_ingress(service, &balancer.ingress)).await?;
-        if let Step::Ensure(settings, targets) = step {
+        if let ServiceStep::Ensure(settings, targets) = step {
             if !is_same_spec {
                 events.normal(&**service, "EnsuredLoadBalancer", "The load balancer is in place");
                 self.warnings.clear();
@@ -96,7 +96,7 @@ impl Record {
             cache.remove_finalizer(&written, FINALIZER).await?;
             events.normal(&**service, "DeletedLoadBalancer", "The load balancer is gone");
         }
-        self.backoff = Backoff::default();
+        self.failures = Failures::default();
         self.done = Some(step.clone());
         self.tried = Some((step.clone(), now + backend.pace().repair));
         Ok(())
@@ -122,9 +122,9 @@ impl Record {
     }
 }
 
-fn tell_of_failure(events: &Events, service: &Service, step: &Step, is_update: bool, error: &Error) {
+fn tell_of_failure(events: &Events, service: &Service, step: &ServiceStep, is_update: bool, error: &Error) {
     let reason = match step {
-        Step::Delete => "DeleteLoadBalancerFailed",
+        ServiceStep::Delete => "DeleteLoadBalancerFailed",
         _ if is_update => "UpdateLoadBalancerFailed",
         _ => "SyncLoadBalancerFailed",
     };

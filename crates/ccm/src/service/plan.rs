@@ -21,7 +21,7 @@ const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers"
 const SCALED_DOWN: &str = "ToBeDeletedByClusterAutoscaler";
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum ServiceStep {
     Ensure(Box<Settings>, Targets),
     /// The cloud is not called, so a load balancer that exists stays as it is.
     Refuse(String),
@@ -79,11 +79,11 @@ pub fn as_target(node: &Node) -> Option<(&str, Option<&str>)> {
 }
 
 /// `endpoints` are given for a cloud that cannot ask the Nodes which of them have a pod of the Service.
-pub fn plan(service: &Service, pairs: &[Pair<'_>], endpoints: Option<&[Arc<EndpointSlice>]>) -> Step {
-    let Some(spec) = service.spec.as_ref().filter(|_| wants_balancer(service)) else { return Step::Delete };
+pub fn plan(service: &Service, pairs: &[Pair<'_>], endpoints: Option<&[Arc<EndpointSlice>]>) -> ServiceStep {
+    let Some(spec) = service.spec.as_ref().filter(|_| wants_balancer(service)) else { return ServiceStep::Delete };
     let mut settings = match settings(service, spec) {
         Ok(settings) => settings,
-        Err(problem) => return Step::Refuse(problem.to_string()),
+        Err(problem) => return ServiceStep::Refuse(problem.to_string()),
     };
     let hosts = endpoints.filter(|_| settings.health_check_port.take().is_some()).map(|all| hosts(service, all));
     let is_target = |node: &Node| as_target(node).is_some() && hosts.as_ref().is_none_or(|it| it.contains(node.name()));
@@ -95,7 +95,7 @@ pub fn plan(service: &Service, pairs: &[Pair<'_>], endpoints: Option<&[Arc<Endpo
         }
     }
     targets.instances.sort_by(|a, b| a.provider_id.cmp(&b.provider_id));
-    Step::Ensure(Box::new(settings), targets)
+    ServiceStep::Ensure(Box::new(settings), targets)
 }
 
 /// The Nodes with a ready pod of the Service.

@@ -1,4 +1,4 @@
-//! The tree that YAML and JSON are both read into, and the limits on its size.
+//! The tree that a file is read into, and the limits on its size.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -16,7 +16,7 @@ const MAX_TEXT: usize = 32 << 20;
 /// An alias is the very node that it names.
 #[derive(Debug)]
 pub struct Node {
-    /// Where it is in the manifest's text, with any anchor, tag and quotes.
+    /// Where it is in the manifest's text, with any quotes.
     pub span: Range<usize>,
     pub content: Content,
     size: Size,
@@ -64,7 +64,7 @@ impl Node {
 
 /// How much something comes to once aliases are expanded.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Size {
+struct Size {
     values: usize,
     text: usize,
 }
@@ -83,7 +83,7 @@ pub enum Key {
 /// Makes the nodes of one file, and stops as soon as it passes a limit.
 #[derive(Default)]
 pub(super) struct Builder {
-    pub total: Size,
+    total: Size,
     pub warnings: Vec<Remark>,
 }
 
@@ -92,9 +92,19 @@ type Built = Result<Rc<Node>, Remark>;
 impl Builder {
     pub fn check_depth(depth: usize, offset: usize) -> Result<(), Remark> {
         if depth > MAX_DEPTH {
-            return Err(Remark::new(offset, format!("nesting is deeper than the limit of {MAX_DEPTH} levels")));
+            return Err(Self::too_deep(offset));
         }
         Ok(())
+    }
+
+    pub fn too_deep(offset: usize) -> Remark {
+        Remark::new(offset, format!("nesting is deeper than the limit of {MAX_DEPTH} levels"))
+    }
+
+    pub fn warn(&mut self, offset: usize, message: impl Into<String>) {
+        if self.warnings.len() < MAX_WARNINGS {
+            self.warnings.push(Remark::new(offset, message));
+        }
     }
 
     pub fn alias(&mut self, node: &Rc<Node>, offset: usize) -> Built {
@@ -109,8 +119,9 @@ impl Builder {
         self.count(own, node.span.start)?;
 
         let children = node.items().iter().chain(node.entries().iter().map(|(_, child)| child));
-        (node.size, node.height) =
-            children.fold((own, 0), |(size, height), child| (size.plus(child.size), height.max(child.height + 1)));
+        let size = children.clone().fold(own, |size, child| size.plus(child.size));
+        node.height = children.map(|child| child.height + 1).max().unwrap_or(0);
+        node.size = size;
         Self::check_depth(node.height, node.span.start)?;
         Ok(Rc::new(node))
     }
@@ -126,9 +137,8 @@ impl Builder {
             };
             for (name, node) in added {
                 let (index, was_explicit) = seen.entry(name.clone()).or_insert((entries.len(), false));
-                if std::mem::replace(was_explicit, is_explicit) && self.warnings.len() < MAX_WARNINGS {
-                    let message = format!("{name} is set twice; as in kubectl, the value from this line wins");
-                    self.warnings.push(Remark::new(offset, message));
+                if std::mem::replace(was_explicit, is_explicit) {
+                    self.warn(offset, format!("{name} is set twice; as in kubectl, the value from this line wins"));
                 }
                 match entries.get_mut(*index) {
                     Some(entry) => entry.1 = node,

@@ -1,10 +1,11 @@
 //! What a YAML scalar means to kubectl, which follows YAML 1.1 except for times and base-60 numbers.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use granit_parser::Tag;
 use serde_json::Value;
 
-pub fn resolve(text: String, is_plain: bool, tag: Option<&str>) -> Value {
-    let infers = match tag.map(|tag| tag.strip_prefix("tag:yaml.org,2002:")) {
+pub fn resolve(text: String, is_plain: bool, tag: Option<&Tag>) -> Value {
+    let infers = match tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:")).as_ref().map(Option::as_deref) {
         None => is_plain,
         Some(Some("bool" | "float" | "int" | "null")) => true,
         Some(Some("binary")) => {
@@ -39,7 +40,7 @@ fn integer(text: &str) -> Option<i64> {
 }
 
 /// JSON does not tell `1.0` from `1`, so an integer field takes both.
-pub fn float(number: f64) -> Option<Value> {
+fn float(number: f64) -> Option<Value> {
     let is_whole = number.fract() == 0.0 && number.abs() < 9e15;
     number.is_finite().then(|| if is_whole { (number as i64).into() } else { number.into() })
 }

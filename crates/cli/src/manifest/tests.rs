@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Encoding, Manifest, parse_value};
+use super::{Manifest, parse_value};
 
 fn objects(bytes: impl AsRef<[u8]>) -> Value {
     let manifest = Manifest::parse("f".into(), bytes.as_ref()).unwrap();
@@ -28,6 +28,7 @@ fn reads_scalars_and_merges_as_kubectl_does() {
             "[&a {x: 1}, {<<: *a, x: 2}, {x: 2, <<: *a}, {<<: [{x: 3}, *a]}]",
             json!([{"x": 1}, {"x": 2}, {"x": 1}, {"x": 3}]),
         ),
+        ("[-, apply, -f, -, 'x -]', -]", json!(["-", "apply", "-f", "-", "x -]", "-"])),
         ("t: |\r\n  a\r\n  b", json!({"t": "a\nb\n"})),
     ] {
         assert_eq!(parse_value(text), Some(expected), "{text}");
@@ -43,8 +44,8 @@ fn every_way_of_saving_gives_the_same_objects() {
         yaml.replace('\n', "\r").into_bytes(),
         format!("\u{feff}---\n# nothing\n---\n{yaml}...\n---\n").into_bytes(),
         format!("%YAML 1.1\n---\n{}", yaml.replace("kind: B", "\u{feff}kind: B")).into_bytes(),
-        Encoding::Utf16Le.encode(&format!("\u{feff}{yaml}")),
-        Encoding::Utf16Be.encode(yaml),
+        format!("\u{feff}{yaml}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("\u{feff}{yaml}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
         format!("\u{feff}{a}{b}\n").into_bytes(),
         format!("[{a}, {b}]").into_bytes(),
         format!(r#"{{"kind": "List", "items": [{a}, {{"kind": "BList", "items": [{{}}]}}]}}"#).into_bytes(),
@@ -61,19 +62,42 @@ fn reads_a_template_that_is_not_yet_yaml() {
 }
 
 #[test]
+fn a_variable_changes_nothing_in_a_file_that_is_yaml_as_it_stands() {
+    for (text, expected) in [
+        ("a:\n  ${A}\nb: 1", json!({"a": "${A}", "b": 1})),
+        ("- echo\n  ${A}\n- b", json!(["echo ${A}", "b"])),
+        ("a: [\n  x,\n  ${A}\n]", json!({"a": ["x", "${A}"]})),
+        ("a: |\n  k: v\n  ${A}\n  l: w\n", json!({"a": "k: v\n${A}\nl: w\n"})),
+        ("a: |\n  ${A}\n  l: w\n", json!({"a": "${A}\nl: w\n"})),
+        (r#"['${A:=''x''}', "${B:=\"y\"}"]"#, json!(["${A:='x'}", "${B:=\"y\"}"])),
+        (r#"{"a": "${open", "b": "c"}"#, json!({"a": "${open", "b": "c"})),
+    ] {
+        assert_eq!(parse_value(text), Some(expected), "{text}");
+        assert_eq!(Manifest::parse("f".into(), text.as_bytes()).unwrap().warnings, [""; 0], "{text}");
+    }
+}
+
+#[test]
+fn warns_of_each_variable_that_stands_for_lines() {
+    let manifest = Manifest::parse("f".into(), b"a:\n  ${A}\n  b: 1\nc:\n- d: 1\n  ${B}\n${C}\n").unwrap();
+    let places: Vec<_> = manifest.warnings.iter().filter_map(|warning| warning.split(':').next()).collect();
+    assert_eq!(places, ["f, line 2", "f, line 6", "f, line 7"]);
+}
+
+#[test]
 fn names_the_line_of_a_fault() {
     for (text, expected) in [
-        (&b"a: 1\n---\nb:\n\tc: 1\n"[..], "line 4: invalid YAML: found a tab"),
+        (&b"a: 1\n---\nb:\n\tc: 1\n"[..], "line 4: invalid YAML: tab"),
         (b"a: 1\nb: 'open\nc: 1\n", "line 2: invalid YAML"),
         (b"a: &x 1\n---\nb: *x\n", "line 3: *x names no earlier anchor"),
-        (b"a: &x [*x]\n", "line 1: *x names no earlier anchor"),
+        (b"a: &x [*x]\n", "line 1: an alias may not be inside"),
         (b"a: 1\nb: {{ c }}\n", "line 2: a key must be text"),
         (b"a: 1\n# caf\xe9\n", "line 2 is not UTF-8"),
         (b"a: 1\nb: \x1b\n", "line 2: YAML may not hold a control character"),
-        (b"a: [!tag, b]\n", "line 1: invalid YAML"),
-        (b"```yaml\na: 1\n```\n", "line 1: invalid YAML: found a Markdown fence"),
+        (b"a: [!tag[, b]\n", "line 1: invalid YAML"),
+        (b"```yaml\na: 1\n```\n", "line 1: invalid YAML"),
         (b"a:\xc2\xa01\nb: 2\n", "no-break space"),
-        (b"// note\n{\n  \"a\": 1\n}\n", "JSON may not have // comments"),
+        (b"// note\n{\n  \"a\": 1\n}\n", "invalid YAML"),
         (b"hello\n", "line 1: expected an object"),
     ] {
         assert!(refusal(text).contains(expected), "{}", refusal(text));

@@ -1,6 +1,6 @@
 //! A preview, in words.
 
-use capstan_control_plane::plan::{Cause, Change, Preview};
+use capstan_planner::{Cause, Change, Outdated, Preview};
 
 pub fn text(title: &str, preview: &Preview, notes: &[&str]) -> String {
     let deleted = preview.changes.iter().filter(|change| matches!(change, Change::Delete { .. })).count();
@@ -14,7 +14,10 @@ pub fn text(title: &str, preview: &Preview, notes: &[&str]) -> String {
     lines.extend((1..).zip(&preview.changes).map(|(number, change)| format!("{number:>3}. {}", describe(change))));
     lines.extend(preview.blocked.iter().map(|blocker| format!("The control plane would wait: {blocker}.")));
     lines.extend(
-        preview.left.iter().map(|(machine, reasons)| format!("Still to replace: {machine} {}", reasons.join("; "))),
+        preview
+            .left
+            .iter()
+            .map(|(machine, reasons)| format!("Still to replace: {machine} {}", Outdated::describe(reasons))),
     );
     lines.extend(preview.scheduled.map(|time| format!("spec.rollout.after takes effect at {time}.")));
     lines.extend(preview.held_back.iter().map(|blocker| format!("The rollout would not start yet: {blocker}.")));
@@ -27,7 +30,7 @@ fn describe(change: &Change) -> String {
         Change::Create { failure_domain: Some(domain), .. } => format!("create a machine in {domain}"),
         Change::Create { failure_domain: None, .. } => "create a machine".to_owned(),
         Change::Delete { machine, cause: Cause::Rollout, reasons } => {
-            format!("delete {machine}: {}", reasons.join("; "))
+            format!("delete {machine}: {}", Outdated::describe(reasons))
         }
         Change::Delete { machine, cause, .. } => format!("delete {machine} {cause}"),
     }

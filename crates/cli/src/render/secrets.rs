@@ -4,9 +4,9 @@ use std::io::Write;
 
 use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use capstan_api::bootstrap::{CapstanConfigSpec, Encoding, SecretKey};
-use capstan_bootstrap::render::Secrets;
+use capstan_api::bootstrap::{ConfigSpec, Encoding, SecretKey};
 use capstan_pki::{Authority, ClusterCertificates, KeyAlgorithm, KeyPair, Purpose};
+use capstan_render::Secrets;
 use flate2::{Compression, write::GzEncoder};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -37,7 +37,7 @@ impl Throwaway {
 
 pub fn certificates(
     file: &Surroundings<'_>,
-    spec: &CapstanConfigSpec,
+    spec: &ConfigSpec,
     is_worker: bool,
     throwaway: &mut Throwaway,
 ) -> Result<ClusterCertificates> {
@@ -80,7 +80,7 @@ pub fn certificates(
 }
 
 /// What `contentFrom` and `passwdFrom` refer to.
-pub fn referenced(file: &Surroundings<'_>, spec: &CapstanConfigSpec, warnings: &mut Vec<String>) -> Result<Secrets> {
+pub fn referenced(file: &Surroundings<'_>, spec: &ConfigSpec, warnings: &mut Vec<String>) -> Result<Secrets> {
     let mut secrets = Secrets::new();
     for (field, reference) in spec.secret_references() {
         let SecretKey { name, key } = reference;
@@ -124,7 +124,7 @@ fn entry(secret: &Object, key: &str) -> Result<Option<Vec<u8>>> {
 }
 
 /// Encoded as the file that takes it says, so that it decodes on the node.
-fn placeholder(spec: &CapstanConfigSpec, reference: &SecretKey) -> Result<Vec<u8>> {
+fn placeholder(spec: &ConfigSpec, reference: &SecretKey) -> Result<Vec<u8>> {
     let taker = spec.files.iter().find(|file| file.content_from.as_ref().is_some_and(|from| from.secret == *reference));
     let encoding = taker.and_then(|file| file.encoding);
     let mut bytes = format!("placeholder for key {} of Secret {}", reference.key, reference.name).into_bytes();

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use axum::http::{StatusCode, Uri};
 use axum::{Json, Router, routing};
 use capstan_api::conditions::Condition;
-use capstan_control_plane::plan::readiness_gates;
+use capstan_planner::readiness_gates;
 use serde_json::{Value, json};
 
 use crate::{Outcome, capstan, finish};

@@ -19,7 +19,7 @@ const LEAST_CORES: u64 = 2;
 const LEAST_MEMORY_MIB: u64 = 2048;
 
 /// Entries by command, zone and reference.
-pub type Memory = Mutex<BTreeMap<String, (Instant, Entry)>>;
+pub type Remembered = Mutex<BTreeMap<String, (Instant, Entry)>>;
 
 #[derive(Clone, Copy)]
 pub enum Shelf {

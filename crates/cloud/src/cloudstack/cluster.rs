@@ -12,6 +12,7 @@ use super::listeners::{Front, Listener};
 use super::marks::CLUSTER;
 use super::model::{Address, Network, PortRule, Vm, Zone};
 use super::opening::{ALL_PORTS, ANYWHERE, Opening, Openings, PROTOCOLS, ipv4};
+use crate::membership::{self, Candidate, Membership};
 use crate::names::label;
 use crate::{ClusterRequest, ClusterResources, Error, ErrorKind, Result, resource};
 
@@ -219,21 +220,20 @@ impl CloudStack {
         let address = self.endpoint_address().await?.ok_or_else(|| gone("public address"))?;
         let missing = || ErrorKind::Pending.with("Waiting for the endpoint's load balancer rule");
         let rule = self.api_rules(&address).await?.pop().ok_or_else(missing)?;
-        let (members, vms) = (self.members(&rule.id).await?, self.tagged_vms().await?);
-        let control_plane = vms.iter().filter(|vm| vm.tags.get(label::CONTROL_PLANE).is_some() && !vm.is_destroyed());
-        let (going, staying): (Vec<&Vm>, Vec<&Vm>) = control_plane.partition(|vm| leaving.contains(vm.machine()));
-        let successors: Vec<_> = staying.iter().filter(|vm| vm.state == "Running").map(|vm| vm.id.clone()).collect();
-        let (mut wanted, mut lingering) = (members.clone(), BTreeSet::new());
-        for vm in going {
-            if successors.is_empty() && vm.state == "Running" {
-                wanted.insert(vm.id.clone());
-                lingering.insert(vm.machine().to_owned());
-            } else {
-                wanted.remove(&vm.id);
-            }
-        }
-        wanted.extend(successors);
-        self.change_members(&rule.id, &members, &wanted).await?;
+        let present = self.members(&rule.id).await?;
+        let mut vms = self.tagged_vms().await?;
+        vms.retain(|vm| vm.tags.get(label::CONTROL_PLANE).is_some() && !vm.is_destroyed());
+        let candidate = |vm: &Vm| Candidate {
+            id: vm.id.clone(),
+            machine: vm.machine().to_owned(),
+            is_member: present.contains(&vm.id),
+            can_join: vm.state == "Running",
+            is_ready: vm.state == "Running",
+        };
+        let Membership { mut members, lingering } = membership::plan(vms.iter().map(candidate).collect(), leaving);
+        // Whatever else is behind the rule is not ours to remove.
+        members.extend(present.iter().filter(|id| vms.iter().all(|vm| vm.id != **id)).cloned());
+        self.change_members(&rule.id, &present, &members).await?;
         Ok(lingering)
     }
 }

@@ -10,6 +10,7 @@ use super::balancer::{LoadBalancer, Shape};
 use super::network::Network;
 use super::server::Server;
 use super::{Hetzner, Id};
+use crate::membership::{self, Candidate, Membership};
 use crate::names::label;
 use crate::{ClusterRequest, ErrorKind, Result};
 
@@ -80,21 +81,21 @@ impl Hetzner {
         // With no load balancer there is nothing to drain, and its loss is reported elsewhere.
         let Some(balancer) = self.api_balancer().await? else { return Ok(BTreeSet::new()) };
         let servers = self.control_plane_servers().await?;
-        let (going, staying): (Vec<_>, Vec<_>) =
-            servers.iter().partition(|it| leaving.contains(&it.machine(&self.owner)));
         let network = balancer.private_net.first().map(|place| place.network);
-        for server in &staying {
-            if balancer.target(server.id).is_none() && network.is_some() && server.address(network).is_some() {
-                self.add_target(&balancer, server.id, true).await?;
-            }
-        }
         let port = self.settings.load_balancer_port();
-        let has_successor = staying.iter().any(|it| balancer.target(it.id).is_some_and(|it| it.is_healthy(port)));
-        let mut lingering = BTreeSet::new();
-        for server in going.into_iter().filter(|server| balancer.target(server.id).is_some()) {
-            match has_successor {
-                true => self.remove_target(&balancer, server.id).await?,
-                false => drop(lingering.insert(server.machine(&self.owner))),
+        let candidate = |server: &Server| Candidate {
+            id: server.id,
+            machine: server.machine(&self.owner),
+            is_member: balancer.target(server.id).is_some(),
+            can_join: network.is_some() && server.address(network).is_some(),
+            is_ready: balancer.target(server.id).is_some_and(|target| target.is_healthy(port)),
+        };
+        let Membership { members, lingering } = membership::plan(servers.iter().map(candidate).collect(), leaving);
+        for server in &servers {
+            match (balancer.target(server.id), members.contains(&server.id)) {
+                (None, true) => self.add_target(&balancer, server.id, true).await?,
+                (Some(_), false) => self.remove_target(&balancer, server.id).await?,
+                _ => {}
             }
         }
         Ok(lingering)

@@ -74,7 +74,7 @@ impl Client {
                 request.headers_mut().insert(USER_AGENT, HeaderValue::try_from(agent)?);
                 request.headers_mut().insert(NOTE_HEADER, HeaderValue::try_from(note)?);
             }
-            Ok(request)
+            anyhow::Ok(request)
         };
         let read = |response| match read_reply(&response) {
             // A policy may deny the log to keys that are good for all else.

@@ -11,6 +11,7 @@ use super::Outscale;
 use super::balancers::balancer_type;
 use super::client::field;
 use super::model::{HealthCheck, Listener, LoadBalancer, Subnet, Vm};
+use crate::membership::{self, Candidate, Membership};
 use crate::names::{digest, label};
 use crate::{ClusterRequest, Error, ErrorKind, Result};
 
@@ -90,25 +91,30 @@ impl Outscale {
         let filter = json!({"Tags": [format!("{}={}", label::CONTROL_PLANE, self.id)]});
         let mut vms = self.client.list::<Vm>(filter).await?;
         vms.retain(|vm| self.owns(vm) && !vm.is_leaving());
-        let machine = |vm: &Vm| vm.tags.get(label::MACHINE).unwrap_or_default().to_owned();
-        let (going, staying): (Vec<_>, Vec<_>) = vms.iter().partition(|vm| leaving.contains(&machine(vm)));
-        let going: Vec<_> = going.into_iter().filter(|vm| balancer.backend_vm_ids.contains(&vm.id)).collect();
-        let staying: Vec<_> = staying.into_iter().map(|vm| vm.id.as_str()).collect();
-        // With nobody to take over, there is nothing to wait for and nothing to drain.
-        if staying.is_empty() {
-            return Ok(BTreeSet::new());
-        }
-        let may_go = going.is_empty() || self.is_any_healthy(&balancer, &staying).await?;
-        self.sync_members(&balancer, &staying, |id| may_go && going.iter().any(|vm| vm.id == id)).await?;
-        Ok(going.into_iter().filter(|_| !may_go).map(machine).collect())
+        // Health takes a call of its own, and matters only to a machine that leaves.
+        let is_anyone_leaving = vms.iter().any(|vm| leaving.contains(machine_of(vm)));
+        let healthy = if is_anyone_leaving { self.healthy_members(&balancer).await? } else { Vec::new() };
+        let candidates = vms.iter().map(|vm| Candidate {
+            id: vm.id.as_str(),
+            machine: machine_of(vm).to_owned(),
+            is_member: balancer.backend_vm_ids.contains(&vm.id),
+            can_join: true,
+            is_ready: healthy.contains(&vm.id),
+        });
+        let Membership { members, lingering } = membership::plan(candidates.collect(), leaving);
+        self.sync_members(&balancer, &Vec::from_iter(members), |id| vms.iter().any(|vm| vm.id == id)).await?;
+        Ok(lingering)
     }
 
-    async fn is_any_healthy(&self, balancer: &LoadBalancer, vms: &[&str]) -> Result<bool> {
+    async fn healthy_members(&self, balancer: &LoadBalancer) -> Result<Vec<String>> {
         let reply = self.client.call("ReadVmsHealth", json!({"LoadBalancerName": balancer.id})).await?;
+        let all: Vec<Health> = field(&reply, "BackendVmHealth")?;
         // The API's description says `InService`, and its example says `UP`.
         let is_up = |health: &Health| matches!(health.state.as_str(), "UP" | "InService");
-        Ok(field::<Vec<Health>>(&reply, "BackendVmHealth")?
-            .iter()
-            .any(|it| is_up(it) && vms.contains(&it.vm_id.as_str())))
+        Ok(all.into_iter().filter(is_up).map(|health| health.vm_id).collect())
     }
+}
+
+fn machine_of(vm: &Vm) -> &str {
+    vm.tags.get(label::MACHINE).unwrap_or_default()
 }

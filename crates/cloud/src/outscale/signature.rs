@@ -1,15 +1,12 @@
-//! AWS Signature Version 4, for the one shape of request that this backend sends: a POST with no query.
+//! AWS Signature Version 4, which both of the cloud's APIs take.
 
-use aws_lc_rs::hmac;
+use aws_credential_types::Credentials;
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::sign::v4::SigningParams;
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use http::{HeaderValue, Request, Uri};
+use http::Request;
+use http::header::{CONTENT_TYPE, HeaderName};
 use jiff::Timestamp;
-
-use crate::names::digest;
-
-const ALGORITHM: &str = "AWS4-HMAC-SHA256";
-const SIGNED_HEADERS: &str = "content-type;host;x-amz-date";
 
 pub struct Signer {
     pub access_key: String,
@@ -25,33 +22,27 @@ impl Signer {
         content_type: &str,
         body: &str,
         now: Timestamp,
-    ) -> http::Result<Request<Bytes>> {
-        let url: Uri = url.parse()?;
-        let (host, path) = (url.authority().map_or("", |authority| authority.as_str()), url.path());
-        let (day, time) = (now.strftime("%Y%m%d").to_string(), now.strftime("%Y%m%dT%H%M%SZ").to_string());
-        let headers = format!("content-type:{content_type}\nhost:{host}\nx-amz-date:{time}\n");
-        let canonical = format!("POST\n{path}\n\n{headers}\n{SIGNED_HEADERS}\n{}", digest(body));
-        let scope = [&day, &self.region, service, "aws4_request"];
-        let statement = format!("{ALGORITHM}\n{time}\n{}\n{}", scope.join("/"), digest(&canonical));
+    ) -> anyhow::Result<Request<Bytes>> {
+        let identity = Credentials::new(&self.access_key, &self.secret_key, None, None, "Secret").into();
+        let scope = SigningParams::builder().identity(&identity).region(&self.region).name(service);
+        let parameters = scope.time(now.into()).settings(SigningSettings::default()).build()?;
+        let headers = [(CONTENT_TYPE.as_str(), content_type)];
+        let signable = SignableRequest::new("POST", url, headers.into_iter(), SignableBody::Bytes(body.as_bytes()))?;
+        let (signature, _) = sign(signable, &parameters.into())?.into_parts();
 
-        let sign = |key: Vec<u8>, text: &str| {
-            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
-        };
-        let key = scope.into_iter().fold(format!("AWS4{}", self.secret_key).into_bytes(), sign);
-        let signature: String = sign(key, &statement).iter().map(|byte| format!("{byte:02x}")).collect();
-        let credential = format!("{}/{}", self.access_key, scope.join("/"));
-        let proof =
-            format!("{ALGORITHM} Credential={credential}, SignedHeaders={SIGNED_HEADERS}, Signature={signature}");
-        let mut proof = HeaderValue::try_from(proof)?;
-        proof.set_sensitive(true);
-
-        let request = Request::post(&url).header(CONTENT_TYPE, content_type).header(HOST, host);
-        request.header("x-amz-date", time).header(AUTHORIZATION, proof).body(body.to_owned().into())
+        let mut request = Request::post(url).header(CONTENT_TYPE, content_type).body(body.to_owned().into())?;
+        // The library's own way to add these would panic on a key that no header can hold.
+        for (name, value) in signature.headers() {
+            request.headers_mut().insert(HeaderName::try_from(name)?, value.try_into()?);
+        }
+        Ok(request)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use http::header::AUTHORIZATION;
+
     use super::*;
 
     #[test]

@@ -1,6 +1,6 @@
 //! The endpoint: an HAProxy container whose members are the cluster's control-plane containers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
@@ -13,12 +13,21 @@ use super::haproxy::{self, Admin, ServerState, Servers};
 use super::names::label;
 use super::network::Subnet;
 use super::{Podman, drain};
+use crate::membership::{self, Candidate, Membership};
 use crate::{ErrorKind, Result};
 
 const SYNC_DEADLINE: Duration = Duration::from_secs(60);
 
 /// The balancer's process ID, and the members that it was last seen to have.
 pub type Applied = (i64, Servers);
+
+/// A control-plane container.
+struct ApiServer {
+    /// As HAProxy knows it.
+    name: String,
+    machine: String,
+    address: SocketAddrV4,
+}
 
 impl Podman {
     pub(super) async fn ensure_balancer(&self, subnet: Subnet, published: Option<&ApiEndpoint>) -> Result<ApiEndpoint> {
@@ -77,42 +86,48 @@ impl Podman {
             let last_line = log.lines().last().unwrap_or("it printed nothing");
             return Err(ErrorKind::Refused.with(format!("the load balancer {name} is not running: {last_line}")));
         }
-        let (mut staying, mut going) = (Servers::new(), Servers::new());
-        for container in containers.iter().filter(|container| container.labels.contains_key(label::CONTROL_PLANE)) {
-            if let Some((machine, address)) = container.machine().zip(container.address()) {
-                let group = if leaving.contains(machine) { &mut going } else { &mut staying };
-                group.insert(self.names.machine(machine), SocketAddrV4::new(address, port));
-            }
+        let api_server = |container: &Container| {
+            let machine = container.machine()?.to_owned();
+            let address = SocketAddrV4::new(container.address()?, port);
+            Some(ApiServer { name: self.names.machine(&machine), machine, address })
+        };
+        let control_plane = containers.iter().filter(|container| container.labels.contains_key(label::CONTROL_PLANE));
+        let servers: Vec<_> = control_plane.filter_map(api_server).collect();
+
+        // Asking HAProxy takes an exec. If it has what it would have with every server ready, nothing is left to do.
+        let (goal, lingering) = planned(&servers, leaving, |_| true);
+        if *self.applied_members.lock() == Some((balancer.pid, goal.clone())) {
+            return Ok(lingering);
         }
-        // With nobody to take over, there is nothing to wait for and nothing to drain.
-        if staying.is_empty() {
-            staying = std::mem::take(&mut going);
-        }
-        let mut members = staying.clone();
-        if *self.applied_members.lock() != Some((balancer.pid, staying.clone())) {
-            *self.applied_members.lock() = None;
-            members = self.client.within(SYNC_DEADLINE, self.change_members(balancer, staying, &going)).await?;
-        }
-        Ok(leaving.iter().filter(|machine| members.contains_key(&self.names.machine(machine))).cloned().collect())
+        *self.applied_members.lock() = None;
+        self.client.within(SYNC_DEADLINE, self.change_members(balancer, &servers, leaving, goal)).await
     }
 
-    async fn change_members(&self, balancer: &Container, staying: Servers, going: &Servers) -> Result<Servers> {
+    async fn change_members(
+        &self,
+        balancer: &Container,
+        servers: &[ApiServer],
+        leaving: &BTreeSet<String>,
+        goal: Servers,
+    ) -> Result<BTreeSet<String>> {
         let mut admin = Admin::connect(&self.client, &balancer.name).await?;
         let present = admin.servers().await?;
-        let members = members(&present, &staying, going);
+        let is_ready = |name: &str| present.get(name).is_some_and(|state| state.up && state.enabled);
+        let (members, lingering) = planned(servers, leaving, is_ready);
         self.save_config(balancer, &members).await?;
 
         let is_member = |name: &str, state: &ServerState| members.get(name) == Some(&state.address);
         let surplus = present.iter().filter(|(name, state)| !is_member(name, state));
         let surplus: Vec<_> = surplus.map(|(name, _)| name.as_str()).collect();
-        let to_drain: Vec<_> = surplus.iter().copied().filter(|name| going.contains_key(*name)).collect();
+        let is_leaving = |name: &&str| servers.iter().any(|it| it.name == *name && leaving.contains(&it.machine));
+        let to_drain: Vec<_> = surplus.iter().copied().filter(is_leaving).collect();
         if !to_drain.is_empty() {
             for name in &to_drain {
                 admin.stop_sending_to(name).await?;
             }
             drain::drain(&mut admin, &to_drain).await?;
         }
-        let mut settled = members == staying;
+        let mut settled = members == goal;
         for name in surplus {
             settled &= admin.remove(name).await?;
         }
@@ -124,8 +139,8 @@ impl Podman {
             }
         }
         admin.close().await;
-        *self.applied_members.lock() = settled.then_some((balancer.pid, staying));
-        Ok(members)
+        *self.applied_members.lock() = settled.then_some((balancer.pid, goal));
+        Ok(lingering)
     }
 
     async fn save_config(&self, balancer: &Container, servers: &Servers) -> Result<()> {
@@ -138,26 +153,20 @@ fn gone(name: &str) -> crate::Error {
     ErrorKind::Gone.with(format!("the load balancer {name} was removed, and is not made again"))
 }
 
-/// Who should be a member now. Those that are `going` remain until one that is `staying` can take their traffic.
-fn members(present: &BTreeMap<String, ServerState>, staying: &Servers, going: &Servers) -> Servers {
-    let can_take_over = staying.keys().any(|name| present.get(name).is_some_and(|state| state.up && state.enabled));
-    staying.iter().chain(going.iter().filter(|_| !can_take_over)).map(|(name, at)| (name.clone(), *at)).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_member_leaves_only_when_another_is_ready() {
-        let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 6443);
-        let one = |name: &str| Servers::from([(name.to_owned(), address)]);
-        let members_when = |new_is_up| {
-            let state = |name: &str, up| (name.to_owned(), ServerState { address, up, enabled: true });
-            let present = [state("old", true), state("new", new_is_up)].into();
-            members(&present, &one("new"), &one("old")).into_keys().collect::<Vec<_>>()
-        };
-        assert_eq!(members_when(false), ["new", "old"]);
-        assert_eq!(members_when(true), ["new"]);
-    }
+/// The members, and the leaving machines among them.
+fn planned(
+    servers: &[ApiServer],
+    leaving: &BTreeSet<String>,
+    is_ready: impl Fn(&str) -> bool,
+) -> (Servers, BTreeSet<String>) {
+    // HAProxy takes any address, so it does not matter who is a member already.
+    let candidate = |server: &ApiServer| Candidate {
+        id: (server.name.clone(), server.address),
+        machine: server.machine.clone(),
+        is_member: false,
+        can_join: true,
+        is_ready: is_ready(&server.name),
+    };
+    let Membership { members, lingering } = membership::plan(servers.iter().map(candidate).collect(), leaving);
+    (members.into_iter().collect(), lingering)
 }

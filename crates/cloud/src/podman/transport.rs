@@ -10,7 +10,7 @@ use rustls::ClientConfig;
 use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::UnixStream;
 use tokio_rustls::TlsConnector;
 
 use crate::credentials::{bytes, invalid};
@@ -52,7 +52,7 @@ impl Transport {
         match self {
             Self::Socket(path) => Ok(Box::new(UnixStream::connect(path).await?)),
             Self::Tls { authority, server, connector } => {
-                let tcp = TcpStream::connect(authority).await?;
+                let tcp = capstan_client::proxy::connect(authority).await?;
                 tcp.set_nodelay(true)?;
                 Ok(Box::new(connector.connect(server.clone(), tcp).await?))
             }

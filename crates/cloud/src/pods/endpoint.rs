@@ -11,6 +11,7 @@ use super::Pods;
 use super::host::{PODS, SERVICES};
 use super::names::label;
 use super::targets::{HostService, ingress, is_target};
+use crate::membership::{self, Candidate, Membership};
 use crate::{ClusterRequest, ClusterResources, Error, ErrorKind, Ingress, Result, ServicePort, resource};
 
 const PORT: u16 = 6443;
@@ -54,13 +55,18 @@ impl Pods {
     /// A Service cannot close connections, so those to a pod that leaves last until its API server stops.
     pub(super) async fn sync_members(&self, leaving: &BTreeSet<String>) -> Result<BTreeSet<String>> {
         let selector = format!("{},{}", self.names.selector(), label::CONTROL_PLANE);
-        let (pods, service) = (self.host.list::<Pod>(PODS, &selector).await?, self.names.endpoint());
-        let machine = |pod: &Pod| pod.annotation(label::MACHINE).unwrap_or_default().to_owned();
-        let stays = |pod: &Pod| !leaving.contains(&machine(pod));
-        let can_take_over = pods.iter().any(|pod| stays(pod) && is_target(pod, &service) && is_ready(pod));
-        let members: Vec<_> = pods.iter().filter(|pod| stays(pod) || !can_take_over).collect();
-        self.set_targets(&service, &pods, &members.iter().map(|pod| pod.name()).collect()).await?;
-        Ok(members.into_iter().filter(|pod| !stays(pod)).map(machine).collect())
+        let pods = self.host.list::<Pod>(PODS, &selector).await?;
+        let service = self.names.endpoint();
+        let candidates = pods.iter().map(|pod| Candidate {
+            id: pod.name(),
+            machine: pod.annotation(label::MACHINE).unwrap_or_default().to_owned(),
+            is_member: is_target(pod, &service),
+            can_join: true,
+            is_ready: is_target(pod, &service) && is_ready(pod),
+        });
+        let Membership { members, lingering } = membership::plan(candidates.collect(), leaving);
+        self.set_targets(&service, &pods, &members).await?;
+        Ok(lingering)
     }
 
     fn endpoint_service<'a>(&'a self, ports: &'a [ServicePort]) -> HostService<'a> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use capstan_api::infrastructure::NODE_CONTAINER;
-use capstan_runtime::Confidential;
+use capstan_client::{Confidential, kubernetes};
 use http::{Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use k8s_openapi::api::core::v1::Node;
@@ -204,13 +204,13 @@ impl Host {
     async fn connection(&self) -> Result<&Connection> {
         let connect = async || {
             let config = match &self.kubeconfig {
-                Some(kubeconfig) => capstan_runtime::config_from_kubeconfig(kubeconfig).await?,
+                Some(kubeconfig) => kubernetes::config_from_secret(kubeconfig).await?,
                 None => Config::incluster()?,
             };
             let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
             anyhow::ensure!(capstan_api::meta::is_dns_subdomain(&namespace), "its kubeconfig's namespace is malformed");
-            let token = capstan_runtime::bearer_token(&config);
-            Ok(Connection { client: capstan_runtime::client_builder(config)?.build(), namespace, token })
+            let token = kubernetes::bearer_token(&config);
+            Ok(Connection { client: kubernetes::client_builder(config)?.build(), namespace, token })
         };
         self.connection.get_or_try_init(connect).await.map_err(|error| invalid(error.to_string()))
     }

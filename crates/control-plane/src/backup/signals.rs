@@ -5,27 +5,28 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use capstan_runtime::random_suffix;
+use http::Method;
 
 use super::Archive;
-use super::s3::NoSuchKey;
-use crate::plan::restore::{Report, SIGNAL_LIFETIME};
+use super::s3::is_absent;
 use crate::workload::within;
+use capstan_planner::restore::{Report, SIGNAL_LIFETIME};
 
 /// A pass waits for these calls.
 const DEADLINE: Duration = Duration::from_secs(15);
 
 impl Archive {
-    pub fn report_link(&self, machine: &str) -> String {
-        self.bucket.link_to_write(&self.signal(machine, "report"), SIGNAL_LIFETIME.unsigned_abs())
+    pub async fn report_link(&self, machine: &str) -> Result<String> {
+        self.bucket.link(Method::PUT, &self.signal(machine, "report"), SIGNAL_LIFETIME.unsigned_abs()).await
     }
 
-    pub fn start_link(&self, machine: &str) -> String {
-        self.bucket.link(&self.signal(machine, "start"), SIGNAL_LIFETIME.unsigned_abs())
+    pub async fn start_link(&self, machine: &str) -> Result<String> {
+        self.bucket.link(Method::GET, &self.signal(machine, "start"), SIGNAL_LIFETIME.unsigned_abs()).await
     }
 
     pub async fn report(&self, machine: &str, sha256: &str) -> Result<Report> {
-        match within(DEADLINE, self.bucket.read_with_age(&self.signal(machine, "report"))).await {
-            Err(error) if error.is::<NoSuchKey>() => Ok(Report::Silent),
+        match within(DEADLINE, self.bucket.read(&self.signal(machine, "report"))).await {
+            Err(error) if is_absent(&error) => Ok(Report::Silent),
             read => read.map(|(text, age)| Report::parse(&text, age, sha256)),
         }
     }
@@ -40,7 +41,7 @@ impl Archive {
         let name = format!("trial-{}", random_suffix());
         let key = self.signal(&name, "start");
         self.bucket.write(&key, name.clone()).await?;
-        let read = self.bucket.read_with_age(&key).await;
+        let read = self.bucket.read(&key).await;
         self.remove_signals(&name).await;
         ensure!(read?.0 == name, "the store gave back something else");
         Ok(())

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use capstan_api::bootstrap::ClusterConfiguration;
-use capstan_api::control_plane::{CapstanControlPlane, annotation, coredns};
+use capstan_api::control_plane::{annotation, coredns};
 use capstan_api::meta::Meta;
 use capstan_api::version::Version;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
@@ -12,13 +12,14 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use super::{SYSTEM_NAMESPACE, corefile, kubeadm};
+use crate::objects::ControlPlane;
 
 /// Each names the workload and its container; the second also the ConfigMap.
 const KUBE_PROXY: &str = "kube-proxy";
 const COREDNS: &str = "coredns";
 
 /// Brings both in line with the spec. Gives the reason if CoreDNS has to stay as it is.
-pub async fn update(client: &Client, control_plane: &CapstanControlPlane) -> Result<Option<String>> {
+pub async fn update(client: &Client, control_plane: &ControlPlane) -> Result<Option<String>> {
     if control_plane.annotation(annotation::SKIP_KUBE_PROXY).is_none() {
         update_kube_proxy(client, control_plane).await.context("cannot update kube-proxy")?;
     }
@@ -28,7 +29,7 @@ pub async fn update(client: &Client, control_plane: &CapstanControlPlane) -> Res
     update_coredns(client, control_plane).await.context("cannot update CoreDNS")
 }
 
-async fn update_kube_proxy(client: &Client, control_plane: &CapstanControlPlane) -> Result<()> {
+async fn update_kube_proxy(client: &Client, control_plane: &ControlPlane) -> Result<()> {
     let api = Api::<DaemonSet>::namespaced(client.clone(), SYSTEM_NAMESPACE);
     let template = api.get_opt(KUBE_PROXY).await?.and_then(|set| set.spec).map(|spec| spec.template);
     let Some(running) = template.as_ref().and_then(|template| image_of(template, KUBE_PROXY)) else { return Ok(()) };
@@ -41,7 +42,7 @@ async fn update_kube_proxy(client: &Client, control_plane: &CapstanControlPlane)
     Ok(())
 }
 
-async fn update_coredns(client: &Client, control_plane: &CapstanControlPlane) -> Result<Option<String>> {
+async fn update_coredns(client: &Client, control_plane: &ControlPlane) -> Result<Option<String>> {
     let config = &control_plane.spec.kubeadm_config_spec;
     let cluster = &config.cluster_configuration;
     if cluster.image_repository.is_none() && cluster.dns == Default::default() {

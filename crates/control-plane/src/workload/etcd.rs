@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use capstan_client::tls::{Identity, Pem, client_config};
 use capstan_pki::{Authority, KeyAlgorithm, KeyPair};
-use capstan_runtime::tls::{Identity, Pem, client_config};
 use etcd_client::{AlarmAction, AlarmType, StatusResponse};
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
@@ -18,7 +18,7 @@ use rustls::client::Resumption;
 
 use super::tunnel::{Forward, Route, Target};
 use super::within;
-use crate::plan;
+use capstan_planner as plan;
 
 const CLIENT_PORT: u16 = 2379;
 /// A member that takes longer than this counts as down, which can only make the planner wait.
@@ -55,7 +55,8 @@ impl Credential {
     }
 }
 
-/// A pass's way to the members, which it may hand to a job.
+/// A way to the members. Its copies share their connections, which close with the last of them.
+#[derive(Clone)]
 pub struct Session {
     route: Route,
     credential: Credential,
@@ -65,10 +66,11 @@ pub struct Session {
 /// By Node name.
 pub type Connections = BTreeMap<String, Connection>;
 
+#[derive(Clone)]
 pub struct Connection {
     /// Boxed, since it is large, and maps and futures set room aside for many.
     etcd: Box<etcd_client::Client>,
-    _forward: Forward,
+    _forward: Arc<Forward>,
 }
 
 impl Session {
@@ -76,8 +78,8 @@ impl Session {
         Self { route, credential, connections }
     }
 
-    pub fn into_connections(self) -> Connections {
-        self.connections
+    pub fn connections(&self) -> Connections {
+        self.connections.clone()
     }
 
     /// Reads the members' state, starting from those on `nodes`. `None` if no member can speak for a quorum.
@@ -190,7 +192,8 @@ impl Session {
         let target = Target { pod: &pod, port: CLIENT_PORT, server_name: "localhost", name_at_endpoint: &pod };
         let (stream, forward) = self.route.open(target, self.credential.tls.clone()).await?;
         let channel = channel::over(stream, &pod).await?;
-        Ok(Connection { etcd: Box::new(etcd_client::Client::from_channel(channel, None).await?), _forward: forward })
+        let etcd = etcd_client::Client::from_channel(channel, None).await?;
+        Ok(Connection { etcd: Box::new(etcd), _forward: Arc::new(forward) })
     }
 }
 

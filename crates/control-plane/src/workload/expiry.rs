@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use capstan_api::bootstrap::CapstanConfigSpec;
+use capstan_api::bootstrap::ConfigSpec;
+use capstan_client::tls::{Pem, client_config};
 use capstan_pki::CertificateInfo;
-use capstan_runtime::tls::{Pem, client_config};
 
 use super::tunnel::{Route, Target};
 use super::{DEADLINE, within};
 
 const DEFAULT_PORT: u16 = 6443;
 
-pub async fn read(route: &Route, cluster_ca: &str, node: &str, config: &CapstanConfigSpec) -> Result<CertificateInfo> {
+pub async fn read(route: &Route, cluster_ca: &str, node: &str, config: &ConfigSpec) -> Result<CertificateInfo> {
     let joined = config.join_configuration.control_plane.as_ref().and_then(|join| join.local_api_endpoint.bind_port);
     let port = config.init_configuration.local_api_endpoint.bind_port.or(joined).filter(|port| *port != 0);
     let port = port.map_or(Ok(DEFAULT_PORT), u16::try_from).context("bindPort is not a port")?;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::*;
-use capstan_api::bootstrap::CapstanConfigSpec;
+use capstan_api::bootstrap::ConfigSpec;
 use capstan_api::kubeadm::{self, ClusterFacts};
 use capstan_api::meta::Meta;
 use capstan_api::version::Version;
@@ -57,9 +57,9 @@ pub async fn has_config(client: &Client) -> Result<bool> {
 /// exist, from one of which `kubeadm init` stored it.
 pub async fn follow_spec(
     client: &Client,
-    config: &CapstanConfigSpec,
+    config: &ConfigSpec,
     version: &str,
-    machines: &[(&CapstanConfigSpec, &str)],
+    machines: &[(&ConfigSpec, &str)],
 ) -> Result<()> {
     let document = |config, version| kubeadm::cluster_configuration(config, version, &ClusterFacts::default());
     let wanted = document(config, version)?.document;
@@ -87,7 +87,7 @@ pub async fn set_endpoint(client: &Client, endpoint: &str) -> Result<()> {
 }
 
 /// Keeps a later `kubeadm upgrade`, and the images that a join pulls, in step with the running CoreDNS.
-pub async fn record_dns(client: &Client, config: &CapstanConfigSpec) -> Result<()> {
+pub async fn record_dns(client: &Client, config: &ConfigSpec) -> Result<()> {
     let dns = serde_json::to_value(&config.cluster_configuration.dns)?;
     write(client, &read(client).await?, None, |document| {
         let disabled = document.get("dns").and_then(|dns| dns.get("disabled")).cloned();

@@ -7,7 +7,7 @@ use kube::api::DeleteParams;
 use kube::{Api, Client};
 
 use super::pages::Pages;
-use crate::plan::{self, restore};
+use capstan_planner::{self as plan, restore};
 
 /// Core puts this on a Machine's Node.
 const MACHINE_ANNOTATION: &str = "cluster.x-k8s.io/machine";

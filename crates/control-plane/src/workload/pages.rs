@@ -1,7 +1,7 @@
 //! A list that is held one page at a time. A whole one may be larger than a workload cluster's answer can be.
 
 use anyhow::{Context, Result};
-use capstan_runtime::Object;
+use capstan_runtime::{Object, is_too_large};
 use kube::Api;
 use kube::api::ListParams;
 
@@ -18,8 +18,15 @@ impl<K: Object<DynamicType = ()>> Pages<K> {
     }
 
     pub async fn next(&mut self) -> Result<Option<Vec<K>>> {
-        let Some(parameters) = self.next.take() else { return Ok(None) };
-        let page = self.api.list(&parameters).await.with_context(|| format!("cannot list the {}", K::plural(&())))?;
+        let Some(mut parameters) = self.next.take() else { return Ok(None) };
+        let page = loop {
+            let size = parameters.limit.unwrap_or(PAGE);
+            match self.api.list(&parameters).await {
+                // Fewer objects at a time may fit.
+                Err(error) if size > 1 && is_too_large(&error) => parameters.limit = Some(size.div_ceil(10)),
+                page => break page.with_context(|| format!("cannot list the {}", K::plural(&())))?,
+            }
+        };
         let token = page.metadata.continue_.filter(|token| !token.is_empty());
         self.next = token.map(|token| parameters.continue_token(&token));
         Ok(Some(page.items))

@@ -12,7 +12,6 @@ use kube::{Api, Client};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -50,6 +49,7 @@ pub struct Target<'a> {
 }
 
 /// How a cluster's static pods are reached.
+#[derive(Clone)]
 pub enum Route {
     PortForward(Client),
     Endpoint(ApiEndpoint),
@@ -79,12 +79,13 @@ impl Route {
         let client = match self {
             Self::PortForward(client) => client,
             Self::Endpoint(endpoint) => {
-                let stream = TcpStream::connect(endpoint.to_string()).await;
+                let stream = capstan_client::proxy::connect(&endpoint.to_string()).await;
                 let stream = stream.with_context(|| format!("cannot connect to {endpoint}"))?;
                 return Ok((handshake(target.name_at_endpoint, Box::new(stream)).await?, Forward(None)));
             }
         };
-        let (pods, ports) = (Api::<Pod>::namespaced(client.clone(), SYSTEM_NAMESPACE), [target.port]);
+        let pods = Api::<Pod>::namespaced(client.clone(), SYSTEM_NAMESPACE);
+        let ports = [target.port];
         let mut forwarder = pods.portforward(pod, &ports).await.with_context(|| format!("cannot forward to {pod}"))?;
         let stream = forwarder.take_stream(target.port);
         let refusal = forwarder.take_error(target.port);

@@ -42,8 +42,8 @@ pub async fn release(fleet: &Fleet, object: &Arc<CapstanCluster>, family: &Famil
         let problem = Problem::from_error(error)?;
         if object.annotation(ABANDON_RESOURCES).is_none() {
             let problem = problem.blocking_deletion(LEFTOVERS);
-            if !problem.is_ordinary_wait() {
-                fleet.operator.events.warning(&**object, problem.reason, problem.message);
+            if !problem.reason.is_ordinary_wait() {
+                fleet.operator.events.warning(&**object, problem.reason.name(), problem.message);
             }
             return Ok(Next::After(RETRY));
         }

@@ -5,7 +5,7 @@ use capstan_api::infrastructure::{CLUSTER_ID_LIMIT, CapstanCluster};
 use capstan_api::meta::Meta;
 
 use crate::fleet::Family;
-use crate::problem::Problem;
+use crate::problem::{Problem, Reason};
 
 pub const FINALIZER: &str = "capstan.cluster.x-k8s.io/cluster";
 /// On an externally managed cluster, until what our cloud controllers made for it is gone.
@@ -14,7 +14,7 @@ pub const SERVICES_FINALIZER: &str = "capstan.cluster.x-k8s.io/cloud-controllers
 pub const RESOURCES_DELETED: &str = "capstan.cluster.x-k8s.io/resources-deleted";
 
 #[derive(Debug)]
-pub enum Step {
+pub enum ClusterStep {
     Ignore,
     Pause,
     Wait(Problem),
@@ -30,26 +30,28 @@ pub enum Step {
 }
 
 /// `machines` is how many CapstanMachines the cluster has.
-pub fn plan(object: &CapstanCluster, family: &Family, machines: usize) -> Step {
+pub fn plan(object: &CapstanCluster, family: &Family, machines: usize) -> ClusterStep {
     if object.is_deleting() && object.has_finalizer(SERVICES_FINALIZER) {
-        return if family.pauses(object) { Step::Ignore } else { Step::DeleteServices };
+        return if family.pauses(object) { ClusterStep::Ignore } else { ClusterStep::DeleteServices };
     }
     if object.is_externally_managed() {
         let holds = may_get_services(object) && !object.is_deleting() && !family.pauses(object);
-        return if holds && family.original.is_none() { Step::HoldForServices } else { Step::Ignore };
+        return if holds && family.original.is_none() { ClusterStep::HoldForServices } else { ClusterStep::Ignore };
     }
     if object.is_deleting() && !object.has_finalizer(FINALIZER) {
-        return Step::Ignore;
+        return ClusterStep::Ignore;
     }
     if family.pauses(object) {
-        return Step::Pause;
+        return ClusterStep::Pause;
     }
     match (&family.original, &family.cluster, object.is_deleting()) {
-        (Some(_), _, true) => Step::Finish { release_credentials: false },
-        (Some(original), _, false) => Step::Wait(Problem::duplicate_of(original)),
+        (Some(_), _, true) => ClusterStep::Finish { release_credentials: false },
+        (Some(original), _, false) => ClusterStep::Wait(Problem::duplicate_of(original)),
         (None, _, true) => plan_deletion(object, machines),
-        (None, Some(cluster), false) => Step::Provision(cluster.clone()),
-        (None, None, false) => Step::Wait(Problem::new("WaitingForCluster", "No Cluster refers to this object yet")),
+        (None, Some(cluster), false) => ClusterStep::Provision(cluster.clone()),
+        (None, None, false) => {
+            ClusterStep::Wait(Problem::new(Reason::WaitingForCluster, "No Cluster refers to this object yet"))
+        }
     }
 }
 
@@ -59,20 +61,23 @@ fn may_get_services(object: &CapstanCluster) -> bool {
     object.spec.cluster_id.is_some() && (makes_load_balancers || object.spec.is_routed())
 }
 
-fn plan_deletion(object: &CapstanCluster, machines: usize) -> Step {
+fn plan_deletion(object: &CapstanCluster, machines: usize) -> ClusterStep {
     if !object.may_have_resources() || object.annotation(RESOURCES_DELETED).is_some() {
-        Step::Finish { release_credentials: true }
+        ClusterStep::Finish { release_credentials: true }
     } else if machines > 0 {
-        Step::Wait(Problem::new("Deleting", format!("Waiting for its CapstanMachines to go; {machines} left")))
+        ClusterStep::Wait(Problem::new(
+            Reason::Deleting,
+            format!("Waiting for its CapstanMachines to go; {machines} left"),
+        ))
     } else {
-        Step::DeleteResources
+        ClusterStep::DeleteResources
     }
 }
 
 /// The endpoint that clients use already. Without a load balancer the user has to give one, on either object.
 pub fn published_endpoint(object: &CapstanCluster, cluster: &Cluster) -> Result<Option<ApiEndpoint>, Problem> {
     let (own, clusters) = (object.spec.control_plane_endpoint.as_ref(), cluster.endpoint());
-    let invalid = |message: String| Err(Problem::new("InvalidSpec", message));
+    let invalid = |message: String| Err(Problem::new(Reason::INVALID_SPEC, message));
     match (own, clusters, object.spec.has_load_balancer()) {
         (own, _, true) => Ok(own.cloned()),
         (None, None, false) => invalid("with loadBalancer.enabled false, spec.controlPlaneEndpoint is required".into()),
@@ -97,8 +102,8 @@ mod tests {
     fn check(facts: &str, expected: &str) {
         let world = World::with(facts);
         let step = match plan(&world.infrastructure, &world.family, usize::from(world.capstan_machine.is_some())) {
-            Step::Wait(problem) => problem.reason.to_owned(),
-            Step::Provision(_) => "Provision".to_owned(),
+            ClusterStep::Wait(problem) => problem.reason.name().to_owned(),
+            ClusterStep::Provision(_) => "Provision".to_owned(),
             step => format!("{step:?}"),
         };
         assert_eq!(step, expected, "{facts}");

@@ -18,7 +18,7 @@ pub struct Observed<'a> {
     pub has_successor: bool,
 }
 
-pub enum Step<'a> {
+pub enum HookStep<'a> {
     Nothing,
     Add,
     Release,
@@ -30,10 +30,10 @@ pub enum Step<'a> {
     },
 }
 
-pub fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
+pub fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> HookStep<'a> {
     let Observed { machine, capstan_machine, family, has_successor } = *seen;
     if family.pauses(machine) || capstan_machine.is_some_and(|object| family.pauses(object)) {
-        return Step::Nothing;
+        return HookStep::Nothing;
     }
     let has_instance = capstan_machine.is_some_and(|object| object.spec.provider_id.is_some() && !object.is_deleting());
     let cluster = family.cluster.as_deref().filter(|cluster| !cluster.is_deleting());
@@ -42,14 +42,14 @@ pub fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
     let balanced =
         cluster.zip(infrastructure).filter(|_| has_instance && machine.is_control_plane() && family.original.is_none());
     match (machine.annotation(HOOK), balanced, &machine.metadata.deletion_timestamp) {
-        (None, Some(_), None) => Step::Add,
-        (None, ..) | (Some(_), Some(_), None) => Step::Nothing,
+        (None, Some(_), None) => HookStep::Add,
+        (None, ..) | (Some(_), Some(_), None) => HookStep::Nothing,
         (Some(_), Some((cluster, infrastructure)), Some(since))
             if has_successor && !capstan_machine.is_some_and(is_dead) =>
         {
-            Step::Drain { cluster, infrastructure, last_try: now.duration_since(since.0) >= DEADLINE }
+            HookStep::Drain { cluster, infrastructure, last_try: now.duration_since(since.0) >= DEADLINE }
         }
-        (Some(_), ..) => Step::Release,
+        (Some(_), ..) => HookStep::Release,
     }
 }
 
@@ -68,11 +68,11 @@ mod tests {
             has_successor,
         };
         let step = match plan(&seen, Timestamp::from_second(second).unwrap()) {
-            Step::Nothing => "Nothing",
-            Step::Add => "Add",
-            Step::Release => "Release",
-            Step::Drain { last_try: false, .. } => "Drain",
-            Step::Drain { last_try: true, .. } => "Last try",
+            HookStep::Nothing => "Nothing",
+            HookStep::Add => "Add",
+            HookStep::Release => "Release",
+            HookStep::Drain { last_try: false, .. } => "Drain",
+            HookStep::Drain { last_try: true, .. } => "Last try",
         };
         assert_eq!(step, expected, "{facts}");
     }

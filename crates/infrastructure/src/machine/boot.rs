@@ -9,20 +9,17 @@ use capstan_api::contract::BOOTSTRAP_SENTINEL;
 use capstan_api::infrastructure::{BOOTSTRAPPED, CapstanMachine};
 use capstan_api::meta::Meta;
 use capstan_cloud::{Backend, BootProgress, ErrorKind, Instance, State};
+use capstan_runtime::Key;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use serde_json::json;
 
+use super::log_reads::LogReads;
 use crate::boot_log;
 use crate::fleet::Fleet;
-use crate::problem::Problem;
+use crate::problem::{Problem, Reason};
 
-pub const BOOTING: &str = "Booting";
-pub const CRASHING: &str = "ComponentCrashing";
-const STOPPED: &str = "InstanceStopped";
-const GONE: &str = "InstanceGone";
-const LOG_HEADING: &str = "Its log ends:\n";
 const WHERE_TO_LOOK: &str =
     "On the machine, see /var/log/cloud-init-output.log, and the static pods' logs in /var/log/pods";
 
@@ -36,8 +33,8 @@ pub struct UserData {
 
 pub fn booting(instance: &Instance) -> Problem {
     match instance.state {
-        State::Starting => Problem::new(BOOTING, format!("The instance is starting{}", detail(instance))),
-        _ => Problem::new(BOOTING, "The instance is running its bootstrap data"),
+        State::Starting => Problem::new(Reason::Booting, format!("The instance is starting{}", detail(instance))),
+        _ => Problem::new(Reason::Booting, "The instance is running its bootstrap data"),
     }
 }
 
@@ -51,17 +48,24 @@ pub fn has_node(machine: &Machine) -> bool {
 
 pub fn gone(object: &CapstanMachine) -> Problem {
     let id = object.spec.provider_id.as_deref().unwrap_or_default();
-    Problem::new(GONE, format!("{id} no longer exists and is not made again; delete the Machine to replace it"))
+    Problem::new(
+        Reason::InstanceGone,
+        format!("{id} no longer exists and is not made again; delete the Machine to replace it"),
+    )
 }
 
 /// Whether the instance was last seen stopped or gone.
 pub fn is_dead(object: &CapstanMachine) -> bool {
-    ready(object).is_some_and(|ready| [STOPPED, GONE].contains(&ready.reason.as_str()))
+    ready(object).is_some_and(|ready| {
+        [Reason::InstanceStopped, Reason::InstanceGone].map(Reason::name).contains(&ready.reason.as_str())
+    })
 }
 
 /// Whether the condition says already that the instance is stopped, if it `exists`, or else that it is gone.
 pub fn is_told(object: &CapstanMachine, exists: bool) -> bool {
-    ready(object).is_some_and(|ready| ready.reason == if exists { STOPPED } else { GONE })
+    ready(object).is_some_and(|ready| {
+        ready.reason == if exists { Reason::InstanceStopped.name() } else { Reason::InstanceGone.name() }
+    })
 }
 
 fn ready(object: &CapstanMachine) -> Option<&Condition> {
@@ -70,7 +74,9 @@ fn ready(object: &CapstanMachine) -> Option<&Condition> {
 
 pub async fn user_data(fleet: &Fleet, machine: &Machine) -> Result<UserData> {
     let name = machine.spec.bootstrap.data_secret_name.as_deref().unwrap_or_default();
-    let unusable = |problem| Problem::new("BootstrapDataUnusable", format!("the bootstrap Secret {name:?} {problem}"));
+    let unusable = |problem| {
+        Problem::new(Reason::Backend(ErrorKind::UnusableUserData), format!("the bootstrap Secret {name:?} {problem}"))
+    };
     let secrets = Api::<Secret>::namespaced(fleet.operator.client.clone(), machine.ns());
     let secret = match name {
         "" => None,
@@ -88,30 +94,39 @@ pub async fn follow(
     object: &mut Arc<CapstanMachine>,
     machine: &Machine,
     instance: &Instance,
-    may_read_log: bool,
+    log_reads: &LogReads,
 ) -> Result<()> {
+    let key = Key::of(&**object);
+    let may_read_log = log_reads.take_turn(key.clone());
     let still_booting = async |object: &CapstanMachine| {
         let crashes = match may_read_log && machine.is_control_plane() {
             true => crashes(fleet, backend, machine, instance).await,
             false => None,
         };
-        let told = ready(object).filter(|ready| ready.reason == CRASHING).map(|ready| ready.message.clone());
-        crashes.or(told).map_or_else(|| booting(instance), |message| Problem::new(CRASHING, message))
+        let told = ready(object)
+            .filter(|ready| ready.reason == Reason::ComponentCrashing.name())
+            .map(|ready| ready.message.clone());
+        crashes.or(told).map_or_else(|| booting(instance), |message| Problem::new(Reason::ComponentCrashing, message))
     };
     let (id, detail) = (&instance.provider_id, detail(instance));
     let failure = match (instance.state, object.annotation(BOOTSTRAPPED).is_some()) {
         (State::Running, true) => return Ok(()),
         (State::Starting, _) => return Err(booting(instance).into()),
-        (State::Stopped, true) => return Err(Problem::new(STOPPED, format!("{id} is not running{detail}")).into()),
-        (State::Stopped, false) => Problem::new(STOPPED, format!("{id} stopped before it had bootstrapped{detail}")),
+        (State::Stopped, true) => {
+            return Err(Problem::new(Reason::InstanceStopped, format!("{id} is not running{detail}")).into());
+        }
+        (State::Stopped, false) => {
+            Problem::new(Reason::InstanceStopped, format!("{id} stopped before it had bootstrapped{detail}"))
+        }
         (State::Running, false) => match backend.boot_progress(instance).await? {
-            BootProgress::Unknown if !has_node(machine) && is_overdue(machine) => {
-                Problem::new("NodeMissing", format!("{id} runs, but has not become a Node after {NODE_DEADLINE:#}"))
-            }
+            BootProgress::Unknown if !has_node(machine) && is_overdue(machine) => Problem::new(
+                Reason::NodeMissing,
+                format!("{id} runs, but has not become a Node after {NODE_DEADLINE:#}"),
+            ),
             BootProgress::Unknown if !has_node(machine) => return Err(still_booting(object).await.into()),
             BootProgress::Running => return Err(still_booting(object).await.into()),
             BootProgress::Failed => Problem::new(
-                "BootstrapFailed",
+                Reason::BootstrapFailed,
                 format!("The bootstrap data ended without creating {BOOTSTRAP_SENTINEL}"),
             ),
             BootProgress::Succeeded | BootProgress::Unknown => {
@@ -122,16 +137,22 @@ pub async fn follow(
         },
     };
     // The log is read once, so that a failed machine causes no more writes than a healthy one.
-    let told = ready(object).filter(|ready| ready.reason == failure.reason && ready.message.contains(LOG_HEADING));
-    let message = match told {
-        Some(told) => told.message.clone(),
-        None => match log_end(fleet, backend, machine, instance).await {
-            Ok(log) => format!("{failure}. {log}"),
-            Err(error) if is_unsupported(&error) => format!("{failure}. {WHERE_TO_LOOK}"),
-            Err(error) => format!("{failure}. Its log cannot be shown: {error:#}"),
-        },
+    if let Some(known) = log_reads.known_failure(&key, failure.reason) {
+        return Err(known.into());
+    }
+    let told = ready(object).filter(|ready| ready.reason == failure.reason.name()).map(|ready| ready.message.clone());
+    let message = match log_end(fleet, backend, machine, instance).await {
+        Ok(log) => format!("{failure}. {log}"),
+        Err(error) if is_unsupported(&error) => format!("{failure}. {WHERE_TO_LOOK}"),
+        Err(error) => {
+            // What was told before a restart may have the log.
+            let message = told.unwrap_or_else(|| format!("{failure}. Its log cannot be shown: {error:#}"));
+            return Err(Problem { message, ..failure }.into());
+        }
     };
-    Err(Problem { message, ..failure }.into())
+    let failure = Problem { message, ..failure };
+    log_reads.note_failure(key, failure.clone());
+    Err(failure.into())
 }
 
 /// Counts from when the user data was ready, since the instance is made straight after.
@@ -151,7 +172,7 @@ async fn log_end(fleet: &Fleet, backend: &dyn Backend, machine: &Machine, instan
     let describe = move || {
         let user_data = String::from_utf8_lossy(&user_data);
         let mut lines = describe_crashes(&log, &user_data);
-        lines.push(format!("{LOG_HEADING}{}", boot_log::excerpt(&log, &user_data)));
+        lines.push(format!("Its log ends:\n{}", boot_log::excerpt(&log, &user_data)));
         lines.join("\n")
     };
     capstan_runtime::aside(describe).await

@@ -3,7 +3,7 @@ use capstan_api::infrastructure::{CapstanCluster, CapstanMachine};
 use capstan_api::meta::Meta;
 
 use crate::fleet::Family;
-use crate::problem::Problem;
+use crate::problem::{Problem, Reason};
 
 pub const FINALIZER: &str = "capstan.cluster.x-k8s.io/machine";
 
@@ -14,7 +14,7 @@ pub struct Place<'a> {
     pub machine: &'a Machine,
 }
 
-pub enum Step<'a> {
+pub enum MachineStep<'a> {
     Ignore,
     Pause,
     Wait(Problem),
@@ -26,43 +26,50 @@ pub enum Step<'a> {
     Finish,
 }
 
-pub fn plan<'a>(object: &CapstanMachine, machine: Option<&'a Machine>, family: &'a Family) -> Step<'a> {
+pub fn plan<'a>(object: &CapstanMachine, machine: Option<&'a Machine>, family: &'a Family) -> MachineStep<'a> {
     let infrastructure = family.infrastructure.as_deref();
     if object.is_deleting() && !object.has_finalizer(FINALIZER) {
-        return Step::Ignore;
+        return MachineStep::Ignore;
     }
     if family.pauses(object) {
-        return Step::Pause;
+        return MachineStep::Pause;
     }
     if object.is_deleting() {
         let never_had_one = infrastructure.is_none() && object.spec.provider_id.is_none();
-        return if never_had_one || family.original.is_some() { Step::Finish } else { Step::Delete(infrastructure) };
+        return if never_had_one || family.original.is_some() {
+            MachineStep::Finish
+        } else {
+            MachineStep::Delete(infrastructure)
+        };
     }
-    let Some((machine, cluster)) = machine.zip(family.cluster.as_deref()) else { return Step::Ignore };
-    let wait = |reason, message: &str| Step::Wait(Problem::new(reason, message));
+    let Some((machine, cluster)) = machine.zip(family.cluster.as_deref()) else { return MachineStep::Ignore };
+    let wait = |reason, message: &str| MachineStep::Wait(Problem::new(reason, message));
     let Some(infrastructure) = infrastructure else {
-        return wait("WaitingForCluster", "The Cluster's infrastructureRef names no CapstanCluster that exists");
+        return wait(Reason::WaitingForCluster, "The Cluster's infrastructureRef names no CapstanCluster that exists");
     };
     if let Some(original) = &family.original {
-        return Step::Wait(Problem::duplicate_of(original));
+        return MachineStep::Wait(Problem::duplicate_of(original));
     }
     let place = Place { cluster, infrastructure, machine };
     if object.spec.provider_id.is_some() {
-        Step::Watch(place)
+        MachineStep::Watch(place)
     } else if machine.is_deleting() || infrastructure.is_deleting() {
-        wait("Deleting", "No instance is made, since the Machine or the CapstanCluster is being deleted")
+        wait(Reason::Deleting, "No instance is made, since the Machine or the CapstanCluster is being deleted")
     } else if let Some((own, clusters)) = object.spec.backend().zip(infrastructure.spec.backend())
         && own != clusters
     {
-        wait("InvalidSpec", &format!("This machine has spec.{own}, but its cluster runs on {clusters}"))
+        wait(Reason::INVALID_SPEC, &format!("This machine has spec.{own}, but its cluster runs on {clusters}"))
     } else if !cluster.infrastructure_provisioned() {
-        wait("WaitingForCluster", "Waiting for the cluster's network and endpoint")
+        wait(Reason::WaitingForCluster, "Waiting for the cluster's network and endpoint")
     } else if machine.spec.bootstrap.data_secret_name.is_none() {
-        wait("WaitingForBootstrapData", "Waiting for the bootstrap provider")
+        wait(Reason::WaitingForBootstrapData, "Waiting for the bootstrap provider")
     } else if let Some(domain) = unknown_failure_domain(machine, infrastructure) {
-        wait("UnknownFailureDomain", &format!("The CapstanCluster's spec.failureDomains does not list {domain:?}"))
+        wait(
+            Reason::UnknownFailureDomain,
+            &format!("The CapstanCluster's spec.failureDomains does not list {domain:?}"),
+        )
     } else {
-        Step::Create(place)
+        MachineStep::Create(place)
     }
 }
 
@@ -79,14 +86,14 @@ mod tests {
     fn check(facts: &str, expected: &str) {
         let world = World::with(facts);
         let step = match plan(&world.capstan_machine.unwrap(), world.machine.as_ref(), &world.family) {
-            Step::Ignore => "Ignore",
-            Step::Pause => "Pause",
-            Step::Wait(problem) => problem.reason,
-            Step::Create(..) => "Create",
-            Step::Watch(..) => "Watch",
-            Step::Delete(Some(_)) => "Delete",
-            Step::Delete(None) => "Delete, without credentials",
-            Step::Finish => "Finish",
+            MachineStep::Ignore => "Ignore",
+            MachineStep::Pause => "Pause",
+            MachineStep::Wait(problem) => problem.reason.name(),
+            MachineStep::Create(..) => "Create",
+            MachineStep::Watch(..) => "Watch",
+            MachineStep::Delete(Some(_)) => "Delete",
+            MachineStep::Delete(None) => "Delete, without credentials",
+            MachineStep::Finish => "Finish",
         };
         assert_eq!(step, expected, "{facts}");
     }

@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use super::Controller;
 use super::launch::{LAUNCH, Launch};
 use super::observe::{Identity, Member};
-use super::plan::Step;
+use super::plan::PoolStep;
 
 /// With the suffix, a name is then short enough for a host name.
 const LONGEST_PREFIX: usize = 57;
@@ -24,17 +24,17 @@ impl Controller {
         pool: &Arc<CapstanMachinePool>,
         identity: &Identity,
         members: &[Member],
-        step: Step,
+        step: PoolStep,
     ) -> Result<()> {
         let (fleet, events) = (&self.fleet, &self.fleet.operator.events);
         match step {
-            Step::Add(launches) => {
+            PoolStep::Add(launches) => {
                 for launch in launches {
                     let member = fleet.capstan_machines.create(&new_member(pool, identity, &launch)?).await?;
                     events.normal(&**pool, "MachineCreated", format!("Created {}", member.name_any()));
                 }
             }
-            Step::Remove(names, cause) => {
+            PoolStep::Remove(names, cause) => {
                 for member in members.iter().filter(|member| names.contains(&member.name)) {
                     match (&member.machine, &member.object) {
                         (Some(machine), _) => fleet.machines.delete(machine).await?,
@@ -44,7 +44,7 @@ impl Controller {
                     events.normal(&**pool, "MachineDeleted", format!("Deleting {}: {cause}", member.name));
                 }
             }
-            Step::Wait(_) | Step::Settled | Step::Finish => {}
+            PoolStep::Wait(_) | PoolStep::Settled | PoolStep::Finish => {}
         }
         Ok(())
     }

@@ -29,7 +29,7 @@ pub struct Target {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum PoolStep {
     Add(Vec<Launch>),
     Remove(Vec<String>, Cause),
     Wait(Wait),
@@ -83,23 +83,23 @@ impl Target {
     }
 }
 
-pub fn plan(goal: &Goal, members: &[Member]) -> Step {
+pub fn plan(goal: &Goal, members: &[Member]) -> PoolStep {
     let (leaving, staying): (Vec<_>, Vec<_>) = members.iter().partition(|member| member.is_leaving());
-    let departure = leaving.first().map(|member| Step::Wait(Wait::Gone(member.name.clone())));
+    let departure = leaving.first().map(|member| PoolStep::Wait(Wait::Gone(member.name.clone())));
     match goal {
-        Goal::Hold(wait) => Step::Wait(wait.clone()),
-        Goal::Delete => remove(staying, Cause::Deletion).or(departure).unwrap_or(Step::Finish),
+        Goal::Hold(wait) => PoolStep::Wait(wait.clone()),
+        Goal::Delete => remove(staying, Cause::Deletion).or(departure).unwrap_or(PoolStep::Finish),
         Goal::Keep(target) => {
             let pool = Pool { target, staying, total: members.len() };
             let change = pool.repair().or_else(|| pool.shrink()).or_else(|| pool.retire()).or_else(|| pool.grow());
-            change.or_else(|| pool.arrival()).or(departure).unwrap_or(Step::Settled)
+            change.or_else(|| pool.arrival()).or(departure).unwrap_or(PoolStep::Settled)
         }
     }
 }
 
-fn remove<'a>(members: impl IntoIterator<Item = &'a Member>, cause: Cause) -> Option<Step> {
+fn remove<'a>(members: impl IntoIterator<Item = &'a Member>, cause: Cause) -> Option<PoolStep> {
     let names: Vec<_> = members.into_iter().take(BATCH).map(|member| member.name.clone()).collect();
-    (!names.is_empty()).then_some(Step::Remove(names, cause))
+    (!names.is_empty()).then_some(PoolStep::Remove(names, cause))
 }
 
 struct Pool<'a> {
@@ -118,12 +118,12 @@ impl<'a> Pool<'a> {
         self.staying.iter().copied().filter(|member| wanted(member)).collect()
     }
 
-    fn repair(&self) -> Option<Step> {
+    fn repair(&self) -> Option<PoolStep> {
         remove(self.those(Member::has_lost_its_object), Cause::Orphaned)
             .or_else(|| remove(self.those(Member::awaits_remediation), Cause::Unhealthy))
     }
 
-    fn shrink(&self) -> Option<Step> {
+    fn shrink(&self) -> Option<PoolStep> {
         let is_rolling = self.staying.iter().any(|member| self.is_outdated(member));
         let room = self.target.replicas + if is_rolling { self.target.pace.surge } else { 0 };
         let rank = |member: &Member| {
@@ -133,7 +133,7 @@ impl<'a> Pool<'a> {
         remove(self.pick(self.staying.clone(), self.staying.len().saturating_sub(room), rank), Cause::Surplus)
     }
 
-    fn retire(&self) -> Option<Step> {
+    fn retire(&self) -> Option<PoolStep> {
         let outdated = self.those(|member| self.is_outdated(member));
         let never_started = outdated.iter().copied().filter(|member| member.provider_id().is_none());
         // An old member that only seems unavailable, as all do after a move, still counts until another stands in.
@@ -163,14 +163,14 @@ impl<'a> Pool<'a> {
         picked
     }
 
-    fn grow(&self) -> Option<Step> {
+    fn grow(&self) -> Option<PoolStep> {
         let Target { replicas, pace, failure_domains, launch } = self.target;
         let current = self.those(|member| !self.is_outdated(member));
         let count = replicas.saturating_sub(current.len()).min((replicas + pace.surge).saturating_sub(self.total));
         if count == 0 {
             return None;
         }
-        let Some(launch) = launch else { return Some(Step::Wait(Wait::BootstrapData)) };
+        let Some(launch) = launch else { return Some(PoolStep::Wait(Wait::BootstrapData)) };
         let among = |members: &[&Member], domain| members.iter().filter(|it| it.failure_domain() == domain).count();
         let mut sizes: Vec<_> = failure_domains
             .iter()
@@ -181,11 +181,15 @@ impl<'a> Pool<'a> {
             *current += 1;
             Some(String::clone(domain))
         };
-        Some(Step::Add((0..count.min(BATCH)).map(|_| Launch { failure_domain: place(), ..launch.clone() }).collect()))
+        Some(PoolStep::Add(
+            (0..count.min(BATCH)).map(|_| Launch { failure_domain: place(), ..launch.clone() }).collect(),
+        ))
     }
 
-    fn arrival(&self) -> Option<Step> {
+    fn arrival(&self) -> Option<PoolStep> {
         let awaited = self.those(|member| !member.is_available() && !self.is_outdated(member));
-        awaited.first().map(|member| Step::Wait(Wait::Available(member.name.clone(), member.hindrance().to_owned())))
+        awaited
+            .first()
+            .map(|member| PoolStep::Wait(Wait::Available(member.name.clone(), member.hindrance().to_owned())))
     }
 }

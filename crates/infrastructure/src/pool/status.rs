@@ -10,7 +10,7 @@ use kube::Resource;
 
 use super::Controller;
 use super::observe::Member;
-use super::plan::{Cause, Goal, Step, Wait};
+use super::plan::{Cause, Goal, PoolStep, Wait};
 
 impl Controller {
     pub async fn report_pause(&self, pool: &Arc<CapstanMachinePool>) -> Result<()> {
@@ -22,7 +22,7 @@ impl Controller {
         &self,
         pool: &Arc<CapstanMachinePool>,
         members: &[Member],
-        step: &Step,
+        step: &PoolStep,
         goal: Option<&Goal>,
     ) -> Result<Arc<CapstanMachinePool>> {
         // Core deletes a Node as soon as its ID leaves the list, so an ID stays until its instance has gone.
@@ -36,7 +36,7 @@ impl Controller {
         };
         let update = |pool: &mut CapstanMachinePool| {
             let status = pool.status.get_or_insert_default();
-            if !started.is_empty() || *step == Step::Settled {
+            if !started.is_empty() || *step == PoolStep::Settled {
                 (status.initialization, status.ready) = (Some(Initialization { provisioned: true }), Some(true));
             }
             status.replicas = started.len().try_into().ok();
@@ -54,17 +54,17 @@ fn set(pool: &mut CapstanMachinePool, condition: Condition) {
     conditions::set(all, condition, pool.metadata.generation, Timestamp::now());
 }
 
-pub fn ready(members: &[Member], step: &Step, goal: Option<&Goal>) -> Condition {
+pub fn ready(members: &[Member], step: &PoolStep, goal: Option<&Goal>) -> Condition {
     let (reason, message) = match step {
-        Step::Settled => return Condition::new(READY, true, READY, ""),
-        Step::Finish => ("Deleting", "Every machine has gone".to_owned()),
-        Step::Add(launches) => ("ScalingUp", format!("Creating machines: {}", launches.len())),
-        Step::Remove(names, cause) => {
+        PoolStep::Settled => return Condition::new(READY, true, READY, ""),
+        PoolStep::Finish => ("Deleting", "Every machine has gone".to_owned()),
+        PoolStep::Add(launches) => ("ScalingUp", format!("Creating machines: {}", launches.len())),
+        PoolStep::Remove(names, cause) => {
             let reason =
                 if matches!(cause, Cause::Unhealthy | Cause::Orphaned) { "Remediating" } else { "ScalingDown" };
             (reason, format!("Deleting {}: {cause}", names.join(", ")))
         }
-        Step::Wait(wait) => {
+        PoolStep::Wait(wait) => {
             let reason = match wait {
                 Wait::Cluster => "WaitingForCluster",
                 Wait::BootstrapData => "WaitingForBootstrapData",

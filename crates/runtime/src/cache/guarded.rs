@@ -11,8 +11,8 @@ use serde::de::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::Object;
-use crate::errors::shortened;
 use crate::shallow::{self, MOST_DEPTH, Shallow};
+use capstan_client::shortened;
 
 /// Its scope is chosen at run time, so that one cache type serves Nodes and Machines alike.
 #[derive(Clone, Debug)]

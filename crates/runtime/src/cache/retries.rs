@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
+use capstan_client::{Backoff, shortened};
 use kube::core::Status;
 use kube::runtime::watcher;
 use tokio::time::Instant;
 
-use crate::errors::{retry_after, shortened};
+use crate::errors::retry_after;
 
 /// A watch that goes this long without failing works. Events prove nothing: a server may give one and then fail.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
 const FIRST_DELAY: Duration = Duration::from_millis(100);
-const LONGEST_DELAY: Duration = Duration::from_secs(30);
+const RELISTS: Backoff = Backoff::new(FIRST_DELAY, Duration::from_secs(30)).growing_by(4.0);
 
 /// A run of failures.
 #[derive(Default)]
@@ -62,7 +63,7 @@ impl Retries {
         self.costly = self.costly.saturating_add(is_costly.into());
         // Quick at first, since a new cluster's API server is awaited with it, and gentle on one that stays down.
         let delay = match self.failures {
-            _ if is_costly => FIRST_DELAY.saturating_mul(4_u32.saturating_pow(self.costly - 1)).min(LONGEST_DELAY),
+            _ if is_costly => RELISTS.after(self.costly - 1),
             1 => FIRST_DELAY,
             2..=300 if self.is_awaited => Duration::from_secs(1),
             _ => Duration::from_secs(10),

@@ -74,6 +74,9 @@ impl<K: Object> Cache<K> {
     }
 
     fn announce(&self, (old, new): Change<K>) {
+        if let (Some(gone), None) = (&old, &new) {
+            self.0.echoes.forget(&Key::of(&**gone));
+        }
         self.0.listeners.read().iter().for_each(|listener| listener(old.as_deref(), new.as_deref()));
     }
 }

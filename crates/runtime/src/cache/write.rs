@@ -47,7 +47,10 @@ impl<K: Object + PartialEq> Cache<K> {
         if **old == new {
             return Ok(old.clone());
         }
-        let patch = merge_patch::between(&serde_json::to_value(&**old)?, &serde_json::to_value(new)?);
+        let patch = merge_patch::between(&serde_json::to_value(&**old)?, &serde_json::to_value(&new)?);
+        if matches!(part, Part::Status) {
+            self.0.echoes.expect(&new);
+        }
         self.patch_if_any(old, patch, part, lock).await
     }
 }
@@ -98,8 +101,8 @@ impl<K: Object> Cache<K> {
     }
 
     /// Sends a JSON merge patch as it is, to this object and not to a later one of its name.
-    pub async fn merge(&self, object: &K, patch: Value) -> Result<Arc<K>> {
-        self.patch(object, Part::Main, patch).await
+    pub async fn merge(&self, object: &K, patch: impl serde::Serialize) -> Result<Arc<K>> {
+        self.patch(object, Part::Main, serde_json::to_value(patch)?).await
     }
 
     /// Deletes this object and not a later one of its name. One that is gone already is no error.

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result};
 use capstan_api::v1beta1;
-use capstan_bootstrap::render::Role;
 use capstan_lab::corpus;
 use capstan_lab::tools::NEW_KUBERNETES;
+use capstan_render::Role;
 use serde_json::{Value, json};
 
 use crate::fixture::{self, ROLES};

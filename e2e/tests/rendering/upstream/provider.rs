@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
-use capstan_api::bootstrap::CapstanConfigSpec;
-use capstan_bootstrap::render::{Role, needs_token};
+use capstan_api::bootstrap::ConfigSpec;
 use capstan_lab::processes::{Api, Management, Provider, Sandbox};
 use capstan_pki::Purpose;
+use capstan_render::{Role, needs_token};
 use serde_json::{Value, json};
 
 use super::cases::Case;
@@ -31,7 +31,7 @@ pub fn render(cases: &[Case]) -> Result<Vec<Result<String>>> {
 
     let specs = cases.iter().map(|case| serde_json::from_value(case.spec.clone())).collect::<Result<Vec<_>, _>>()?;
     let mut secrets = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for (_, secret) in specs.iter().flat_map(CapstanConfigSpec::secret_references) {
+    for (_, secret) in specs.iter().flat_map(ConfigSpec::secret_references) {
         secrets.entry(&secret.name).or_default().insert(&secret.key, SECRET);
     }
     for (name, data) in secrets {
@@ -94,7 +94,7 @@ fn create_control_plane(api: &Api) -> Result<()> {
 }
 
 /// Creates a Cluster with its certificates and one Machine, and returns a reference to that.
-fn create_machine(api: &Api, name: &str, case: &Case, spec: &CapstanConfigSpec) -> Result<Value> {
+fn create_machine(api: &Api, name: &str, case: &Case, spec: &ConfigSpec) -> Result<Value> {
     let mut labels = json!({"cluster.x-k8s.io/cluster-name": name});
     let certificates = fixture::certificates(spec);
     let purposes = Purpose::GENERATED.into_iter().chain([Purpose::EtcdClient]);

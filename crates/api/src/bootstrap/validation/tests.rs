@@ -24,7 +24,7 @@ fn accepts_a_config_with_no_spec() {
 #[test]
 fn writes_emptiness_only_where_it_has_a_meaning() {
     let spec = "{files: [], ntp: {}, joinConfiguration: {controlPlane: {}, nodeRegistration: {taints: []}}}";
-    let written = serde_json::to_string(&serde_yaml::from_str::<CapstanConfigSpec>(spec).unwrap()).unwrap();
+    let written = serde_json::to_string(&serde_yaml::from_str::<ConfigSpec>(spec).unwrap()).unwrap();
     assert_eq!(written, r#"{"joinConfiguration":{"nodeRegistration":{"taints":[]},"controlPlane":{}}}"#);
 }
 

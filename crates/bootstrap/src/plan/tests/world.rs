@@ -10,7 +10,7 @@ use capstan_runtime::certificates::Unavailable;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::data::{Data, Origin};
-use crate::plan::{Keys, Lock, Observed, Owner, OwnerKind, Source, Step, plan};
+use crate::plan::{ConfigStep, Keys, Lock, Observed, Owner, OwnerKind, Source, plan};
 
 const LIFETIME: SignedDuration = SignedDuration::from_mins(15);
 
@@ -116,11 +116,11 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
         for _ in 0..steps {
             seen.data.clone_from(&self.data);
             let mut step = plan(&seen, self.now);
-            if let Step::Render(job) = step {
+            if let ConfigStep::Render(job) = step {
                 seen.rendered = Some(job.run());
                 step = plan(&seen, self.now);
             }
-            let is_last = matches!(step, Step::Wait(_) | Step::Ready { .. });
+            let is_last = matches!(step, ConfigStep::Wait(_) | ConfigStep::Ready { .. });
             done.push(self.execute(step, &mut seen));
             if is_last {
                 return (done, true);
@@ -129,35 +129,35 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
         (done, false)
     }
 
-    fn execute(&mut self, step: Step, seen: &mut Observed) -> String {
+    fn execute(&mut self, step: ConfigStep, seen: &mut Observed) -> String {
         match step {
-            Step::Read(source) => format!("read {}", self.read(source, seen)),
-            Step::Render(_) => panic!("it was rendered twice"),
-            Step::GenerateCertificates => {
+            ConfigStep::Read(source) => format!("read {}", self.read(source, seen)),
+            ConfigStep::Render(_) => panic!("it was rendered twice"),
+            ConfigStep::GenerateCertificates => {
                 (self.unavailable, seen.keys) = (None, None);
                 "generate certificates".into()
             }
-            Step::TakeLock => {
+            ConfigStep::TakeLock => {
                 self.lock = Lock::HeldBy(self.owner.name.clone());
                 seen.lock = Some(self.lock.clone());
                 "take lock".into()
             }
-            Step::WriteData { role, content, token } => {
+            ConfigStep::WriteData { role, content, token } => {
                 self.content = content.value;
                 let generation = self.config.metadata.generation;
                 self.data = Some(Data { origin: Origin::Own, token, next_token: None, generation });
                 format!("write {role:?}")
             }
-            Step::AdoptData => self.change_data("adopt", |data| data.origin = Origin::Own),
-            Step::StageToken(token) => self.change_data("stage token", |data| data.next_token = Some(token)),
-            Step::ForgetToken => self.change_data("forget token", |data| data.token = None),
-            Step::RenewToken { token, rotation_blocker } => {
+            ConfigStep::AdoptData => self.change_data("adopt", |data| data.origin = Origin::Own),
+            ConfigStep::StageToken(token) => self.change_data("stage token", |data| data.next_token = Some(token)),
+            ConfigStep::ForgetToken => self.change_data("forget token", |data| data.token = None),
+            ConfigStep::RenewToken { token, rotation_blocker } => {
                 self.tokens.insert(token.id().into(), self.now + LIFETIME);
                 seen.expiries.insert(token.id().into(), Some(self.now + LIFETIME));
                 rotation_blocker.map_or("renew token".into(), |blocker| format!("renew token for {}", blocker.reason()))
             }
-            Step::Wait(blocker) => format!("{}: {blocker}", blocker.reason()),
-            Step::Ready { renew_in } => {
+            ConfigStep::Wait(blocker) => format!("{}: {blocker}", blocker.reason()),
+            ConfigStep::Ready { renew_in } => {
                 self.config.status.get_or_insert_default().data_secret_name = Some(seen.data_name().into());
                 renew_in.map_or("ready".into(), |delay| format!("ready for {} s", delay.as_secs()))
             }

@@ -12,8 +12,8 @@ fn service(metadata: Value, spec: Value) -> Service {
     from_value(service).unwrap()
 }
 
-fn ensured(step: Step) -> (Settings, Vec<String>) {
-    let Step::Ensure(settings, targets) = step else { panic!("{step:?}") };
+fn ensured(step: ServiceStep) -> (Settings, Vec<String>) {
+    let ServiceStep::Ensure(settings, targets) = step else { panic!("{step:?}") };
     (*settings, targets.instances.into_iter().map(|instance| instance.machine).chain(targets.missing).collect())
 }
 
@@ -32,7 +32,7 @@ fn a_service_is_served_until_it_is_deleted_or_changes_type() {
         let service = service(metadata, spec);
         let step = match plan(&service, &[], None) {
             _ if !is_ours(&service) => "ignore",
-            Step::Delete => "delete",
+            ServiceStep::Delete => "delete",
             _ => "ensure",
         };
         assert_eq!(step, expected, "{service:?}");
@@ -55,7 +55,7 @@ fn source_ranges_come_from_the_spec_or_else_the_annotation_and_are_never_dropped
             service(json!({"annotations": {SOURCE_RANGES: annotation}}), json!({"loadBalancerSourceRanges": field}));
         match expected {
             Ok(ranges) => assert_eq!(format!("{:?}", ensured(plan(&service, &[], None)).0.source_ranges), ranges),
-            Err(problem) => assert_eq!(plan(&service, &[], None), Step::Refuse(problem.into())),
+            Err(problem) => assert_eq!(plan(&service, &[], None), ServiceStep::Refuse(problem.into())),
         }
     }
 }
@@ -70,7 +70,7 @@ fn a_port_that_no_cloud_can_serve_gives_a_warning() {
     assert_eq!(settings.warnings, expected);
 
     let mut portless = service(json!({}), json!({"ports": [{"port": 2}]}));
-    assert_eq!(plan(&portless, &[], None), Step::Refuse(expected[1].into()));
+    assert_eq!(plan(&portless, &[], None), ServiceStep::Refuse(expected[1].into()));
     set_ingress(&mut portless, &[Ingress::Hostname("web.example".into())]);
     assert_eq!(ensured(plan(&portless, &[], None)).0.ports, []);
 }

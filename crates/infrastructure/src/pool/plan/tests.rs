@@ -52,13 +52,13 @@ fn members(descriptions: &str) -> Vec<Member> {
 
 fn describe(goal: &Goal, descriptions: &str) -> String {
     match plan(goal, &members(descriptions)) {
-        Step::Add(launches) => {
+        PoolStep::Add(launches) => {
             let domains: Vec<_> = launches.iter().map(|it| it.failure_domain.as_deref().unwrap_or("one")).collect();
             format!("add {}", domains.join(" "))
         }
-        Step::Remove(names, cause) => format!("remove {} {cause:?}", names.join(" ")),
-        Step::Wait(Wait::Available(name, _)) => format!("await {name}"),
-        Step::Wait(Wait::Gone(name)) => format!("see off {name}"),
+        PoolStep::Remove(names, cause) => format!("remove {} {cause:?}", names.join(" ")),
+        PoolStep::Wait(Wait::Available(name, _)) => format!("await {name}"),
+        PoolStep::Wait(Wait::Gone(name)) => format!("see off {name}"),
         step => format!("{step:?}"),
     }
 }
@@ -176,19 +176,19 @@ fn every_rollout_ends_and_never_breaks_its_limits() {
             assert!(available + unavailable >= replicas && seen.len() <= replicas + surge, "{pool:?}");
             let is_named = |member: &str, name: &str| member.split(' ').next() == Some(name);
             match plan(&goal, &seen) {
-                Step::Add(launches) => {
+                PoolStep::Add(launches) => {
                     let domains = launches.into_iter().map(|launch| launch.failure_domain.unwrap());
                     pool.extend(domains.enumerate().map(|(number, domain)| format!("b{turn}-{number} {domain} down")));
                 }
-                Step::Remove(names, _) => {
+                PoolStep::Remove(names, _) => {
                     let doomed = pool.iter_mut().filter(|member| names.iter().any(|name| is_named(member, name)));
                     doomed.for_each(|member| *member += " leaving");
                 }
-                Step::Wait(Wait::Available(name, _)) => {
+                PoolStep::Wait(Wait::Available(name, _)) => {
                     let awaited = pool.iter_mut().find(|member| is_named(member, &name)).unwrap();
                     *awaited = awaited.replace(" down", "");
                 }
-                Step::Wait(Wait::Gone(name)) => pool.retain(|member| !is_named(member, &name)),
+                PoolStep::Wait(Wait::Gone(name)) => pool.retain(|member| !is_named(member, &name)),
                 _ => break,
             }
         }

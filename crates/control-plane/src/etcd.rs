@@ -1,0 +1,11 @@
+//! etcd's upkeep, which runs beside the passes and never in their way.
+
+mod archives;
+mod fleet;
+mod snapshots;
+mod space;
+
+pub use archives::Archives;
+pub use fleet::SnapshotFleet;
+pub use snapshots::{Circumstances, SnapshotReport, Snapshotter};
+pub use space::Space;

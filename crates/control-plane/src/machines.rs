@@ -1,0 +1,17 @@
+//! A control plane's replicas: each a Machine, a config and an infrastructure machine.
+
+mod blueprint;
+mod content;
+mod content_check;
+mod create;
+mod expiries;
+mod in_place;
+mod leftovers;
+mod propagation;
+
+pub use content::{Content, read_content, tidy_copies};
+pub use content_check::ContentCheck;
+pub use create::{Order, create, follow_spec, new_name, rehearse};
+pub use expiries::{Expiries, record_expiries};
+pub use leftovers::{claimed_infrastructure, discard_leftovers};
+pub use propagation::Propagation;

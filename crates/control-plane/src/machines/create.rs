@@ -1,0 +1,113 @@
+//! Creates a replica, so that a crash or a lost reply after any write gives no duplicate and leaks nothing.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow};
+use capstan_api::bootstrap::{ConfigSpec, Restore};
+use capstan_api::meta::Meta;
+use capstan_planner::{self as plan, Role};
+use capstan_runtime::{random_suffix, status_of};
+use kube::api::DynamicObject;
+
+use super::blueprint::Blueprint;
+use super::{content, leftovers};
+use crate::objects::{self, Replica};
+use crate::subject::Subject;
+use crate::trust::Authorities;
+use crate::workload::{Watched, kubeadm};
+
+/// What sets a new replica apart from the spec.
+pub struct Order<'a> {
+    pub role: Role,
+    pub failure_domain: Option<&'a str>,
+    /// The machines whose Secrets' content it is to get.
+    pub peers: &'a [&'a str],
+    /// The cluster that it joins.
+    pub workload: Option<&'a Watched>,
+    /// For the Machine.
+    pub annotations: BTreeMap<String, String>,
+    /// The name that its links were made for, and the links.
+    pub restore: Option<(String, Restore)>,
+}
+
+/// Gives the new Machine's name. The subject's Machines must have come from the API server.
+pub async fn create(subject: &Subject<'_>, authorities: &Authorities, order: Order<'_>) -> Result<String> {
+    let spec = &subject.control_plane.spec;
+    let template = template(subject).await?;
+    let (given_name, restore) = order.restore.unzip();
+    let mut config_spec = plan::config_for(spec, order.role);
+    config_spec.capstan.restore = restore;
+    content::pin(subject, authorities, &mut config_spec, order.peers).await?;
+    if order.role == Role::Join {
+        let workload = order.workload.context("the cluster has no kubeconfig")?;
+        let bound = kubeadm::ensure_role_bindings(&workload.client, &spec.version.parse()?).await;
+        bound.context("cannot create kubeadm's role bindings")?;
+        follow_spec(subject, workload).await?;
+    }
+
+    let resumed = leftovers::resume(subject, &config_spec).await?;
+    let name = match resumed.as_ref().map(|attempt| attempt.name.clone()).or(given_name) {
+        Some(name) => name,
+        None => new_name(subject)?,
+    };
+    let blueprint = blueprint(subject, &name);
+    let infrastructure = blueprint.infrastructure(&template)?;
+    if resumed.is_none() {
+        let created = subject.stores.configs.create(&blueprint.config(config_spec)).await;
+        created.map_err(|error| refused_config(error, &name))?;
+    }
+    if !resumed.is_some_and(|attempt| attempt.has_infrastructure) {
+        leftovers::infrastructure_machines(subject).await?.create(&infrastructure).await?;
+    }
+    subject.stores.machines.create(&blueprint.machine(order.failure_domain, order.annotations)).await?;
+    Ok(name)
+}
+
+/// Brings `kubeadm-config`, which a joining machine reads, in line with what has changed in the spec.
+pub async fn follow_spec(subject: &Subject<'_>, workload: &Watched) -> Result<()> {
+    fn made_from(replica: &Replica) -> Option<(&ConfigSpec, &str)> {
+        Some((&replica.config.as_ref()?.spec, replica.machine.spec.version.as_deref()?))
+    }
+    let spec = &subject.control_plane.spec;
+    let machines: Vec<_> = subject.replicas.iter().filter_map(made_from).collect();
+    kubeadm::follow_spec(&workload.client, &plan::config_for(spec, Role::Join), &spec.version, &machines).await
+}
+
+/// Finds out, without creating it, whether a replica's template is there and its config would be accepted.
+pub async fn rehearse(subject: &Subject<'_>, restore: Option<Restore>) -> Result<()> {
+    let name = new_name(subject)?;
+    let blueprint = blueprint(subject, &name);
+    blueprint.infrastructure(&template(subject).await?)?;
+    let role = if restore.is_some() { Role::Init } else { Role::Join };
+    let mut spec = plan::config_for(&subject.control_plane.spec, role);
+    spec.capstan.restore = restore;
+    let outcome = objects::rehearse_config(&subject.stores.operator, &blueprint.config(spec)).await;
+    outcome.map_err(|error| refused_config(error, &name))
+}
+
+pub fn new_name(subject: &Subject) -> Result<String> {
+    let Subject { control_plane, cluster, .. } = subject;
+    let name = control_plane.spec.machine_naming.name(cluster.name(), control_plane.name(), &random_suffix());
+    name.map_err(|problem| anyhow!("spec.machineNaming.template: {problem}"))
+}
+
+fn blueprint<'a>(subject: &'a Subject, name: &'a str) -> Blueprint<'a> {
+    Blueprint { control_plane: &subject.control_plane, cluster: subject.cluster.name(), name }
+}
+
+async fn template(subject: &Subject<'_>) -> Result<DynamicObject> {
+    let reference = &subject.control_plane.spec.machine_template.spec.infrastructure_ref;
+    let template = subject.stores.operator.references.get(subject.control_plane.ns(), reference).await?;
+    template.with_context(|| format!("{} {} does not exist", reference.kind, reference.name))
+}
+
+/// Says why a config was refused, without the name that changes at every try.
+fn refused_config(error: anyhow::Error, name: &str) -> anyhow::Error {
+    let Some(status) = status_of(&error) else { return error };
+    let message = status.message.replace(name, "(new)");
+    if message.contains("unknown field") || message.contains("not declared in schema") {
+        anyhow!("the bootstrap provider is too old for this spec and has to be upgraded first: {message}")
+    } else {
+        anyhow!("the config was refused: {message}")
+    }
+}

@@ -1,0 +1,219 @@
+//! Writes the planner's account of things, and the parts' remarks, to the control plane and its Machines.
+
+mod pacing;
+
+use std::sync::Arc;
+
+use anyhow::{Error, Result};
+use capstan_api::bootstrap::SECRETS_UP_TO_DATE;
+use capstan_api::capi::Machine;
+use capstan_api::conditions::{self, Condition};
+use capstan_api::control_plane::{ControlPlaneStatus, LastRemediation, StatusVersion};
+use capstan_api::meta::Meta;
+use capstan_planner::{self as plan, Blocker, Step, observe};
+use capstan_runtime::{Cache, explain, is_conflict, is_not_found};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use self::pacing::Held;
+pub use self::pacing::is_routine;
+use crate::decision::Decision;
+use crate::etcd::SnapshotReport;
+use crate::objects::ControlPlane;
+use crate::subject::Subject;
+
+/// The conditions that say what is under way, and so also why it has stopped.
+const PROGRESS: [&str; 5] = ["RollingOut", "ScalingUp", "ScalingDown", "Remediating", "Deleting"];
+
+/// What the planner does not know.
+pub struct Remarks<'a> {
+    pub failure: Option<&'a Error>,
+    /// Why the workload cluster cannot be read.
+    pub unreachable: Option<&'a str>,
+    pub chore: Option<String>,
+    pub addon_refusal: Option<&'a str>,
+    pub content: Option<Condition>,
+    pub snapshots: SnapshotReport,
+}
+
+pub struct Report {
+    status: plan::Status,
+    snapshots: SnapshotReport,
+    activity: Option<String>,
+    /// It tells only of a machine's ordinary way in or out.
+    is_routine: bool,
+}
+
+#[derive(Default)]
+pub struct Reporter {
+    held: Held,
+}
+
+impl Report {
+    pub fn new(decision: &Decision, remarks: Remarks) -> Self {
+        let Decision { desired, observed, step, now } = decision;
+        let mut status = plan::status(desired, observed, step, *now);
+        status.conditions.extend(remarks.content);
+        let failure = remarks.failure.and_then(failure_text);
+        for condition in &mut status.conditions {
+            let remark = match &*condition.type_ {
+                "EtcdClusterHealthy" if condition.is_false() => remarks.chore.as_ref(),
+                type_ if PROGRESS.contains(&type_) && condition.is_true() => failure.as_ref(),
+                _ => None,
+            };
+            if let Some(remark) = remark {
+                let message = format!("{}\n* {remark}", condition.message);
+                *condition =
+                    Condition::new(&condition.type_, condition.status, &condition.reason, message.trim_start());
+            }
+        }
+        let usual_activity = match (step, remarks.unreachable) {
+            (Step::Settled, _) => remarks.addon_refusal.map(str::to_owned),
+            (Step::Wait(blocker @ Blocker::WorkloadUnreachable), Some(cause)) => Some(format!("{blocker}: {cause}")),
+            (Step::Wait(_), _) => status.awaited.take(),
+            (step, _) => Some(format!("about to {step}")),
+        };
+        let unusual_activity = failure.or(remarks.chore);
+        let is_routine = unusual_activity.is_none() && is_routine(step);
+        Self { status, snapshots: remarks.snapshots, activity: unusual_activity.or(usual_activity), is_routine }
+    }
+
+    pub fn activity(&self) -> &str {
+        self.activity.as_deref().unwrap_or_default()
+    }
+}
+
+impl Reporter {
+    /// Gives the time at which a report that was held back falls due.
+    pub async fn write(
+        &mut self,
+        subject: &Subject<'_>,
+        mut report: Report,
+        now: Timestamp,
+    ) -> Result<Option<Timestamp>> {
+        warn_of_news(subject, &report.status.conditions);
+        let held_before = std::mem::take(&mut self.held);
+        let machines_outcome = self.write_machines(subject, &mut report, &held_before, now).await;
+
+        let control_plane = &subject.control_plane;
+        let generation = control_plane.metadata.generation;
+        let old = control_plane.status.as_ref();
+        let mut new = old.cloned().unwrap_or_default();
+        report.snapshots.write(&mut new, generation, now);
+        fill(&mut new, report.status, generation, now);
+        new.selector = Some(observe::selector(subject.cluster.name()));
+        new.capstan.activity = report.activity;
+        if old != Some(&new) {
+            let can_wait = report.is_routine && old.is_some_and(|old| pacing::status_can_wait(old, &new));
+            let is_held = can_wait && self.held.hold(&held_before, control_plane.metadata.uid.as_ref(), now);
+            if !is_held {
+                subject.stores.control_planes.edit_status(control_plane, |it| it.status = Some(new)).await?;
+            }
+        }
+        machines_outcome.map(|()| self.held.next_due(now))
+    }
+
+    /// One Machine's failure does not keep the others from their conditions.
+    async fn write_machines(
+        &mut self,
+        subject: &Subject<'_>,
+        report: &mut Report,
+        held_before: &Held,
+        now: Timestamp,
+    ) -> Result<()> {
+        let mut outcome = Ok(());
+        for machine in subject.replicas.iter().map(|replica| &replica.machine) {
+            let Some(wanted) = report.status.machine_conditions.remove(machine.name()) else { continue };
+            let uid = machine.metadata.uid.as_ref();
+            let old = machine.conditions();
+            let can_wait = report.is_routine && pacing::machine_can_wait(machine.is_deleting(), old, &wanted);
+            let mut new = old.to_vec();
+            for condition in wanted {
+                conditions::set(&mut new, condition, machine.metadata.generation, now);
+            }
+            if new == old {
+                continue;
+            }
+            if can_wait && self.held.hold(held_before, uid, now) {
+                continue;
+            }
+            let set = |machine: &mut Machine| machine.status.get_or_insert_default().conditions = new;
+            match subject.stores.machines.edit_shared_status(machine, set).await {
+                // Whatever changed the Machine starts another pass.
+                Err(error) if is_conflict(&error) => self.held.keep_due(uid, now),
+                Err(error) if !is_not_found(&error) => outcome = Err(error),
+                _ => {}
+            }
+        }
+        outcome
+    }
+}
+
+/// Says why a pass could not even observe. The error itself is logged by the caller.
+pub async fn write_failure(subject: &Subject<'_>, error: &Error) {
+    let Some(text) = failure_text(error) else { return };
+    if let Err(error) = write_halted(&subject.stores.control_planes, &subject.control_plane, false, &text).await {
+        tracing::debug!("{error:#}");
+    }
+}
+
+/// For a control plane that is not being worked on. The rest of its status stays as it was last seen.
+pub async fn write_halted(
+    cache: &Cache<ControlPlane>,
+    control_plane: &Arc<ControlPlane>,
+    paused: bool,
+    activity: &str,
+) -> Result<()> {
+    let write = |control_plane: &mut ControlPlane| {
+        let status = control_plane.status.get_or_insert_default();
+        conditions::set(
+            &mut status.conditions,
+            Condition::paused(paused),
+            control_plane.metadata.generation,
+            Timestamp::now(),
+        );
+        status.capstan.activity = Some(activity.to_owned());
+    };
+    cache.edit_status(control_plane, write).await.map(drop)
+}
+
+/// A conflict is no failure: the next pass starts from newer objects.
+fn failure_text(error: &Error) -> Option<String> {
+    (!is_conflict(error)).then(|| explain(error))
+}
+
+/// These two call for a person, and nothing else would tell one.
+fn warn_of_news(subject: &Subject, wanted: &[Condition]) {
+    for (type_, reason) in [(plan::expiry::CONDITION, plan::expiry::CONDITION), (SECRETS_UP_TO_DATE, "SecretChanged")] {
+        let bad = |all| conditions::find(all, type_).filter(|condition| condition.reason == reason);
+        if let (None, Some(new)) = (bad(subject.control_plane.conditions()), bad(wanted)) {
+            subject.warn(reason, &new.message);
+        }
+    }
+}
+
+fn fill(status: &mut ControlPlaneStatus, report: plan::Status, generation: Option<i64>, now: Timestamp) {
+    for condition in report.conditions.into_iter().chain([Condition::paused(false)]) {
+        conditions::set(&mut status.conditions, condition, generation, now);
+    }
+    if report.initialized {
+        status.initialization.control_plane_initialized = Some(true);
+    }
+    status.capstan.newest_joined_version = report.newest_joined_version;
+    status.replicas = Some(report.replicas);
+    status.ready_replicas = Some(report.ready_replicas);
+    status.available_replicas = Some(report.available_replicas);
+    status.up_to_date_replicas = Some(report.up_to_date_replicas);
+    let versions = report.versions.into_iter().map(|(version, count)| StatusVersion { version, replicas: Some(count) });
+    status.versions = versions.collect();
+    if let Some(oldest) = status.versions.first() {
+        status.version = Some(oldest.version.clone());
+    }
+    if let Some(record) = report.last_remediation {
+        // The API server keeps whole seconds, and a fraction would look like a change at every pass.
+        let time = Time(Timestamp::from_second(record.timestamp.as_second()).unwrap_or(record.timestamp));
+        let retry_count = i32::try_from(record.retry_count).unwrap_or(i32::MAX);
+        status.last_remediation = Some(LastRemediation { machine: record.machine, time, retry_count });
+    }
+    status.observed_generation = generation;
+}

@@ -1,0 +1,63 @@
+//! The parts of a control plane's spec that decisions depend on.
+
+use capstan_api::control_plane::{ControlPlaneSpec, MaintenanceWindow};
+use capstan_api::version::Version;
+use jiff::{SignedDuration, Timestamp};
+
+const DEFAULT_ETCD_QUOTA: i64 = 2 << 30;
+const DEFAULT_CERTIFICATE_DAYS: i32 = 365;
+
+/// A spec with its defaults filled in. What a machine should look like enters through [`drift`](super::drift).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Desired {
+    pub replicas: usize,
+    pub version: Version,
+    pub stacked_etcd: bool,
+    pub max_surge: usize,
+    pub rollout_after: Option<Timestamp>,
+    /// How long before its certificates expire a machine is replaced, if the spec says.
+    pub renew_before: Option<SignedDuration>,
+    /// How long the spec has kubeadm's certificates last.
+    pub certificate_life: SignedDuration,
+    pub window: Option<MaintenanceWindow>,
+    pub max_retry: Option<u32>,
+    pub retry_period: SignedDuration,
+    pub min_healthy_period: SignedDuration,
+    /// `None` is only where it is safe.
+    pub defragment: Option<bool>,
+    /// etcd's quota in bytes, for members that do not report theirs.
+    pub etcd_quota: i64,
+}
+
+impl Desired {
+    /// Fails, naming the field, only on a spec that admission refuses.
+    pub fn new(spec: &ControlPlaneSpec) -> Result<Self, String> {
+        let window = spec.capstan.maintenance_window.clone();
+        if let Some(Err(error)) = window.as_ref().map(|window| window.state(Timestamp::UNIX_EPOCH)) {
+            return Err(format!("spec.capstan.maintenanceWindow: {error}"));
+        }
+        let seconds = |value: Option<i32>, default| SignedDuration::from_secs(value.unwrap_or(default).into());
+        let days = |days: i32| SignedDuration::from_hours(i64::from(days) * 24);
+        let validity = spec.kubeadm_config_spec.cluster_configuration.certificate_validity_period_days;
+        Ok(Self {
+            replicas: spec.desired_replicas(),
+            version: spec.version.parse().map_err(|error| format!("spec.version: {error}"))?,
+            stacked_etcd: spec.has_stacked_etcd(),
+            max_surge: spec.max_surge(),
+            rollout_after: spec.rollout.after.as_ref().map(|time| time.0),
+            renew_before: spec.rollout.before.certificates_expiry_days.map(days),
+            certificate_life: days(validity.filter(|days| *days > 0).unwrap_or(DEFAULT_CERTIFICATE_DAYS)),
+            window,
+            max_retry: spec.remediation.max_retry.map(|limit| u32::try_from(limit).unwrap_or(0)),
+            retry_period: seconds(spec.remediation.retry_period_seconds, 0),
+            min_healthy_period: seconds(spec.remediation.min_healthy_period_seconds, 3600),
+            defragment: spec.capstan.etcd.defragment,
+            etcd_quota: etcd_quota(spec).unwrap_or(DEFAULT_ETCD_QUOTA),
+        })
+    }
+}
+
+fn etcd_quota(spec: &ControlPlaneSpec) -> Option<i64> {
+    let flags = &spec.kubeadm_config_spec.cluster_configuration.etcd.local.extra_args;
+    flags.iter().find(|flag| flag.name == "quota-backend-bytes")?.value.parse().ok().filter(|quota| *quota > 0)
+}

@@ -1,0 +1,18 @@
+//! The planner, as tables of situations and under simulated faults.
+
+// Clippy does not count the helpers of an integration test as test code.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod deletion;
+mod domains;
+mod drift;
+mod preview;
+mod remediation;
+mod restore;
+mod scaling;
+mod scene;
+mod simulation;
+mod snapshots;
+mod space;
+mod status;
+mod versions;
