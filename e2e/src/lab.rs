@@ -90,13 +90,16 @@ impl Lab {
         user::give_to_owner(&self.folder)
     }
 
-    /// Starts Podman and the management cluster, and installs the providers. `online` adds a way out.
-    pub fn up(&self, online: bool) -> Result<()> {
+    /// Starts Podman and the management cluster, and installs the providers. Clusters can then have
+    /// any of the Kubernetes `versions`. `online` adds a way out.
+    pub fn up(&self, versions: &[&str], online: bool) -> Result<()> {
         ensure!(!self.is_up(), "the lab {:?} is up already", self.name);
         // A reboot takes the namespace and leaves the files.
         self.down()?;
         let image = images::node(tools::NEW_KUBERNETES)?;
-        images::node(tools::OLD_KUBERNETES)?;
+        for version in versions {
+            images::node(version)?;
+        }
         images::haproxy()?;
         self.create()?;
         providers::package(self)?;

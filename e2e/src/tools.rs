@@ -24,6 +24,8 @@ pub const OLD_KUBERNETES: &str = "v1.33.4";
 pub const NEW_KUBERNETES: &str = "v1.34.3";
 /// Matches `upstream/cluster-api/go.mod`.
 pub const CLUSTER_API_VERSION: &str = "v1.14.2";
+/// The one Go module of every program that links Kubernetes' libraries, so that those compile once.
+const CLUSTER_API: &str = "cluster-api";
 
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
@@ -93,13 +95,20 @@ fn etcd_module(kubernetes: &str) -> Result<&'static str> {
     Ok(if kubernetes_version(kubernetes)? == OLD_KUBERNETES { "etcd-3.5" } else { "etcd-3.6" })
 }
 
+/// Tinyproxy, an HTTP proxy.
+pub fn tinyproxy() -> Result<PathBuf> {
+    apt::ensure(&[apt::TINYPROXY])?;
+    Ok("tinyproxy".into())
+}
+
 /// SeaweedFS, a store that speaks S3.
 pub fn seaweedfs() -> Result<PathBuf> {
     Ok(conda::environment("seaweedfs-4.18", &["seaweedfs=4.18".into()])?.join("weed"))
 }
 
+/// CoreDNS with the plugins that a cluster's Corefile uses.
 pub fn coredns() -> Result<PathBuf> {
-    go::build("coredns", "github.com/coredns/coredns", "coredns", "")
+    go::build(CLUSTER_API, "./coredns", "coredns", "")
 }
 
 /// The program that holds a pod's namespaces.
@@ -109,12 +118,12 @@ pub fn pause() -> Result<PathBuf> {
 
 /// cert-manager's self-signed issuer, certificate controllers and CA injector in one program.
 pub fn cert_manager() -> Result<PathBuf> {
-    go::build("cert-manager", ".", "cert-manager", "")
+    go::build(CLUSTER_API, "./cert-manager", "cert-manager", "")
 }
 
 /// The folder of cert-manager's module, which holds its CRDs.
 pub fn cert_manager_source() -> Result<PathBuf> {
-    go::source("cert-manager", "github.com/cert-manager/cert-manager")
+    go::source(CLUSTER_API, "github.com/cert-manager/cert-manager")
 }
 
 /// Cluster API's core controller manager.
@@ -134,17 +143,17 @@ pub fn kubeadm_control_plane() -> Result<PathBuf> {
 
 /// Upstream's development infrastructure provider, for its in-memory backend.
 pub fn in_memory_infrastructure() -> Result<PathBuf> {
-    go::build("cluster-api-test", "sigs.k8s.io/cluster-api/test/infrastructure/docker", "in-memory-infrastructure", "")
+    go::build(CLUSTER_API, "sigs.k8s.io/cluster-api/test/infrastructure/docker", "in-memory-infrastructure", "")
 }
 
 /// The program that runs one of Cluster API's e2e specs.
 pub fn cluster_api_specs() -> Result<PathBuf> {
-    go::build("cluster-api-test", ".", "cluster-api-specs", "")
+    go::build(CLUSTER_API, "./specs", "cluster-api-specs", "")
 }
 
 /// The folder of Cluster API's test module, which holds that provider's kustomize tree.
 pub fn cluster_api_test_source() -> Result<PathBuf> {
-    go::source("cluster-api-test", "sigs.k8s.io/cluster-api/test")
+    go::source(CLUSTER_API, "sigs.k8s.io/cluster-api/test")
 }
 
 pub fn clusterctl() -> Result<PathBuf> {
@@ -153,14 +162,14 @@ pub fn clusterctl() -> Result<PathBuf> {
 
 /// The folder of Cluster API's module, which holds its kustomize trees, CRDs and `metadata.yaml`.
 pub fn cluster_api_source() -> Result<PathBuf> {
-    go::source("cluster-api", "sigs.k8s.io/cluster-api")
+    go::source(CLUSTER_API, "sigs.k8s.io/cluster-api")
 }
 
 fn cluster_api(package: &str, program: &str) -> Result<PathBuf> {
     let minor = CLUSTER_API_VERSION.split('.').nth(1).unwrap_or_default();
     let stamp = [("gitVersion", CLUSTER_API_VERSION), ("gitMajor", "1"), ("gitMinor", minor)]
         .map(|(name, value)| format!("-X sigs.k8s.io/cluster-api/version.{name}={value}"));
-    go::build("cluster-api", &format!("sigs.k8s.io/cluster-api/{package}"), program, &stamp.join(" "))
+    go::build(CLUSTER_API, &format!("sigs.k8s.io/cluster-api/{package}"), program, &stamp.join(" "))
 }
 
 /// The validator for Ignition 2.3.

@@ -25,6 +25,7 @@ pub const IPROUTE: Package = package("iproute2", &["ip"], "network namespaces");
 pub const IPTABLES: Package = package("iptables", &["iptables"], "container networks");
 pub const SLIRP: Package = package("slirp4netns", &["slirp4netns"], "a way out of the lab");
 pub const PYTHON: Package = package("python3-venv", &["/usr/share/doc/python3-venv"], "clouds' own clients");
+pub const TINYPROXY: Package = package("tinyproxy-bin", &["tinyproxy"], "testing with a proxy");
 pub const SHELLCHECK: Package = package("shellcheck", &["shellcheck"], "linting shell scripts");
 pub const CERTIFICATES: Package =
     package("ca-certificates", &["/etc/ssl/certs/ca-certificates.crt"], "verifying downloads and cloud APIs");

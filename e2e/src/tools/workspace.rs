@@ -13,6 +13,8 @@ use crate::{netns, progress, user};
 
 /// Names a folder of ready-built workspace binaries, which tests then use without calling cargo.
 pub const BINARIES_VARIABLE: &str = "CAPSTAN_BINARIES";
+/// Built in one go, which keeps every core busy.
+const IN_EVERY_LAB: [&str; 4] = ["capstan", "capstan-bootstrap", "capstan-control-plane", "capstan-infrastructure"];
 const LAB: [&str; 4] = ["capstan-lab", "capstan-bench", "capstan-fuzz", "capstan-simulators"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,7 +78,8 @@ fn build(profile: Profile, name: &str) -> Result<Command> {
     let mut cargo = cargo()?;
     cargo.args(["build", "--workspace"]);
     match profile {
-        Profile::Dev => cargo.arg("--bins"),
+        Profile::Dev if IN_EVERY_LAB.contains(&name) => cargo.args(IN_EVERY_LAB.map(|name| format!("--bin={name}"))),
+        Profile::Dev => cargo.args(["--bin", name]),
         // Without the lab, whose dependencies have features that the operators do not need. Linking one takes a minute.
         Profile::Release => cargo.args(["--release", "--bin", name]).args(LAB.map(|lab| format!("--exclude={lab}"))),
     };

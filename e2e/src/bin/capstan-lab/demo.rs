@@ -66,7 +66,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
 }
 
 fn up(lab: &Lab, shape: Shape, online: bool) -> Result<()> {
-    lab.up(online)?;
+    lab.up(&[shape.version], online)?;
     progress!("clusterctl generate cluster {NAME} | kubectl apply -f -");
     let cluster = Cluster::generate(lab, NAMESPACE, NAME, shape)?;
     cluster.apply()?;

@@ -127,7 +127,7 @@ fn run(command: Command) -> Result<()> {
         Command::Lab { name, action } => {
             let lab = Lab::named(&name)?;
             match action {
-                LabAction::Up => lab.up(false),
+                LabAction::Up => lab.up(&tools::KUBERNETES_VERSIONS, false),
                 LabAction::Deploy => lab.running()?.redeploy(),
                 LabAction::Exec(exec) => exec.run(lab),
                 LabAction::Down => lab.down(),
