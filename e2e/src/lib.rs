@@ -1,5 +1,7 @@
 //! The lab that Capstan's tests and demo run in.
 
+#[cfg(test)]
+mod architecture;
 pub mod cache;
 pub mod command;
 pub mod corpus;

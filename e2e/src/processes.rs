@@ -8,6 +8,7 @@ mod api;
 mod audit;
 mod control_plane;
 mod front;
+mod http_proxy;
 mod operator;
 mod provider;
 mod sandbox;
@@ -27,6 +28,7 @@ pub use self::audit::{AuditLog, Request};
 pub use self::control_plane::API_SERVER;
 use self::control_plane::ControlPlane;
 pub use self::front::{Conduct, Front};
+pub use self::http_proxy::HttpProxy;
 pub use self::operator::Operator;
 pub use self::provider::Provider;
 pub use self::sandbox::{Process, Sandbox};
@@ -106,8 +108,9 @@ impl Management {
 
     /// Runs each provider with its webhooks, until the cluster ends.
     pub fn serve(&self, providers: &[Provider], flags: impl Fn(Provider) -> Vec<String>) -> Result<()> {
-        let start =
-            |provider: &Provider| Operator::spawn(self, *provider, Some(provider.webhook_port()), &flags(*provider));
+        let start = |provider: &Provider| {
+            Operator::spawn(self, *provider, Some(provider.webhook_port()), &flags(*provider), &[])
+        };
         let mut started = providers.iter().map(start).collect::<Result<Vec<_>>>()?;
         started.iter_mut().try_for_each(Operator::wait_until_ready)?;
         self.servers.lock().unwrap_or_else(PoisonError::into_inner).extend(started);
@@ -129,21 +132,27 @@ impl Management {
 
     /// Runs one more of Capstan's operators, without webhooks, until the result is dropped.
     pub fn launch(&self, provider: Provider, flags: &[&str]) -> Result<Operator> {
-        let mut operator = self.spawn(provider, flags)?;
+        self.launch_with(provider, flags, &[])
+    }
+
+    /// Like [`Self::launch`], with these variables in its environment.
+    pub fn launch_with(&self, provider: Provider, flags: &[&str], variables: &[(&str, &str)]) -> Result<Operator> {
+        let flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
+        let mut operator = Operator::spawn(self, provider, None, &flags, variables)?;
         operator.wait_until_ready()?;
         Ok(operator)
     }
 
     /// Like [`Self::launch`], for a provider whose webhooks nothing else serves.
     pub fn launch_with_webhooks(&self, provider: Provider, flags: &[String]) -> Result<Operator> {
-        let mut operator = Operator::spawn(self, provider, Some(provider.webhook_port()), flags)?;
+        let mut operator = Operator::spawn(self, provider, Some(provider.webhook_port()), flags, &[])?;
         operator.wait_until_ready()?;
         Ok(operator)
     }
 
     /// Like [`Self::launch`], without waiting for it to be ready.
     pub fn spawn(&self, provider: Provider, flags: &[&str]) -> Result<Operator> {
-        Operator::spawn(self, provider, None, &flags.iter().map(ToString::to_string).collect::<Vec<_>>())
+        Operator::spawn(self, provider, None, &flags.iter().map(ToString::to_string).collect::<Vec<_>>(), &[])
     }
 
     /// The administrator's client, in the namespace `default`.

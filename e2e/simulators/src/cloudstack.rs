@@ -149,7 +149,7 @@ impl CloudStack {
             ("access-key", API_KEY),
             ("secret-key", secret),
             ("ca.crt", authority),
-            ("requests-per-hour", "3600000"),
+            ("request-burst", "1000000"),
         ])
     }
 }

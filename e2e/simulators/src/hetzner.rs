@@ -129,11 +129,7 @@ impl Hetzner {
     }
 
     fn credentials_with(&self, token: &str) -> Strings {
-        strings([
-            ("url", self.url.get().map_or("", String::as_str)),
-            ("token", token),
-            ("requests-per-hour", "3600000"),
-        ])
+        strings([("url", self.url.get().map_or("", String::as_str)), ("token", token), ("request-burst", "3600")])
     }
 }
 

@@ -86,7 +86,7 @@ impl Outscale {
         strings(keys.into_iter().chain([
             ("url", main.as_str()),
             ("lbu-url", elb.as_str()),
-            ("requests-per-hour", "3600000"),
+            ("request-burst", "1000000"),
         ]))
     }
 

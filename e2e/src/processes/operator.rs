@@ -23,6 +23,7 @@ impl Operator {
         provider: Provider,
         webhook_port: Option<u16>,
         flags: &[String],
+        variables: &[(&str, &str)],
     ) -> Result<Self> {
         ensure!(provider.is_capstan() || webhook_port.is_some(), "{provider:?} cannot run without its webhooks");
         let sandbox = management.sandbox().clone();
@@ -63,7 +64,7 @@ impl Operator {
             }
             _ => command.args(["--metrics-addr", &metrics]),
         };
-        let process = sandbox.spawn(&name, command.args(flags))?;
+        let process = sandbox.spawn(&name, command.args(flags).envs(variables.iter().copied()))?;
         Ok(Self { process, provider, health_port, metrics_port, sandbox })
     }
 

@@ -9,4 +9,5 @@ mod deploy;
 mod fixture;
 mod podman;
 mod process;
+mod proxy;
 mod scope;

@@ -3,6 +3,7 @@
 mod encryption;
 mod endpoint;
 mod healthy;
+mod locked_down;
 mod quota;
 mod restore;
 mod runtime;

@@ -10,7 +10,7 @@ use capstan_lab::lab::Lab;
 use capstan_lab::proxy::ADDRESS;
 use capstan_lab::scenario::Cluster;
 use capstan_lab::tools::apt;
-use capstan_lab::{tools, wait};
+use capstan_lab::{cache, tools, wait};
 use capstan_pki::{Authority, KeyAlgorithm};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -18,8 +18,9 @@ use tempfile::TempDir;
 
 pub const SECRET_KEY: &str = "lab-secret-key-0123456789";
 const ACCESS_KEY: &str = "lab-access-key";
-const PORT: u16 = 8333;
-const MANAGEMENT_NETWORK: &str = "10.87.0.0/24";
+const OWNER: &str = "owner";
+pub const PORT: u16 = 8333;
+pub const MANAGEMENT_NETWORK: &str = "10.87.0.0/24";
 /// The test reads and damages objects through the store's own file interface, not through our client.
 const FILES: &str = "http://127.0.0.1:8888/buckets/etcd";
 
@@ -27,7 +28,7 @@ pub struct Store {
     lab: Lab,
     process: Child,
     authority: String,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Store {
@@ -38,7 +39,11 @@ impl Store {
         let server =
             Authority::load(&ca, now)?.issue_server("s3", &[&ADDRESS.to_string()], algorithm, lifetime, now)?;
         let keys = json!([{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]);
-        let users = json!({"identities": [{"name": "lab", "credentials": keys, "actions": ["Read", "Write", "List"]}]});
+        let owners_keys = json!([{"accessKey": OWNER, "secretKey": SECRET_KEY}]);
+        let users = json!({"identities": [
+            {"name": "lab", "credentials": keys, "actions": ["Read", "Write", "List"]},
+            {"name": OWNER, "credentials": owners_keys, "actions": ["Admin", "Read", "Write", "List"]},
+        ]});
 
         let folder = tempfile::tempdir()?;
         let mut weed = lab.command(tools::seaweedfs()?);
@@ -51,7 +56,8 @@ impl Store {
         }
         let log = File::create(lab.file("seaweedfs.log"))?;
         let process = weed.current_dir(&folder).stdout(log.try_clone()?).stderr(log).spawn()?;
-        let store = Self { lab: lab.clone(), process, authority: ca.cert, _folder: folder };
+        fs::write(folder.path().join("ca.crt"), &ca.cert)?;
+        let store = Self { lab: lab.clone(), process, authority: ca.cert, folder };
         wait::until("the store to take a file", 120, || store.write("ready", b"yes"))?;
         Ok(store)
     }
@@ -82,6 +88,20 @@ impl Store {
         rule("--insert")?;
         let outcome = work();
         outcome.and(rule("--delete"))
+    }
+
+    /// Sends an S3 request as the store's owner, signed by curl. Returns the reply's headers and body.
+    pub fn as_owner(&self, method: &str, path: &str, headers: &[&str], body: &str) -> Result<String> {
+        let mut curl = self.lab.command("curl");
+        curl.args(["--silent", "--show-error", "--fail", "--include", "--max-time", "60", "--request", method]);
+        curl.args(["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &format!("{OWNER}:{SECRET_KEY}")]);
+        curl.arg("--cacert").arg(self.folder.path().join("ca.crt"));
+        curl.args(["--header", &format!("x-amz-content-sha256: {}", cache::sha256(body.as_bytes()))]);
+        curl.args(headers.iter().flat_map(|header| ["--header", header]));
+        if !body.is_empty() {
+            curl.args(["--header", "Content-Type: application/xml", "--data-binary", body]);
+        }
+        curl.arg(format!("https://{ADDRESS}:{PORT}/{path}")).text()
     }
 
     pub fn read(&self, object: &str) -> Result<Vec<u8>> {

@@ -35,7 +35,7 @@ fn older_workers_are_replaced_and_only_a_restore_goes_back_a_version() -> Result
         let permit = json!({"metadata": {"annotations": {"capstan.cluster.x-k8s.io/downgrade-for-restore": ""}}});
         cluster.management.patch(CONTROL_PLANE, name(&cluster.only(CONTROL_PLANE)?), &permit)?;
         downgrade()?;
-        wait_for_activity(cluster, "only a CapstanRestore can go back")?;
+        wait_for_activity(cluster, "only a restore can go back")?;
         restore(cluster, "back", &before_upgrade, &json!({}))?;
         settle(cluster, shape)?;
         let annotations = cluster.only(CONTROL_PLANE)?["metadata"]["annotations"].to_string();

@@ -61,9 +61,9 @@ pub fn run() -> Result<Vec<String>> {
     ])
 }
 
-/// The tests' budget is a thousand times a user's, and the operator looks as often as its budget allows.
+/// Tests may make their calls in far larger bursts than a user.
 fn with_default_budget(mut secret: Value) -> Result<Value> {
-    secret["stringData"].as_object_mut().context("the Secret has no data")?.remove("requests-per-hour");
+    secret["stringData"].as_object_mut().context("the Secret has no data")?.remove("request-burst");
     Ok(secret)
 }
 

@@ -1,6 +1,8 @@
 //! `hack/test`.
 
+mod passes;
 mod selection;
+mod targets;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -10,16 +12,19 @@ use capstan_lab::command::Run;
 use capstan_lab::lab::Lab;
 use capstan_lab::{cache, cmd, progress, tools, user};
 
-use self::selection::{Job, Needs, Selection};
+use self::passes::Passes;
+use self::selection::{Job, Selection};
+use self::targets::Needs;
 use crate::interrupt::Supervisor;
 use crate::lint;
 
+const LINT: &str = "lint";
 const LAB_PREFIX: &str = "test-";
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// lint, unit, integration, rendering, compatibility, end-to-end, lifecycle, ecosystem, backends, ccm, recovery,
-    /// isolation, full, or part of a test's name [default: the parts up to end-to-end]
+    /// isolation, full, or part of a test's name [default: what CI runs]
     part: Option<String>,
     /// Of that part, run only the tests with this in their name
     #[arg(requires = "part")]
@@ -27,29 +32,37 @@ pub struct Arguments {
     /// Use this lab, started by `hack/lab up`, and leave it running
     #[arg(long)]
     lab: Option<String>,
+    /// Skip what has passed while every file was as it is now
+    #[arg(long)]
+    resume: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let selection = Selection::parse(arguments.part.as_deref(), arguments.name.as_deref())?;
     // Asking now spares the user a password prompt ten minutes in.
-    if selection.is_known_to_need_root() || (selection.lints && !cache::is_writable()?) {
+    if selection.is_known_to_need_root() || (selection.lints() && !cache::is_writable()?) {
         user::become_root()?;
     }
-    if selection.lints {
+    let passes = Passes::of(tools::repository())?;
+    let is_skipped = |work: &str| arguments.resume && passes.has(work);
+    if selection.lints() && !is_skipped(LINT) {
         lint::run()?;
+        passes.record(LINT, true)?;
     }
-    if selection.tiers.is_empty() {
+    if !selection.has_tests() {
         return Ok(());
     }
 
     let (jobs, binaries) = selection.build()?;
+    let (skipped, jobs): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| is_skipped(&job.identity()));
+    let summary = skipped.iter().map(|job| format!("    passed before  {}", job.title)).collect();
     if jobs.iter().any(|job| job.needs != Needs::Nothing) {
         user::become_root()?;
     }
     if selection.runs_doc_tests() {
         tools::cargo()?.args(["test", "--workspace", "--doc", "--quiet"]).show()?;
     }
-    let mut runner = Runner { supervisor: Supervisor::new()?, binaries, summary: Vec::new(), failed: Vec::new() };
+    let mut runner = Runner { supervisor: Supervisor::new()?, binaries, passes, summary, failed: Vec::new() };
     let outcome = runner.run_all(&jobs, arguments.lab.as_deref());
     progress!("Summary\n{}", runner.summary.join("\n"));
     outcome?;
@@ -60,6 +73,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 struct Runner {
     supervisor: Supervisor,
     binaries: PathBuf,
+    passes: Passes,
     summary: Vec<String>,
     failed: Vec<String>,
 }
@@ -103,7 +117,9 @@ impl Runner {
             command.env(tools::BINARIES_VARIABLE, &self.binaries);
             let began = Instant::now();
             let passed = self.supervisor.run(command)?;
-            let (verdict, seconds) = (if passed { "ok" } else { "FAILED" }, began.elapsed().as_secs());
+            self.passes.record(&job.identity(), passed)?;
+            let verdict = if passed { "ok" } else { "FAILED" };
+            let seconds = began.elapsed().as_secs();
             self.summary.push(format!("    {verdict:<6} {seconds:>4} s  {}: {} tests", job.title, job.tests));
             if !passed {
                 self.failed.push(job.title.clone());

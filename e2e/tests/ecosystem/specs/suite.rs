@@ -1,4 +1,4 @@
-//! Starts the Go program in `e2e/upstream/cluster-api-test`, and judges its report.
+//! Starts the Go program in `e2e/upstream/cluster-api/specs`, and judges its report.
 
 use std::fs;
 

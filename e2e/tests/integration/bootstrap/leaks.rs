@@ -35,6 +35,7 @@ fn no_key_password_or_token_reaches_a_condition_an_event_or_the_log() -> Result<
     for (name, cluster, user, expected) in [
         ("key", json!({"server": closed}), broken_key, "is not valid PEM"),
         ("proxy", json!({"server": closed, "proxy-url": proxy}), json!({}), "proxy"),
+        ("scheme", json!({"server": closed, "proxy-url": proxy.replace("http", "ftp")}), json!({}), "must start with"),
         ("control", json!({"server": closed}), json!({"token": format!("a\n{MARK}")}), "its token holds characters"),
         ("echo", json!({"server": echoing}), json!({"token": format!("{MARK}\n")}), "400 Bad Request"),
     ] {

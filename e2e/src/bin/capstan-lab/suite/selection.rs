@@ -8,34 +8,10 @@ use capstan_lab::kubectl::text;
 use capstan_lab::{cmd, tools};
 use serde_json::Value;
 
-const UNIT: &str = "unit";
-const LIFECYCLE: &str = "lifecycle";
-const ISOLATION: &str = "isolation";
-/// Each tier after the first is the test targets in `e2e/tests` whose names begin with its own.
-const TIERS: [&str; 11] = [
-    UNIT,
-    "rendering",
-    "compatibility",
-    "integration",
-    "end-to-end",
-    LIFECYCLE,
-    "ecosystem",
-    "backends",
-    "ccm",
-    "recovery",
-    ISOLATION,
-];
-/// The tiers that the default run leaves out.
-const LONG: [&str; 6] = [LIFECYCLE, "ecosystem", "backends", "ccm", "recovery", ISOLATION];
+use super::targets::{self, ByDefault, LIFECYCLE, Needs, TARGETS, Target, UNIT};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Needs {
-    Nothing,
-    /// Root, and a network namespace with no uplink.
-    Namespace,
-    /// A management cluster with the providers in it.
-    Lab,
-}
+/// Its long simulations are marked as ignored, and belong to [`LIFECYCLE`].
+const PLANNER: &str = "crates/planner";
 
 /// One run of one test program.
 pub struct Job {
@@ -47,118 +23,183 @@ pub struct Job {
     pub tests: usize,
 }
 
+impl Job {
+    /// Tells it from every other job on the same tree.
+    pub fn identity(&self) -> String {
+        format!("{} {}", self.program.display(), self.arguments.join(" "))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Scope {
+    Default,
+    Lint,
+    Part(&'static str),
+    Everything,
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Selection {
-    pub lints: bool,
-    pub tiers: Vec<&'static str>,
+    scope: Scope,
     filter: Option<String>,
 }
 
 impl Selection {
     pub fn parse(part: Option<&str>, name: Option<&str>) -> Result<Self> {
-        let (lints, tiers, filter) = match (part, TIERS.into_iter().find(|tier| Some(*tier) == part), name) {
-            (_, Some(tier), name) => (false, vec![tier], name),
-            (Some(part), None, Some(_)) => bail!("{part:?} is not one of {}", TIERS.join(", ")),
-            (None, ..) => (true, TIERS.into_iter().filter(|tier| !LONG.contains(tier)).collect(), None),
-            (Some("lint"), ..) => (true, Vec::new(), None),
-            (Some("full"), ..) => (true, TIERS.into(), None),
-            (name, ..) => (false, TIERS.into(), name),
-        };
-        Ok(Self { lints, tiers, filter: filter.map(String::from) })
+        let select = |scope, filter: Option<&str>| Ok(Self { scope, filter: filter.map(String::from) });
+        let Some(word) = part else { return select(Scope::Default, None) };
+        if let Some(part) = targets::parts().into_iter().find(|part| *part == word) {
+            return select(Scope::Part(part), name);
+        }
+        match word {
+            _ if name.is_some() => bail!("{word:?} is not one of {}", targets::parts().join(", ")),
+            "lint" => select(Scope::Lint, None),
+            "full" => select(Scope::Everything, None),
+            _ => select(Scope::Everything, part),
+        }
+    }
+
+    pub fn lints(&self) -> bool {
+        self.filter.is_none() && !matches!(self.scope, Scope::Part(_))
+    }
+
+    pub fn has_tests(&self) -> bool {
+        self.scope != Scope::Lint
     }
 
     pub fn is_known_to_need_root(&self) -> bool {
-        self.filter.is_none() && self.tiers.iter().any(|tier| *tier != UNIT)
+        self.filter.is_none() && TARGETS.iter().any(|target| self.has_target(target))
     }
 
     pub fn runs_doc_tests(&self) -> bool {
-        self.filter.is_none() && self.tiers.contains(&UNIT)
+        self.filter.is_none() && self.has_part(UNIT)
+    }
+
+    fn has_part(&self, part: &str) -> bool {
+        match self.scope {
+            Scope::Default => part == UNIT,
+            Scope::Lint => false,
+            Scope::Part(selected) => selected == part,
+            Scope::Everything => true,
+        }
+    }
+
+    fn has_target(&self, target: &Target) -> bool {
+        self.has_part(target.part) || (self.scope == Scope::Default && target.by_default != ByDefault::None)
     }
 
     /// Compiles the tests. Returns the jobs, and the folder that holds the workspace's binaries.
     pub fn build(&self) -> Result<(Vec<Job>, PathBuf)> {
+        let wanted = self.cargo_targets();
         // Always the whole workspace, so that every run compiles its dependencies with the same features.
-        let targets = match self.tiers.as_slice() {
-            [LIFECYCLE] if self.filter.is_some() => "--test=*".into(),
-            [tier] if ![UNIT, LIFECYCLE].contains(tier) => format!("--test={}*", tier.replace('-', "_")),
-            _ => "--tests".into(),
-        };
-        let artifacts = tools::cargo_artifacts(&["build", "--workspace", "--bins", &targets])?;
-        let (tests, binaries): (Vec<_>, Vec<_>) =
-            artifacts.iter().partition(|record| record["profile"]["test"] == true);
-        let binary = Path::new(text(&binaries.first().context("cargo built no binary")?["executable"]));
+        let artifacts = tools::artifacts_of(tools::cargo()?.args(["build", "--workspace", "--bins"]).args(wanted))?;
+        let is_test = |record: &&Value| record["profile"]["test"] == true;
+        let binary = artifacts.iter().find(|record| !is_test(record)).context("cargo built no binary")?;
+        let binaries = Path::new(text(&binary["executable"])).parent().context("a binary without a folder")?;
+        let programs = artifacts.iter().filter(is_test).map(Program::of).collect::<Result<Vec<_>>>()?;
 
         let mut jobs = Vec::new();
-        for tier in &self.tiers {
-            let before = jobs.len();
-            for record in &tests {
-                jobs.extend(self.job(tier, record)?);
-            }
-            ensure!(self.filter.is_some() || jobs.len() > before, "there is no {tier} test");
+        for program in programs.iter().filter(|program| !program.is_in_table) {
+            jobs.extend(self.unit_jobs(program)?);
+        }
+        for target in TARGETS.iter().filter(|target| self.has_target(target)) {
+            let program = programs.iter().find(|program| program.is_in_table && program.name == target.name);
+            let found = self.lab_jobs(target, program.with_context(|| format!("cargo built no {}", target.name))?)?;
+            ensure!(self.filter.is_some() || !found.is_empty(), "{} has no test to run", target.name);
+            jobs.extend(found);
         }
         let filter = self.filter.as_deref().unwrap_or_default();
         ensure!(!jobs.is_empty(), "no test has {filter:?} in its name; `hack/test --help` lists the parts");
-        Ok((jobs, binary.parent().unwrap_or(binary).into()))
+        Ok((jobs, binaries.into()))
     }
 
-    fn job(&self, tier: &str, record: &Value) -> Result<Option<Job>> {
-        let package = Path::new(text(&record["manifest_path"])).parent().context("a package without a folder")?;
-        let folder = package.strip_prefix(tools::repository()).unwrap_or(package).to_string_lossy();
-        let (target, is_test_file) = (text(&record["target"]["name"]), record["target"]["kind"][0] == "test");
-        let Some((needs, flags)) = placement(&self.tiers, tier, &folder, is_test_file.then_some(target)) else {
-            return Ok(None);
-        };
-        let mut arguments: Vec<_> = flags.iter().map(ToString::to_string).collect();
-        // Naming a test file runs all of it.
-        arguments.extend(self.filter.clone().filter(|filter| filter != target));
+    fn cargo_targets(&self) -> Vec<String> {
+        if self.has_part(UNIT) || self.has_part(LIFECYCLE) {
+            return vec!["--tests".into()];
+        }
+        let selected = TARGETS.iter().filter(|target| self.has_target(target));
+        selected.map(|target| format!("--test={}", target.name)).collect()
+    }
 
-        let program = PathBuf::from(text(&record["executable"]));
-        let count = |extra: &[&str]| -> Result<usize> {
-            let listing = cmd!(program, "--list").args(&arguments).args(extra).text()?;
-            Ok(listing.lines().filter(|line| line.ends_with(": test")).count())
+    /// Naming a test program runs all of it.
+    fn filter_for(&self, program: &Program) -> Option<&str> {
+        self.filter.as_deref().filter(|filter| *filter != program.name)
+    }
+
+    fn unit_jobs(&self, program: &Program) -> Result<Option<Job>> {
+        let simulates = self.has_part(LIFECYCLE) && program.folder() == Path::new(PLANNER);
+        if !simulates && !self.has_part(UNIT) {
+            return Ok(None);
+        }
+        let mut arguments = vec!["--quiet"];
+        arguments.extend(self.filter_for(program));
+        let mut tests = program.list(&arguments)?.len();
+        if simulates {
+            arguments.push("--include-ignored");
+        } else {
+            tests -= program.list(&[arguments.as_slice(), &["--ignored"]].concat())?.len();
+        }
+        let title = format!("{UNIT} ({}, {})", program.folder().display(), program.name);
+        Ok((tests > 0).then(|| program.job(title, &arguments, Needs::Nothing, tests)))
+    }
+
+    fn lab_jobs(&self, target: &Target, program: &Program) -> Result<Vec<Job>> {
+        let filter = match target.by_default {
+            ByDefault::Only(test) if self.scope == Scope::Default => Some(test),
+            _ => self.filter_for(program),
         };
-        let runs_ignored = flags.iter().any(|flag| flag.ends_with("ignored"));
-        let tests = count(&[])? - if runs_ignored { 0 } else { count(&["--ignored"])? };
-        let title = format!("{tier} ({folder}, {target})");
-        Ok((tests > 0).then(|| Job {
-            title,
-            program: program.clone(),
-            package: package.into(),
-            arguments,
-            needs,
-            tests,
-        }))
+        let tests = program.list(filter.as_slice())?;
+        let threads = target.threads.map(|threads| format!("--test-threads={threads}"));
+        let mut flags = vec!["--include-ignored"];
+        flags.extend(threads.as_deref());
+
+        // Each scenario takes minutes, so each is a job that a resumed run can skip.
+        if target.needs == Needs::Lab {
+            let job = |test: &String| {
+                let arguments = [flags.as_slice(), &["--nocapture", "--exact", test]].concat();
+                program.job(format!("{} ({test})", target.name), &arguments, target.needs, 1)
+            };
+            return Ok(tests.iter().map(job).collect());
+        }
+        flags.push("--show-output");
+        flags.extend(filter);
+        let job = program.job(target.name.into(), &flags, target.needs, tests.len());
+        Ok(if tests.is_empty() { Vec::new() } else { vec![job] })
     }
 }
 
-/// Whether a test program belongs to `tier`, and if so what it needs and which flags it gets.
-fn placement(
-    selected: &[&str],
-    tier: &str,
-    package: &str,
-    test_file: Option<&str>,
-) -> Option<(Needs, &'static [&'static str])> {
-    let lab_tier = test_file
-        .filter(|_| package == "e2e")
-        .and_then(|file| TIERS.into_iter().find(|tier| file.starts_with(&tier.replace('-', "_"))));
-    match (tier, lab_tier) {
-        (UNIT, None) => Some((Needs::Nothing, &["--quiet"])),
-        // The planner's situations and simulation. Their quick tests are unit tests, and need not run twice.
-        (LIFECYCLE, None) if package == "crates/control-plane" => {
-            Some((Needs::Nothing, if selected.contains(&UNIT) { &["--ignored"] } else { &["--include-ignored"] }))
-        }
-        _ if lab_tier != Some(tier) => None,
-        // Each has a management cluster of its own.
-        (ISOLATION, _) => Some((Needs::Namespace, &["--include-ignored", "--show-output", "--test-threads=3"])),
-        // Scenarios with real nodes take turns, since each wants the whole machine.
-        _ if (tier == "end-to-end" || LONG.contains(&tier)) && test_file == Some(&tier.replace('-', "_")) => {
-            Some((Needs::Lab, &["--include-ignored", "--test-threads=1", "--nocapture"]))
-        }
-        // These mostly wait for a simulator.
-        _ if LONG.contains(&tier) => {
-            Some((Needs::Namespace, &["--include-ignored", "--show-output", "--test-threads=6"]))
-        }
-        _ => Some((Needs::Namespace, &["--include-ignored", "--show-output"])),
+/// A test program that cargo has built.
+struct Program {
+    name: String,
+    executable: PathBuf,
+    package: PathBuf,
+    is_in_table: bool,
+}
+
+impl Program {
+    fn of(record: &Value) -> Result<Self> {
+        let package = Path::new(text(&record["manifest_path"])).parent().context("a package without a folder")?;
+        Ok(Self {
+            name: text(&record["target"]["name"]).into(),
+            executable: text(&record["executable"]).into(),
+            package: package.into(),
+            is_in_table: record["target"]["kind"][0] == "test" && package == tools::repository().join("e2e"),
+        })
+    }
+
+    fn folder(&self) -> &Path {
+        self.package.strip_prefix(tools::repository()).unwrap_or(&self.package)
+    }
+
+    /// The names of the tests that these arguments select, ignored ones included.
+    fn list(&self, arguments: &[&str]) -> Result<Vec<String>> {
+        let listing = cmd!(self.executable, "--list").args(arguments).text()?;
+        Ok(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect())
+    }
+
+    fn job(&self, title: String, arguments: &[&str], needs: Needs, tests: usize) -> Job {
+        let arguments = arguments.iter().map(ToString::to_string).collect();
+        Job { title, program: self.executable.clone(), package: self.package.clone(), arguments, needs, tests }
     }
 }
 
@@ -166,35 +207,31 @@ fn placement(
 mod tests {
     use super::*;
 
+    fn selected(part: Option<&str>) -> Vec<&'static str> {
+        let selection = Selection::parse(part, None).unwrap();
+        TARGETS.iter().filter(|target| selection.has_target(target)).map(|target| target.name).collect()
+    }
+
     #[test]
-    fn only_the_long_tiers_are_outside_the_default_run() {
-        let (default, full) = (Selection::parse(None, None).unwrap(), Selection::parse(Some("full"), None).unwrap());
-        assert!(default.lints && full.lints);
-        assert_eq!([default.tiers, LONG.into()].concat(), full.tiers);
+    fn a_part_selects_its_targets_whatever_their_names() {
+        assert_eq!(selected(Some("backends")), ["backend_contract", "cloud_specifics", "backends_on_nodes"]);
+        assert_eq!(selected(Some("end-to-end")), ["end_to_end"]);
+        assert_eq!(selected(Some("unit")), [""; 0]);
+        assert_eq!(selected(Some("full")).len(), TARGETS.len());
+    }
+
+    #[test]
+    fn the_default_run_has_the_simulators_and_a_restore() {
+        let default = selected(None);
+        assert!(["backend_contract", "ccm_simulated", "recovery"].iter().all(|name| default.contains(name)));
+        assert!(!default.contains(&"ecosystem"));
     }
 
     #[test]
     fn any_other_word_is_a_name_to_look_for_everywhere() {
-        let expected = Selection { lints: false, tiers: TIERS.into(), filter: Some("quorum".into()) };
-        assert_eq!(Selection::parse(Some("quorum"), None).unwrap(), expected);
+        let selection = Selection::parse(Some("quorum"), None).unwrap();
+        assert_eq!(selection, Selection { scope: Scope::Everything, filter: Some("quorum".into()) });
+        assert!(!selection.lints());
         assert!(Selection::parse(Some("unti"), Some("quorum")).is_err());
-    }
-
-    #[test]
-    fn each_program_runs_where_it_belongs() {
-        let tiers = |package, file| -> Vec<_> {
-            let place = |tier| placement(&TIERS, tier, package, file).map(|(needs, _)| (tier, needs));
-            TIERS.into_iter().filter_map(place).collect()
-        };
-        assert_eq!(tiers("e2e", None), [(UNIT, Needs::Nothing)]);
-        assert_eq!(tiers("e2e", Some("integration_crashes")), [("integration", Needs::Namespace)]);
-        assert_eq!(tiers("e2e", Some("end_to_end")), [("end-to-end", Needs::Lab)]);
-        assert_eq!(tiers("e2e", Some("backends")), [("backends", Needs::Lab)]);
-        assert_eq!(tiers("e2e", Some("backends_suite")), [("backends", Needs::Namespace)]);
-        assert_eq!(tiers("crates/cli", Some("rendering")), [(UNIT, Needs::Nothing)]);
-        assert_eq!(
-            tiers("crates/control-plane", Some("simulation")),
-            [(UNIT, Needs::Nothing), (LIFECYCLE, Needs::Nothing)]
-        );
     }
 }

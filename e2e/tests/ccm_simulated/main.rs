@@ -1,5 +1,5 @@
 //! The cloud controllers on every backend, between a real API server and a simulated account. No machine here boots:
-//! see `ccm` for that.
+//! see `ccm_on_nodes` for that.
 #![cfg(test)]
 
 mod account;

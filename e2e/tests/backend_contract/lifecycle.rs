@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::PATIENCE;
 use crate::direct::census;
-use crate::scene::{CLUSTER, Scene, create, machine_spec, reference, wait_for_reason};
+use crate::scene::{CLUSTER, Scene, create, delete, machine_spec, reference, wait_for_reason};
 
 pub fn status_lists_what_was_made_and_what_a_template_gives(cloud: Cloud) -> Result<()> {
     let scene = Scene::running(cloud, "status", ClusterSample::Full)?;
@@ -55,7 +55,6 @@ pub fn a_supplied_endpoint_replaces_the_load_balancer(cloud: Cloud) -> Result<()
 /// Only its Machine says that it is of the control plane.
 pub fn a_new_api_server_joins_the_endpoint_before_the_next_repair(cloud: Cloud) -> Result<()> {
     let mut scene = Scene::running(cloud, "joins", ClusterSample::Minimal)?;
-    // At a user's budget, repairs are minutes apart.
     scene.restart_with_default_budget()?;
     // The pass that the restart causes may add the second, but is over before the third exists.
     for (name, members) in [("control-2", 2), ("control-3", 3)] {
@@ -69,6 +68,25 @@ pub fn a_new_api_server_joins_the_endpoint_before_the_next_repair(cloud: Cloud) 
         })?;
     }
     scene.finish()
+}
+
+pub fn a_cluster_lives_and_goes_on_a_users_budget(cloud: Cloud) -> Result<()> {
+    let mut scene = Scene::new(cloud, "defaults", ClusterSample::Full)?;
+    scene.restart_with_default_budget()?;
+    scene.populate(&scene.api, CLUSTER, "control")?;
+    scene.pretend_bootstrapped("control")?;
+
+    for name in ["worker", "control-2"] {
+        create(&scene.api, &scene.machine(CLUSTER, name)?)?;
+        scene.wait_until_running(&scene.api, name)?;
+        scene.pretend_bootstrapped(name)?;
+    }
+    delete(&scene.api, "Machine", "worker")?;
+    assert_eq!(census(&scene.made()?).get(Item::INSTANCE), Some(&2));
+
+    scene.finish()?;
+    assert_eq!(scene.account.calls().count(|call| call.status == Some(429)), 0);
+    Ok(())
 }
 
 pub fn a_pool_grows_and_goes(cloud: Cloud) -> Result<()> {

@@ -1,4 +1,4 @@
-//! One suite for every backend. No machine here boots: see `backends` for that.
+//! One suite for every backend. No machine here boots: see `backends_on_nodes` for that.
 //!
 //! The rows that go through each call or resource in turn drive the backend directly, since that takes hundreds of
 //! clusters. The others run the operator beside Cluster API's core.
@@ -11,6 +11,7 @@ mod failures;
 mod identity;
 mod interruptions;
 mod lifecycle;
+mod proxy;
 mod scene;
 
 /// Long, because tests share their cores. A passing test waits for events, never for this.
@@ -38,6 +39,8 @@ macro_rules! suite {
                 identity::namesakes_share_a_brought_network_and_never_mix,
                 lifecycle::status_lists_what_was_made_and_what_a_template_gives,
                 lifecycle::a_supplied_endpoint_replaces_the_load_balancer,
+                lifecycle::a_cluster_lives_and_goes_on_a_users_budget,
+                proxy::every_call_goes_through_https_proxy_unless_no_proxy_says_otherwise,
                 lifecycle::a_pool_grows_and_goes,
                 lifecycle::a_new_api_server_joins_the_endpoint_before_the_next_repair
             );

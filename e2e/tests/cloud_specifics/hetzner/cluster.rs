@@ -151,6 +151,7 @@ async fn an_api_server_leaves_the_endpoint_only_once_another_is_healthy() -> Res
 #[ignore = "needs the lab"]
 async fn the_projects_last_requests_are_kept_for_deletions() -> Result<()> {
     let mut project = Project::new()?;
+    project.credentials.remove("request-burst");
     project.credentials.insert("requests-per-hour".into(), "600".into());
     let cluster = project.open(json!({}), Reach::Cluster)?;
     project.console().leave_requests(20);

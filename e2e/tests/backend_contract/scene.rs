@@ -27,7 +27,7 @@ pub struct Scene {
     cluster_spec: Value,
 }
 
-fn management() -> Result<&'static Management> {
+pub fn management() -> Result<&'static Management> {
     static SHARED: OnceLock<Result<Management>> = OnceLock::new();
     let shared = SHARED.get_or_init(|| {
         let providers = [Provider::Core, Provider::Infrastructure];
@@ -74,8 +74,12 @@ impl Scene {
     }
 
     pub fn start_operator(&mut self) -> Result<()> {
+        self.start_operator_with(&[])
+    }
+
+    pub fn start_operator_with(&mut self, variables: &[(&str, &str)]) -> Result<()> {
         let filter = format!("--watch-filter={}", self.name);
-        self.operator = Some(management()?.launch(Provider::Infrastructure, &[&filter])?);
+        self.operator = Some(management()?.launch_with(Provider::Infrastructure, &[&filter], variables)?);
         Ok(())
     }
 
@@ -92,7 +96,7 @@ impl Scene {
 
     pub fn restart_with_default_budget(&mut self) -> Result<()> {
         let mut credentials = self.account.credentials();
-        credentials.remove("requests-per-hour");
+        credentials.remove("request-burst");
         self.restart_with(credentials)
     }
 

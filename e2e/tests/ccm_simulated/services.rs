@@ -166,6 +166,7 @@ pub fn drift_is_repaired(cloud: Cloud) -> Result<()> {
             continue;
         }
         scene.account.remove(&item)?;
+        scene.advance(scene.cluster.backend.pace().repair);
         scene.until(&format!("{item:?} to come back"), || {
             ensure!(made()?.len() == count, "there are {:?}", made()?);
             Ok(())
