@@ -34,7 +34,8 @@ pub struct Document {
 
 impl File {
     pub fn for_root(field: &str, path: &str, permissions: &str, content: Content) -> Self {
-        let (owner, permissions) = (Some("root:root".to_owned()), Some(permissions.to_owned()));
+        let owner = Some("root:root".to_owned());
+        let permissions = Some(permissions.to_owned());
         Self { field: field.into(), path: path.into(), owner, permissions, encoding: None, append: false, content }
     }
 }

@@ -82,7 +82,8 @@ impl<'a> Reader<'a> {
 
     fn assemble(&mut self, field: &str, source: &str, items: &[Item]) -> Text {
         let mut out = Assembly::default();
-        let (mut first_invalid, mut first_unknown) = (None, None);
+        let mut first_invalid = None;
+        let mut first_unknown = None;
         let is_stray = |item: &Item| matches!(item.token, Token::Invalid) && source[item.offset..].starts_with("{{");
         let among_go_actions = items.iter().any(is_stray);
         for item in items {

@@ -19,7 +19,8 @@ const PATCH_DIRECTORY: &str = "/etc/kubernetes/capstan-patches";
 
 /// The files that the configuration refers to, and then the configuration at `path`.
 pub fn files(input: &Input, path: &str, permissions: &str, warnings: &mut Vec<String>) -> Result<Vec<File>> {
-    let (spec, version) = (input.spec, input.kubernetes_version);
+    let spec = input.spec;
+    let version = input.kubernetes_version;
     let mut files = restore::files(input)?;
     files.extend(crashes::file(input));
     let mut documents = Vec::new();

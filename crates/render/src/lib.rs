@@ -97,7 +97,8 @@ pub fn needs_control_plane_version(spec: &ConfigSpec) -> bool {
 
 impl Input<'_> {
     fn secret(&self, field: &str, source: &SecretSource) -> Result<&[u8]> {
-        let (name, key) = (&source.secret.name, &source.secret.key);
+        let name = &source.secret.name;
+        let key = &source.secret.key;
         let value = self.secrets.get(&(name.clone(), key.clone()));
         value.map(Vec::as_slice).with_context(|| format!("{field}: there is no key {key:?} in a Secret {name:?}"))
     }

@@ -85,7 +85,8 @@ mod tests {
 
     #[test]
     fn a_report_is_held_from_its_first_change_and_no_longer_than_the_lag() {
-        let (uid, mut held) = ("1".to_owned(), Held::default());
+        let uid = "1".to_owned();
+        let mut held = Held::default();
         let mut is_held_at = |second| {
             let before = std::mem::take(&mut held);
             held.hold(&before, Some(&uid), Timestamp::from_second(second).unwrap())

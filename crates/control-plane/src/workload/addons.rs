@@ -133,7 +133,8 @@ mod tests {
     #[test]
     fn kube_proxy_takes_the_version_and_the_repository() {
         let image = |running, cluster| {
-            let (cluster, version) = (serde_json::from_value(cluster).unwrap(), "v1.34.3+vendor.1".parse().unwrap());
+            let cluster = serde_json::from_value(cluster).unwrap();
+            let version = "v1.34.3+vendor.1".parse().unwrap();
             kube_proxy_image(&Image::parse(running), &cluster, &version).to_string()
         };
         assert_eq!(image("host:5000/kube-proxy:v1.33.4@sha256:ab", json!({})), "host:5000/kube-proxy:v1.34.3_vendor.1");

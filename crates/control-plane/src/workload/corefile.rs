@@ -28,7 +28,9 @@ pub fn removed_between(corefile: &str, from: Option<Release>, to: Option<Release
 
 /// Each plugin, and each option with its plugin. Both are the first word of a line, at depths one and two.
 fn directives(corefile: &str) -> Vec<(&str, Option<&str>)> {
-    let (mut found, mut depth, mut plugin) = (Vec::new(), 0_usize, "");
+    let mut found = Vec::new();
+    let mut depth = 0_usize;
+    let mut plugin = "";
     for line in corefile.lines() {
         let mut first = true;
         for word in line.split_whitespace().take_while(|word| !word.starts_with('#')) {

@@ -77,7 +77,8 @@ fn contents(contents: &Value) -> Result<Value> {
 
 fn join_hash(resource: &mut Value) {
     let verification = take(resource, "verification");
-    let (function, sum) = (text(&verification, "/hash/function"), text(&verification, "/hash/sum"));
+    let function = text(&verification, "/hash/function");
+    let sum = text(&verification, "/hash/sum");
     // Half a hash is kept, for the check to refuse: dropping it would skip the verification.
     if !function.is_empty() || !sum.is_empty() {
         resource["verification"] = json!({"hash": format!("{function}-{sum}")});

@@ -25,7 +25,9 @@ const FILESYSTEM_TYPES: [&str; 9] = ["btrfs", "ext2", "ext3", "ext4", "nfs", "nf
 const CHRONY_SETTINGS: &str = "driftfile /var/lib/chrony/drift\nmakestep 1.0 3\nrtcsync\n";
 
 pub fn users(input: &Input, version: IgnitionVersion) -> Result<Value> {
-    let (mut accounts, mut files, mut with_password) = (Vec::new(), Vec::new(), Vec::new());
+    let mut accounts = Vec::new();
+    let mut files = Vec::new();
+    let mut with_password = Vec::new();
     for (index, user) in input.spec.users.iter().enumerate() {
         ensure!(user.inactive != Some(true), "users[{index}].inactive cannot be written for Ignition");
         let split = |text: &str| text.split(',').map(str::trim).filter(|g| !g.is_empty()).map(str::to_owned).collect();
@@ -72,7 +74,8 @@ pub fn clock(ntp: &Ntp, version: IgnitionVersion) -> Result<Value> {
     };
     ensure!(!ntp.servers.iter().any(|server| server.contains('\n')), "ntp.servers has an entry of several lines");
     let servers: String = ntp.servers.iter().map(|server| format!("server {server}\n")).collect();
-    let (mut units, mut files) = (Vec::new(), Vec::new());
+    let mut units = Vec::new();
+    let mut files = Vec::new();
     for (unit, path, settings) in daemons.into_iter().take(count) {
         units.push(json!({"name": unit, "enabled": true}));
         files.extend((!servers.is_empty()).then(|| root_file(path, 0o644, format!("{servers}{settings}").as_bytes())));

@@ -88,7 +88,8 @@ pub fn split<'a>(sources: &[&'a str], budget: &Budget) -> Result<Vec<Item<'a>>, 
     // Knowing the last ends spares a search to the end of the text for each opener that has none.
     let endraw = |(index, source): (usize, &&str)| Some((index, RAW[1].find_iter(source).last()?.start()));
     let last_endraw = sources.iter().enumerate().rev().find_map(endraw);
-    let (mut in_raw, mut scanned) = (false, 0);
+    let mut in_raw = false;
+    let mut scanned = 0;
     for (index, source) in sources.iter().enumerate() {
         let last_comment_end = source.rfind("#}");
         let mut offset = 0;
@@ -163,7 +164,8 @@ fn code(whole: &str, rest: &mut &str) -> Option<(Tag, usize)> {
         true => &[("-}}", Trim::Whitespace), ("}}", Trim::Nothing)],
         false => &[("-%}", Trim::Whitespace), ("+%}", Trim::Nothing), ("%}", Trim::Newline)],
     };
-    let (mut body, mut depth) = (String::new(), 0_usize);
+    let mut body = String::new();
+    let mut depth = 0_usize;
     while whole.len() - rest.len() < MAX_TAG_BYTES && depth <= MAX_BRACKET_DEPTH {
         if depth == 0
             && let Some((end, trims_after)) = ends.iter().find(|(end, _)| rest.starts_with(end))

@@ -12,7 +12,8 @@ fn boot(mut spec: Value, strict: bool, kubeadm_status: u8) -> (String, i32) {
     let config = parsed(&worker(spec));
     let [sh, bash] = ["sh", "bash"].map(|shell| {
         let run = tempfile::tempdir().unwrap();
-        let (mut printed, mut status) = (String::new(), 0);
+        let mut printed = String::new();
+        let mut status = 0;
         for commands in ["bootcmd", "runcmd"].iter().filter_map(|key| config[key].as_array()) {
             let lines: Vec<_> = commands.iter().map(|command| command.as_str().unwrap()).collect();
             let script = lines.join("\n").replace("/run/cluster-api/", "").replace(BOOT_FAILURE, "boot-failure");

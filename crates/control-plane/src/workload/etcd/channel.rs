@@ -27,7 +27,8 @@ pub async fn over(stream: impl Stream + 'static, host: &str) -> Result<Channel> 
     tokio::spawn(connection);
     let authority = Authority::try_from(host)?;
     let send = move |mut request: Request<Body>| {
-        let (mut sender, mut uri) = (sender.clone(), request.uri().clone().into_parts());
+        let mut sender = sender.clone();
+        let mut uri = request.uri().clone().into_parts();
         (uri.scheme, uri.authority) = (Some(Scheme::HTTP), Some(authority.clone()));
         async move {
             *request.uri_mut() = Uri::from_parts(uri)?;
