@@ -53,7 +53,12 @@ fn set_variable(cluster: &Cluster, assignment: &str) -> Result<()> {
     let operators = cluster.management.in_namespace(&OPERATOR.namespace());
     let deployment = format!("deployment/{}", OPERATOR.name());
     operators.command(&["set", "env", &deployment, assignment]).run()?;
-    operators.command(&["rollout", "status", &deployment, "--timeout=180s"]).run()
+    operators.command(&["rollout", "status", &deployment, "--timeout=180s"]).run()?;
+    // The old pod works on for a moment, and the Service follows the new one only after that.
+    wait::until("only the new operator to serve", 120, || {
+        ensure!(operators.list("pods")?.len() == 1, "the old pod is still there");
+        edit_snapshots(cluster, &json!({}))
+    })
 }
 
 /// Runs `work` while the management cluster can reach neither the store nor the cluster's endpoint.

@@ -131,7 +131,10 @@ fn validate_no_downgrade(old: &CapstanControlPlane, new: &CapstanControlPlane, f
     let Some(status) = &old.status else { return };
     let joined = status.capstan.newest_joined_version.as_ref().or(status.version.as_ref());
     let Some(joined) = joined.and_then(|text| text.parse::<Version>().ok()) else { return };
-    if new.spec.version.parse::<Version>().is_ok_and(|wanted| wanted.release() < joined.release()) {
+    let Ok(wanted) = new.spec.version.parse::<Version>() else { return };
+    // A spec that is far behind its machines may rise only one minor version at a time, and must be able to catch up.
+    let is_raised = old.spec.version.parse::<Version>().is_ok_and(|before| before.release() < wanted.release());
+    if wanted.release() < joined.release() && !is_raised {
         let problem = format!(
             "a machine of {joined} has joined, and Kubernetes cannot go back a minor version. To restore a snapshot of \
              {} instead, first annotate the control plane with {DOWNGRADE_FOR_RESTORE}",

@@ -164,3 +164,16 @@ fn a_minor_version_is_not_taken_back_once_a_machine_of_it_has_joined() {
     assert!(!refused("v1.34.3", "v1.34.1", "other"));
     assert!(!refused("v1.34.3", "v1.33.4", DOWNGRADE_FOR_RESTORE));
 }
+
+#[test]
+fn a_version_that_is_behind_its_machines_may_catch_up() {
+    let mut old = control_plane(json!({"version": "v1.32.0"}));
+    let status = json!({"initialization": {"controlPlaneInitialized": true}, "version": "v1.34.3"});
+    old.status = serde_json::from_value(status).unwrap();
+    let refused = |wanted: &str| {
+        let new = control_plane(json!({"version": wanted}));
+        refused_paths(check(&new, Change::update(&old))) == ["spec.version"]
+    };
+    assert!(!refused("v1.33.0"));
+    assert!(refused("v1.31.0"));
+}

@@ -144,11 +144,11 @@ impl Selection {
     }
 
     fn lab_jobs(&self, target: &Target, program: &Program) -> Result<Vec<Job>> {
-        let filter = match target.by_default {
-            ByDefault::Only(test) if self.scope == Scope::Default => Some(test),
-            _ => self.filter_for(program),
+        let filters = match target.by_default {
+            ByDefault::Only(names) if self.scope == Scope::Default => names.to_vec(),
+            _ => Vec::from_iter(self.filter_for(program)),
         };
-        let tests = program.list(filter.as_slice())?;
+        let tests = program.list(&filters)?;
         let threads = target.threads.map(|threads| format!("--test-threads={threads}"));
         let mut flags = vec!["--include-ignored"];
         flags.extend(threads.as_deref());
@@ -162,7 +162,7 @@ impl Selection {
             return Ok(tests.iter().map(job).collect());
         }
         flags.push("--show-output");
-        flags.extend(filter);
+        flags.extend(filters);
         let job = program.job(target.name.into(), &flags, target.needs, tests.len());
         Ok(if tests.is_empty() { Vec::new() } else { vec![job] })
     }

@@ -16,7 +16,8 @@ pub enum Needs {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ByDefault {
     All,
-    Only(&'static str),
+    /// The tests with one of these in their names.
+    Only(&'static [&'static str]),
     None,
 }
 
@@ -41,13 +42,14 @@ const fn real_nodes(name: &'static str, part: &'static str, by_default: ByDefaul
 
 /// Tests of a simulator mostly wait.
 const WAITING: Option<u8> = Some(6);
-const UPGRADE_AND_RESTORE: &str = "upgrade::older_workers_are_replaced_and_only_a_restore_goes_back_a_version";
+const SIMULATED: &[&str] = &["hetzner::", "outscale::", "cloudstack::"];
+const UPGRADE_AND_RESTORE: &[&str] = &["upgrade::older_workers_are_replaced_and_only_a_restore_goes_back_a_version"];
 
 pub const TARGETS: [Target; 13] = [
     processes("rendering", "rendering", None, ByDefault::All),
     processes("compatibility", "compatibility", None, ByDefault::All),
     processes("integration", "integration", None, ByDefault::All),
-    processes("backend_contract", "backends", WAITING, ByDefault::All),
+    processes("backend_contract", "backends", WAITING, ByDefault::Only(SIMULATED)),
     processes("cloud_specifics", "backends", WAITING, ByDefault::All),
     processes("ccm_simulated", "ccm", WAITING, ByDefault::All),
     // Each test has a management cluster of its own.
