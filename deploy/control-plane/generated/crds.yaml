@@ -116,7 +116,8 @@ spec:
                               secretName:
                                 description: |-
                                   The Secret, in this namespace, with the store's `url`, `access-key` and `secret-key`, and optionally its
-                                  `region`, `ca.crt` and a `session-token`.
+                                  `region`, `ca.crt` and a `session-token`. Without the two keys, the operator's own identity is used where its
+                                  flag `--allow-ambient-identity` allows that.
                                 type: string
                               virtualHosted:
                                 description: Puts the bucket in the host name and not in the path, for stores that require that. False by default.
@@ -2254,7 +2255,8 @@ spec:
                               secretName:
                                 description: |-
                                   The Secret, in this namespace, with the store's `url`, `access-key` and `secret-key`, and optionally its
-                                  `region`, `ca.crt` and a `session-token`.
+                                  `region`, `ca.crt` and a `session-token`. Without the two keys, the operator's own identity is used where its
+                                  flag `--allow-ambient-identity` allows that.
                                 type: string
                               virtualHosted:
                                 description: Puts the bucket in the host name and not in the path, for stores that require that. False by default.
@@ -4536,7 +4538,8 @@ spec:
                                       secretName:
                                         description: |-
                                           The Secret, in this namespace, with the store's `url`, `access-key` and `secret-key`, and optionally its
-                                          `region`, `ca.crt` and a `session-token`.
+                                          `region`, `ca.crt` and a `session-token`. Without the two keys, the operator's own identity is used where its
+                                          flag `--allow-ambient-identity` allows that.
                                         type: string
                                       virtualHosted:
                                         description: Puts the bucket in the host name and not in the path, for stores that require that. False by default.
@@ -6391,7 +6394,8 @@ spec:
                                       secretName:
                                         description: |-
                                           The Secret, in this namespace, with the store's `url`, `access-key` and `secret-key`, and optionally its
-                                          `region`, `ca.crt` and a `session-token`.
+                                          `region`, `ca.crt` and a `session-token`. Without the two keys, the operator's own identity is used where its
+                                          flag `--allow-ambient-identity` allows that.
                                         type: string
                                       virtualHosted:
                                         description: Puts the bucket in the host name and not in the path, for stores that require that. False by default.
