@@ -17,7 +17,8 @@ fn sources(name: &str) -> BTreeMap<String, String> {
         let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned();
         (file.strip_prefix(&folder).unwrap().display().to_string(), code)
     };
-    cache::files(&folder).unwrap().iter().filter(|file| !file.ends_with("tests.rs")).map(|file| read(file)).collect()
+    let is_test = |file: &Path| file.strip_prefix(&folder).unwrap().iter().any(|it| it == "tests" || it == "tests.rs");
+    cache::files(&folder).unwrap().iter().filter(|file| !is_test(file)).map(|file| read(file)).collect()
 }
 
 fn dependencies(name: &str) -> Vec<String> {
