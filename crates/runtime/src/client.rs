@@ -23,11 +23,18 @@ pub fn build(mut config: Config, agent: &str, limits: Limits, metrics: Metrics) 
     let agent = HeaderValue::from_str(&format!("{agent}/{}", capstan_client::VERSION))?;
     config.headers.push((header::USER_AGENT, agent));
     let token = bearer_token(&config);
+    let is_proxied = config.proxy_url.is_some();
     let layer = tower::layer::layer_fn(|transport: Transport| {
+        let transport = if is_proxied { transport.map_err(name_the_proxy).boxed() } else { transport };
         Observed { transport, limits, token: token.clone(), metrics: metrics.clone(), large_turn: Arc::default() }
             .boxed()
     });
     Ok(client_builder(config)?.with_layer(&layer).build())
+}
+
+/// A proxy that is down would otherwise read as a cluster that is. Its URL is left out, since that may hold a password.
+fn name_the_proxy(error: BoxError) -> BoxError {
+    format!("through the proxy: {}", anyhow::Error::from_boxed(error).root_cause()).into()
 }
 
 struct Observed {

@@ -187,7 +187,7 @@ fn a_kubeconfig_as_people_save_it_works_and_a_broken_one_is_not_quoted() -> Resu
     let bomb = tenant_with("bomb", format!("{}{}", serde_yaml::to_string(&saved)?, aliases()))?;
     assert!(bomb.wait_for("worker", "RequestFailed")?.contains("exceeds the budget"));
     let told = proxied.wait_for("worker", "RequestFailed")?;
-    assert!(told.contains("proxy"), "{told}");
+    assert!(told.contains("through the proxy: Connection refused"), "{told}");
     let event = wait_for_event(&proxied.api, "ReconcileFailed")?;
     assert!(!format!("{told} {event} {}", fleet.operator(Provider::Bootstrap).log()?).contains("MARKED"));
     fleet.require_unharmed()
