@@ -107,6 +107,7 @@ pub fn doubt_never_deletes_a_node(cloud: Cloud) -> Result<()> {
 pub fn an_idle_hour_is_cheap(cloud: Cloud) -> Result<()> {
     // A network of Hetzner's has room for 100 servers and load balancers in all.
     let mut scene = Scene::with_settings(cloud, ClusterSample::Minimal, json!({"loadBalancer": {"enabled": false}}))?;
+    spend_freely(&mut scene)?;
     let instances = scene.cluster.launch(&Vec::from_iter((0..100).map(|number| format!("w{number}"))))?;
     for (number, instance) in instances.iter().enumerate() {
         let labels = json!({EXCLUDED: (number >= 3).to_string()});
@@ -122,7 +123,7 @@ pub fn an_idle_hour_is_cheap(cloud: Cloud) -> Result<()> {
     })?;
     spend_an_hour(&mut scene, &instances[99], "100 Nodes")?;
 
-    scene.reopen(json!({}), scene.account.credentials(), Reach::Cluster)?;
+    spend_freely(&mut scene)?;
     scene.cluster.terminate(&instances[99])?;
     scene.until("the Node to go", || require_gone(&scene.api, "Node", &instances[99].machine))?;
     scene.create(service("web"))?;
@@ -132,9 +133,17 @@ pub fn an_idle_hour_is_cheap(cloud: Cloud) -> Result<()> {
     spend_an_hour(&mut scene, &instances[98], "99 Nodes and a Service")
 }
 
+/// A burst is a debt that the budget repays by the real clock, and the measured hour must not inherit one.
+fn spend_freely(scene: &mut Scene) -> Result<()> {
+    let mut credentials = scene.account.credentials();
+    credentials.insert("requests-per-hour".into(), "3600000".into());
+    scene.reopen(json!({}), credentials, Reach::Cluster)
+}
+
 /// The lanes do not even share their lists here, since the clock is ahead of the inventory's.
 fn spend_an_hour(scene: &mut Scene, stopped: &Instance, what: &str) -> Result<()> {
     let mut credentials = scene.account.credentials();
+    credentials.remove("request-burst");
     credentials.insert("requests-per-hour".into(), "3600".into());
     scene.reopen(json!({}), credentials, Reach::Cluster)?;
     scene.account.stop_instance(&stopped.provider_id)?;

@@ -91,6 +91,7 @@ pub fn a_failed_or_lost_route_is_made_good(cloud: Cloud) -> Result<()> {
     let lost = scene.account.inventory()?.into_iter().find(|item| !before.contains(item)).unwrap();
     scene.account.remove(&lost)?;
     assert_ne!(scene.things()?, whole);
+    scene.advance(scene.cluster.backend.pace().repair);
     scene.until(&format!("{lost:?} to come back"), || {
         ensure!(scene.things()? == whole, "it has not");
         Ok(())
