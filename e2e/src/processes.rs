@@ -137,8 +137,7 @@ impl Management {
 
     /// Like [`Self::launch`], with these variables in its environment.
     pub fn launch_with(&self, provider: Provider, flags: &[&str], variables: &[(&str, &str)]) -> Result<Operator> {
-        let flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
-        let mut operator = Operator::spawn(self, provider, None, &flags, variables)?;
+        let mut operator = self.spawn_with(provider, flags, variables)?;
         operator.wait_until_ready()?;
         Ok(operator)
     }
@@ -152,7 +151,12 @@ impl Management {
 
     /// Like [`Self::launch`], without waiting for it to be ready.
     pub fn spawn(&self, provider: Provider, flags: &[&str]) -> Result<Operator> {
-        Operator::spawn(self, provider, None, &flags.iter().map(ToString::to_string).collect::<Vec<_>>(), &[])
+        self.spawn_with(provider, flags, &[])
+    }
+
+    fn spawn_with(&self, provider: Provider, flags: &[&str], variables: &[(&str, &str)]) -> Result<Operator> {
+        let flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
+        Operator::spawn(self, provider, None, &flags, variables)
     }
 
     /// The administrator's client, in the namespace `default`.

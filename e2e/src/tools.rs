@@ -14,8 +14,7 @@ use anyhow::{Result, bail};
 pub use self::go::go;
 pub use self::node_root::{in_node_root, node_root};
 pub use self::workspace::{
-    BINARIES_VARIABLE, Profile, artifacts_of, cargo, cargo_artifacts, release_binary_as, workspace_binary,
-    workspace_binary_in,
+    BINARIES_VARIABLE, Profile, artifacts_of, cargo, release_binary_as, workspace_binary, workspace_binary_in,
 };
 
 /// The Kubernetes versions that the lab has nodes for, oldest first.

@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use crate::meta::whole_seconds;
+
 pub const READY: &str = "Ready";
 pub const PAUSED: &str = "Paused";
 
@@ -84,8 +86,7 @@ pub fn is_true(conditions: &[Condition], type_: &str) -> bool {
 /// Adds or replaces a condition. Its time moves only with its status, so setting the same again changes nothing.
 pub fn set(conditions: &mut Vec<Condition>, mut new: Condition, generation: Option<i64>, now: Timestamp) {
     new.observed_generation = generation;
-    // The API server keeps whole seconds.
-    new.last_transition_time = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+    new.last_transition_time = Time(whole_seconds(now));
     match conditions.iter_mut().find(|old| old.type_ == new.type_) {
         Some(old) => {
             if old.status == new.status {

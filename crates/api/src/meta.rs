@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use schemars::JsonSchema;
@@ -55,6 +56,11 @@ pub trait Meta: Resource {
 }
 
 impl<K: Resource> Meta for K {}
+
+/// The API server keeps whole seconds, so a fraction would look like a change at every pass.
+pub fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
 
 /// The group of an `apiVersion`; empty for the core group.
 pub fn group_of(api_version: &str) -> &str {

@@ -38,10 +38,7 @@ pub struct Inspector {
 
 impl Sight {
     pub fn inside(&self) -> Option<&Inside> {
-        match &self.workload {
-            Workload::Reachable(inside) => Some(inside),
-            Workload::Unreachable { .. } => None,
-        }
+        self.workload.inside()
     }
 
     /// The connection, if the cluster has answered on it.

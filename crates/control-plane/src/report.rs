@@ -9,7 +9,7 @@ use capstan_api::bootstrap::SECRETS_UP_TO_DATE;
 use capstan_api::capi::Machine;
 use capstan_api::conditions::{self, Condition};
 use capstan_api::control_plane::{ControlPlaneStatus, LastRemediation, StatusVersion};
-use capstan_api::meta::Meta;
+use capstan_api::meta::{Meta, whole_seconds};
 use capstan_planner::{self as plan, Blocker, Step, observe};
 use capstan_runtime::{Cache, explain, is_conflict, is_not_found};
 use jiff::Timestamp;
@@ -210,8 +210,7 @@ fn fill(status: &mut ControlPlaneStatus, report: plan::Status, generation: Optio
         status.version = Some(oldest.version.clone());
     }
     if let Some(record) = report.last_remediation {
-        // The API server keeps whole seconds, and a fraction would look like a change at every pass.
-        let time = Time(Timestamp::from_second(record.timestamp.as_second()).unwrap_or(record.timestamp));
+        let time = Time(whole_seconds(record.timestamp));
         let retry_count = i32::try_from(record.retry_count).unwrap_or(i32::MAX);
         status.last_remediation = Some(LastRemediation { machine: record.machine, time, retry_count });
     }

@@ -87,7 +87,7 @@ pub fn drift(
     if let Some((group_kind, name)) = cloned_from {
         let wanted = &spec.machine_template.spec.infrastructure_ref;
         let old = Template { group_kind: group_kind.to_owned(), name: name.to_owned() };
-        let new = Template { group_kind: format!("{}.{}", wanted.kind, wanted.api_group), name: wanted.name.clone() };
+        let new = Template { group_kind: wanted.group_kind(), name: wanted.name.clone() };
         if old != new {
             fields.push(Drift::Infrastructure { old, new });
         }

@@ -61,12 +61,18 @@ pub enum UpgradeSnapshot {
     Failed,
 }
 
+impl Workload {
+    pub fn inside(&self) -> Option<&Inside> {
+        match self {
+            Self::Reachable(inside) => Some(inside),
+            Self::Unreachable { .. } => None,
+        }
+    }
+}
+
 impl Observed {
     pub fn etcd(&self) -> Option<&Etcd> {
-        match &self.workload {
-            Workload::Reachable(inside) => inside.etcd.as_ref(),
-            Workload::Unreachable { .. } => None,
-        }
+        self.workload.inside()?.etcd.as_ref()
     }
 
     pub(crate) fn etcd_mut(&mut self) -> Option<&mut Etcd> {

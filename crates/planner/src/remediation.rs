@@ -1,5 +1,6 @@
 //! Replacing the machines that a MachineHealthCheck has marked.
 
+use capstan_api::meta::whole_seconds;
 use jiff::Timestamp;
 
 use super::view::{View, is_marked, later};
@@ -52,7 +53,7 @@ pub fn remediate(view: &View, machine: &Machine) -> Result<Step, Blocker> {
     }
     // The record comes first, or a crash would reset the count. One that it displaces passes its count on.
     let retry_count = retry_count.max(awaiting_replacement(view).map_or(0, |record| record.retry_count));
-    let timestamp = Timestamp::from_second(view.now.as_second()).unwrap_or(view.now);
+    let timestamp = whole_seconds(view.now);
     Ok(Step::RecordRemediation(Remediation { machine: machine.name.clone(), timestamp, retry_count }))
 }
 

@@ -3,7 +3,7 @@
 use capstan_api::version::Version;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Ailment, Blocker, Desired, Etcd, Inside, Machine, Member, Node, Observed, Pod, Workload, quorum};
+use super::{Ailment, Blocker, Desired, Etcd, Inside, Machine, Member, Node, Observed, Pod, quorum};
 
 pub struct View<'a> {
     pub desired: &'a Desired,
@@ -35,10 +35,7 @@ impl<'a> View<'a> {
     }
 
     pub fn inside(&self) -> Option<&'a Inside> {
-        match &self.seen.workload {
-            Workload::Reachable(inside) => Some(inside),
-            Workload::Unreachable { .. } => None,
-        }
+        self.seen.workload.inside()
     }
 
     pub fn etcd(&self) -> Option<&'a Etcd> {

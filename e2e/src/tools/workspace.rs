@@ -38,11 +38,6 @@ pub fn cargo() -> Result<Command> {
 }
 
 /// Runs a cargo command that compiles, and returns its record of each executable.
-pub fn cargo_artifacts(arguments: &[&str]) -> Result<Vec<Value>> {
-    artifacts_of(cargo()?.args(arguments))
-}
-
-/// As [`cargo_artifacts`], for a command that is set up already.
 pub fn artifacts_of(cargo: &mut Command) -> Result<Vec<Value>> {
     cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
     let messages = netns::on_host(|| cargo.text()).ok().context("cargo could not build the workspace")?;

@@ -11,7 +11,8 @@ use capstan_lab::scenario::{self, Cluster, Shape};
 use capstan_lab::wait;
 use serde_json::json;
 
-use crate::store::{MANAGEMENT_NETWORK, PORT, Store};
+use crate::firewall::{MANAGEMENT_NETWORK, rejecting};
+use crate::store::{PORT, Store};
 use crate::{edit_snapshots, take_snapshot};
 
 const RETENTION: &str = r#"<ObjectLockConfiguration xmlns="http://s3.amazonaws.com/doc/2006-03-01/">
@@ -65,16 +66,7 @@ fn set_variable(cluster: &Cluster, assignment: &str) -> Result<()> {
 fn with_only_the_proxy<T>(cluster: &Cluster, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let endpoint = cluster.only("cluster")?["spec"]["controlPlaneEndpoint"].take();
     let store_port = PORT.to_string();
-    let blocked = [["FORWARD", "--destination", text(&endpoint["host"])], ["INPUT", "--dport", &store_port]];
-    let rules = |action: &str| {
-        blocked.iter().try_for_each(|[chain, selector, value]| {
-            let mut iptables = cluster.lab.command("iptables");
-            iptables.args([action, chain, "--source", MANAGEMENT_NETWORK, "--protocol", "tcp"]);
-            iptables.args([selector, value, "--jump", "REJECT"]).run()
-        })
-    };
-    rules("--insert")?;
-    let outcome = work();
-    rules("--delete")?;
-    outcome
+    let to_store = ["--source", MANAGEMENT_NETWORK, "--dport", &store_port];
+    let to_endpoint = ["--source", MANAGEMENT_NETWORK, "--destination", text(&endpoint["host"])];
+    rejecting(&cluster.lab, "INPUT", &to_store, || rejecting(&cluster.lab, "FORWARD", &to_endpoint, work))
 }

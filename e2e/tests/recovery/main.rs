@@ -2,6 +2,7 @@
 
 mod encryption;
 mod endpoint;
+mod firewall;
 mod healthy;
 mod locked_down;
 mod quota;

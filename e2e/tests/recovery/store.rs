@@ -16,11 +16,12 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::firewall::{MANAGEMENT_NETWORK, rejecting};
+
 pub const SECRET_KEY: &str = "lab-secret-key-0123456789";
 const ACCESS_KEY: &str = "lab-access-key";
 const OWNER: &str = "owner";
 pub const PORT: u16 = 8333;
-pub const MANAGEMENT_NETWORK: &str = "10.87.0.0/24";
 /// The test reads and damages objects through the store's own file interface, not through our client.
 const FILES: &str = "http://127.0.0.1:8888/buckets/etcd";
 
@@ -80,14 +81,7 @@ impl Store {
 
     /// Runs `work` while only the management cluster can reach the store.
     pub fn without_nodes(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let rule = |action: &str| {
-            let mut iptables = self.lab.command("iptables");
-            iptables.args([action, "INPUT", "!", "--source", MANAGEMENT_NETWORK, "--protocol", "tcp"]);
-            iptables.args(["--dport", &PORT.to_string(), "--jump", "REJECT"]).run()
-        };
-        rule("--insert")?;
-        let outcome = work();
-        outcome.and(rule("--delete"))
+        rejecting(&self.lab, "INPUT", &["!", "--source", MANAGEMENT_NETWORK, "--dport", &PORT.to_string()], work)
     }
 
     /// Sends an S3 request as the store's owner, signed by curl. Returns the reply's headers and body.

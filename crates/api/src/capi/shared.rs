@@ -36,6 +36,11 @@ impl ObjectRef {
     pub fn name_if<K: Resource<DynamicType = ()>>(&self) -> Option<&str> {
         (self.kind == K::kind(&()) && self.api_group == K::group(&())).then_some(&self.name)
     }
+
+    /// As in `Kind.group`.
+    pub fn group_kind(&self) -> String {
+        format!("{}.{}", self.kind, self.api_group)
+    }
 }
 
 /// Where a cluster's API server is reached.

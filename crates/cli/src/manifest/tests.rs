@@ -36,6 +36,11 @@ fn reads_scalars_and_merges_as_kubectl_does() {
 }
 
 #[test]
+fn a_tag_with_no_value_in_a_list_is_empty_text() {
+    assert_eq!(parse_value("a: [!tag, b]"), Some(json!({"a": ["", "b"]})));
+}
+
+#[test]
 fn every_way_of_saving_gives_the_same_objects() {
     let yaml = "kind: A\ntext: |\n  é😀\n---\nkind: B\n";
     let (a, b) = (r#"{"kind": "A", "text": "\u00e9\ud83d\ude00\n"}"#, "{\n\t\"kind\"\n: \"B\"}");

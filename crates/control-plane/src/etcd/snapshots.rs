@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use capstan_api::conditions::{self, Condition};
 use capstan_api::control_plane::{ControlPlaneSpec, ControlPlaneStatus, SnapshotStatus, SnapshotStore, Snapshots};
-use capstan_api::meta::Meta;
+use capstan_api::meta::{Meta, whole_seconds};
 use capstan_planner::UpgradeSnapshot;
 use capstan_planner::snapshots::{self, Awaited, Obstacle, Occasion, Situation, SnapshotStep};
 use jiff::Timestamp;
@@ -261,8 +261,7 @@ impl SnapshotReport {
 fn status_of(snapshot: &Snapshot) -> SnapshotStatus {
     SnapshotStatus {
         name: snapshot.name.clone(),
-        // The API server keeps whole seconds.
-        time: Time(Timestamp::from_second(snapshot.time.as_second()).unwrap_or(snapshot.time)),
+        time: Time(whole_seconds(snapshot.time)),
         size_bytes: snapshot.size.try_into().unwrap_or(i64::MAX),
     }
 }

@@ -37,7 +37,7 @@ impl Blueprint<'_> {
         let mut metadata = self.part_metadata(own.unwrap_or_default());
         metadata.annotations.get_or_insert_default().extend([
             (annotation::CLONED_FROM_NAME.into(), reference.name.clone()),
-            (annotation::CLONED_FROM_GROUP_KIND.into(), group_kind(reference)),
+            (annotation::CLONED_FROM_GROUP_KIND.into(), reference.group_kind()),
         ]);
         object.insert("apiVersion".into(), template.types.as_ref().map(|types| &*types.api_version).into());
         object.insert("kind".into(), machine_kind(reference).into());
@@ -85,10 +85,6 @@ impl Blueprint<'_> {
 /// The kind of the objects made from a template.
 pub fn machine_kind(template: &ObjectRef) -> &str {
     template.kind.strip_suffix("Template").unwrap_or(&template.kind)
-}
-
-pub fn group_kind(reference: &ObjectRef) -> String {
-    format!("{}.{}", reference.kind, reference.api_group)
 }
 
 #[cfg(test)]

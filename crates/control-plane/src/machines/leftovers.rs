@@ -88,7 +88,7 @@ fn is_unclaimed(subject: &Subject, part: &impl kube::Resource) -> bool {
 
 fn is_of_template(subject: &Subject, made: &Opaque) -> bool {
     let template = &subject.control_plane.spec.machine_template.spec.infrastructure_ref;
-    let has_source = observe::cloned_from(made) == Some((&blueprint::group_kind(template), &template.name));
+    let has_source = observe::cloned_from(made) == Some((&template.group_kind(), &template.name));
     has_source && is_unclaimed(subject, made) && !made.is_deleting()
 }
 

@@ -1,0 +1,19 @@
+//! Cuts a path in the lab's network for a while.
+
+use anyhow::Result;
+use capstan_lab::command::Run;
+use capstan_lab::lab::Lab;
+
+pub const MANAGEMENT_NETWORK: &str = "10.87.0.0/24";
+
+/// Runs `work` while `chain` rejects the TCP packets that iptables' `matches` select.
+pub fn rejecting<T>(lab: &Lab, chain: &str, matches: &[&str], work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let rule = |action: &str| {
+        let mut iptables = lab.command("iptables");
+        iptables.args([action, chain, "--protocol", "tcp"]).args(matches).args(["--jump", "REJECT"]).run()
+    };
+    rule("--insert")?;
+    let outcome = work();
+    let removed = rule("--delete");
+    outcome.and_then(|value| removed.map(|()| value))
+}
