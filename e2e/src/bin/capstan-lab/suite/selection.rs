@@ -146,6 +146,7 @@ impl Selection {
     fn lab_jobs(&self, target: &Target, program: &Program) -> Result<Vec<Job>> {
         let filters = match target.by_default {
             ByDefault::Only(names) if self.scope == Scope::Default => names.to_vec(),
+            ByDefault::Except(name) if self.scope == Scope::Default => vec!["--skip", name],
             _ => Vec::from_iter(self.filter_for(program)),
         };
         let tests = program.list(&filters)?;

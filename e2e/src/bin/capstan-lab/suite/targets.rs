@@ -18,6 +18,8 @@ pub enum ByDefault {
     All,
     /// The tests with one of these in their names.
     Only(&'static [&'static str]),
+    /// The tests without this in their names.
+    Except(&'static str),
     None,
 }
 
@@ -51,7 +53,8 @@ pub const TARGETS: [Target; 13] = [
     processes("integration", "integration", None, ByDefault::All),
     processes("backend_contract", "backends", WAITING, ByDefault::Only(SIMULATED)),
     processes("cloud_specifics", "backends", WAITING, ByDefault::All),
-    processes("ccm_simulated", "ccm", WAITING, ByDefault::All),
+    // Replaying an hour takes as long as the rest together.
+    processes("ccm_simulated", "ccm", WAITING, ByDefault::Except("an_idle_hour")),
     // Each test has a management cluster of its own.
     processes("isolation", "isolation", Some(3), ByDefault::None),
     real_nodes("end_to_end", "end-to-end", ByDefault::All),
