@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-pub use self::go::go;
+pub use self::go::{go, optimise_go_programs};
 pub use self::node_root::{in_node_root, node_root};
 pub use self::workspace::{
     BINARIES_VARIABLE, Profile, artifacts_of, cargo, release_binary_as, workspace_binary, workspace_binary_in,

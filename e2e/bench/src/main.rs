@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use capstan_lab::{progress, user};
+use capstan_lab::{progress, tools, user};
 use clap::{Parser, ValueEnum};
 
 use self::report::Comparison;
@@ -85,6 +85,7 @@ fn run(arguments: &Arguments) -> Result<()> {
     ensure!(!arguments.json || named.iter().all(|it| it.is_compared()), "--json is for one, fleet and real");
     benchmarks.retain(|it| if named.is_empty() { it.is_compared() || !arguments.json } else { named.contains(it) });
     user::become_root()?;
+    tools::optimise_go_programs();
 
     let mut comparison = Comparison::default();
     let mut sides = arguments.side.map_or(vec![Side::Ours, Side::Upstream], |side| vec![side]);

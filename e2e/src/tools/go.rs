@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 
@@ -10,6 +11,22 @@ use crate::command::Run;
 use crate::{cache, cmd, netns};
 
 const MINOR: u32 = 26;
+
+static INLINES: AtomicBool = AtomicBool::new(false);
+
+/// From now on, builds the programs as their makers do. Otherwise they compile sooner and run a little slower.
+pub fn optimise_go_programs() {
+    INLINES.store(true, Ordering::Relaxed);
+}
+
+/// The programs are stripped, so debugging data would be wasted. Go's own library is small, and always optimised.
+fn compiler_flags() -> &'static str {
+    if INLINES.load(Ordering::Relaxed) {
+        "-gcflags=all=-dwarf=false"
+    } else {
+        "'-gcflags=all=-dwarf=false -l' -gcflags=std=-dwarf=false"
+    }
+}
 
 /// The `go` command: the machine's if it is recent enough, or else one from conda-forge.
 pub fn go() -> Result<Command> {
@@ -23,8 +40,9 @@ pub fn go() -> Result<Command> {
     };
     let mut go = cmd!(program);
     go.env("CGO_ENABLED", "0").env("GOWORK", "off");
-    // Both spare the compiler's time; the programs are stripped anyway.
-    go.env("GOGC", "400").env("GOFLAGS", "-buildvcs=false -gcflags=all=-dwarf=false");
+    go.env("GOFLAGS", format!("-buildvcs=false {}", compiler_flags()));
+    // The compiler's processes are short, so collecting their garbage is mostly wasted.
+    go.env("GOGC", "800").env("GOMEMLIMIT", "2GiB");
     Ok(go)
 }
 
@@ -34,7 +52,8 @@ fn folder_of(module: &str) -> PathBuf {
 
 pub fn build(module: &str, package: &str, program: &str, link_flags: &str) -> Result<PathBuf> {
     let source = folder_of(module);
-    let name = format!("{program}-{}", cache::fingerprint(&source)?);
+    let inputs = format!("{} {}", cache::fingerprint(&source)?, compiler_flags());
+    let name = format!("{program}-{}", cache::short_digest(&inputs));
     let folder = cache::entry(&name, &format!("{program} from its Go source"), |folder| {
         let mut go = go()?;
         go.current_dir(&source).args(["build", "-tags=e2e", &format!("-ldflags=-s -w {link_flags}"), "-o"]);
