@@ -13,8 +13,8 @@ use capstan_api::kubeadm::{self, ClusterFacts};
 use capstan_api::meta::Meta;
 use capstan_api::version::Version;
 use k8s_openapi::api::core::v1::ConfigMap;
-use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
-use kube::api::{Patch, PatchParams, PostParams};
+use k8s_openapi::api::rbac::v1::{ClusterRoleBinding, RoleRef, Subject};
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use serde_json::{Map, Value, json};
 
@@ -186,11 +186,13 @@ pub async fn ensure_role_bindings(client: &Client, version: &Version) -> Result<
         if api.get_opt(name).await?.is_some() {
             continue;
         }
-        let binding = serde_json::from_value(json!({
-            "metadata": {"name": name},
-            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
-            "subjects": [{"apiGroup": RBAC, "kind": kind, "name": subject}],
-        }))?;
+        let subject =
+            Subject { api_group: Some(RBAC.into()), kind: kind.into(), name: subject.into(), namespace: None };
+        let binding = ClusterRoleBinding {
+            metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() },
+            role_ref: RoleRef { api_group: RBAC.into(), kind: "ClusterRole".into(), name: role.into() },
+            subjects: Some(vec![subject]),
+        };
         match api.create(&PostParams::default(), &binding).await {
             Err(kube::Error::Api(status)) if status.code == 409 => {}
             created => drop(created?),
