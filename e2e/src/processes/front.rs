@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -138,7 +138,7 @@ async fn make_up_answer(client: &mut TcpStream, conduct: Conduct, is_watch: bool
         Conduct::EndlessList => flood(client, "200 OK", &format!("{ITEMS}\""), &"x".repeat(CHUNK), at_once).await,
         Conduct::HollowList => reply(client, "200 OK", &format!("{ITEMS}{}{{}}]}}", "{},".repeat(3 << 20))).await,
         Conduct::DrippingList => flood(client, "200 OK", ITEMS, " ", Duration::from_secs(5)).await,
-        Conduct::EndlessPages => reply(client, "200 OK", &next_page().to_string()).await,
+        Conduct::EndlessPages => reply(client, "200 OK", &next_page()).await,
         Conduct::EndlessWatchLine | Conduct::Expiring if !is_watch => {
             reply(client, "200 OK", &format!("{ITEMS}]}}")).await
         }
@@ -156,13 +156,16 @@ async fn make_up_answer(client: &mut TcpStream, conduct: Conduct, is_watch: bool
     }
 }
 
-fn next_page() -> Value {
+/// Written as text, since serialising it here would be slower than the reader, whose time limit would then strike first.
+fn next_page() -> String {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
+    let padding = "x".repeat(50_000);
     let node = || {
-        let name = format!("node-{}", NEXT.fetch_add(1, Ordering::Relaxed));
-        json!({"metadata": {"name": name, "labels": {"padding": "x".repeat(50_000)}}})
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        format!(r#"{{"metadata": {{"name": "node-{number}", "labels": {{"padding": "{padding}"}}}}}}"#)
     };
-    json!({"metadata": {"continue": "more"}, "items": Vec::from_iter(std::iter::repeat_with(node).take(20))})
+    let nodes = Vec::from_iter(std::iter::repeat_with(node).take(20)).join(",");
+    format!(r#"{{"metadata": {{"continue": "more"}}, "items": [{nodes}]}}"#)
 }
 
 async fn reply(client: &mut TcpStream, status: &str, body: &str) -> Result<()> {
