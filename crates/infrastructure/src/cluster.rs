@@ -1,6 +1,7 @@
 //! The CapstanCluster controller.
 
 mod external;
+mod ip_families;
 mod plan;
 
 use std::collections::HashMap;

@@ -61,6 +61,11 @@ impl World {
                 "nothing created" => infrastructure["spec"]["controlPlaneEndpoint"] = Value::Null,
                 "resources deleted" => annotate(&mut infrastructure, "capstan.cluster.x-k8s.io/resources-deleted"),
                 "node controller off" => infrastructure["spec"]["cloudControllers"] = json!({"node": false}),
+                "routed IPv6 pods" => {
+                    cluster["spec"]["clusterNetwork"] = json!({"pods": {"cidrBlocks": ["fd00::/56"]}});
+                    infrastructure["spec"]["cloudControllers"] = json!({"route": true});
+                    infrastructure["spec"]["podman"] = json!({});
+                }
                 "worker" => machine["metadata"]["labels"] = Value::Null,
                 "hooked" => {
                     annotate(&mut machine, "pre-terminate.delete.hook.machine.cluster.x-k8s.io/capstan-load-balancer")

@@ -110,6 +110,11 @@ impl CapstanClusterSpec {
         self.settings().all(|(_, settings)| settings.has_load_balancer())
     }
 
+    /// False if it is certain that machines get no IPv6 address.
+    pub fn may_have_ipv6(&self) -> bool {
+        self.settings().all(|(_, settings)| settings.may_have_ipv6())
+    }
+
     pub fn is_routed(&self) -> bool {
         self.cloud_controllers.as_ref().is_some_and(|controllers| controllers.route == Some(true))
     }

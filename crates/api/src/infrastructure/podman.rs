@@ -132,6 +132,10 @@ impl ClusterSettings for PodmanCluster {
         Self::has_load_balancer(self)
     }
 
+    fn may_have_ipv6(&self) -> bool {
+        self.existing_network().is_some()
+    }
+
     fn validate(&self, path: &Path, findings: &mut Findings) {
         let is_usable = |subnet: Ipv4Net| subnet == subnet.trunc() && (16..=28).contains(&subnet.prefix_len());
         let has_cidr = self.network.as_ref().is_some_and(|network| network.cidr.is_some());

@@ -70,6 +70,11 @@ pub(super) trait ClusterSettings {
 
     /// False if the user supplies the endpoint.
     fn has_load_balancer(&self) -> bool;
+
+    /// False if it is certain that machines get no IPv6 address.
+    fn may_have_ipv6(&self) -> bool {
+        true
+    }
 }
 
 /// One backend's part of a CapstanMachine. `path` is that of the backend's key.

@@ -4,6 +4,7 @@ use capstan_api::capi::{ApiEndpoint, Cluster};
 use capstan_api::infrastructure::{CLUSTER_ID_LIMIT, CapstanCluster};
 use capstan_api::meta::Meta;
 
+use super::ip_families;
 use crate::fleet::Family;
 use crate::problem::{Problem, Reason};
 
@@ -48,7 +49,7 @@ pub fn plan(object: &CapstanCluster, family: &Family, machines: usize) -> Cluste
         (Some(_), _, true) => ClusterStep::Finish { release_credentials: false },
         (Some(original), _, false) => ClusterStep::Wait(Problem::duplicate_of(original)),
         (None, _, true) => plan_deletion(object, machines),
-        (None, Some(cluster), false) => ClusterStep::Provision(cluster.clone()),
+        (None, Some(cluster), false) => plan_provision(object, cluster),
         (None, None, false) => {
             ClusterStep::Wait(Problem::new(Reason::WaitingForCluster, "No Cluster refers to this object yet"))
         }
@@ -59,6 +60,14 @@ fn may_get_services(object: &CapstanCluster) -> bool {
     let switches = object.spec.cloud_controllers.clone().unwrap_or_default();
     let makes_load_balancers = switches.service.unwrap_or(switches.node != Some(false));
     object.spec.cluster_id.is_some() && (makes_load_balancers || object.spec.is_routed())
+}
+
+fn plan_provision(object: &CapstanCluster, cluster: &Arc<Cluster>) -> ClusterStep {
+    match ip_families::refusal(&object.spec, &cluster.spec.cluster_network) {
+        // One that runs must keep its load balancer in step, whatever its ranges.
+        Some(problem) if !object.may_have_resources() => ClusterStep::Wait(problem),
+        _ => ClusterStep::Provision(cluster.clone()),
+    }
 }
 
 fn plan_deletion(object: &CapstanCluster, machines: usize) -> ClusterStep {
@@ -115,6 +124,12 @@ mod tests {
         check("no Cluster", "WaitingForCluster");
         check("paused", "Pause");
         check("paused, CapstanCluster deleted, no CapstanMachine", "Pause");
+    }
+
+    #[test]
+    fn refuses_an_ip_family_only_while_nothing_has_been_created() {
+        check("routed IPv6 pods, nothing created", "Unsupported");
+        check("routed IPv6 pods", "Provision");
     }
 
     #[test]

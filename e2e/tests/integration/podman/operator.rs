@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use capstan_api::infrastructure::ABANDON_RESOURCES;
+use capstan_lab::kubectl::text;
 use capstan_lab::processes::{Api, Management, Provider, condition, parse_yaml};
 use capstan_lab::proxy::Verdict;
 use capstan_lab::tools;
@@ -67,6 +68,7 @@ fn clusters_are_deleted_in_any_order_and_never_leaked_in_silence() -> Result<()>
     assert_eq!(host.census()?, [4, 2, 4]);
 
     a_copy_touches_nothing(&api)?;
+    an_ipv6_cluster_is_refused_and_makes_nothing(&api, &host)?;
     a_removed_instance_is_not_made_again(&api, &host)?;
 
     api.delete("Secret", "podman")?;
@@ -90,6 +92,20 @@ fn a_copy_touches_nothing(api: &Api) -> Result<()> {
     api.delete("CapstanCluster", "copy")?;
     api.delete("Cluster", "copy")?;
     api.wait_until_gone("CapstanCluster", "copy", PATIENCE)
+}
+
+fn an_ipv6_cluster_is_refused_and_makes_nothing(api: &Api, host: &Host) -> Result<()> {
+    let before = host.census()?;
+    let mut objects = parse_yaml(&CLUSTER.replace("NAME", "six"))?;
+    objects[1]["spec"]["clusterNetwork"] = json!({"services": {"cidrBlocks": ["fd00::/108"]}});
+    objects.iter().try_for_each(|object| api.create(object).map(drop))?;
+    wait_for_reason(api, "CapstanCluster", "six", "Unsupported")?;
+    api.wait_for("Cluster", "six", PATIENCE, |cluster| {
+        text(&condition(cluster, "InfrastructureReady")["message"]).contains("starts with fd00::/108")
+    })?;
+    assert_eq!(host.census()?, before);
+    api.delete("Cluster", "six")?;
+    api.wait_until_gone("Cluster", "six", PATIENCE)
 }
 
 fn a_removed_instance_is_not_made_again(api: &Api, host: &Host) -> Result<()> {

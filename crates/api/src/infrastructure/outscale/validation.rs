@@ -15,6 +15,10 @@ const RESERVED_TAGS: [&str; 3] = ["capstan.cluster.x-k8s.io/", "OscK8sClusterID/
 const SUBREGION: &str = "must be a subregion, such as eu-west-2a";
 
 impl ClusterSettings for OutscaleCluster {
+    fn may_have_ipv6(&self) -> bool {
+        false
+    }
+
     fn validate(&self, path: &Path, findings: &mut Findings) {
         self.validate_network(&path.field("network"), findings);
         self.validate_layout(&path.field("network.subnets"), findings);
