@@ -45,6 +45,8 @@ spec:
         kind: CapstanMachineTemplate
         name: "${CLUSTER_NAME}-control-plane"
   kubeadmConfigSpec:
+    capstan:
+      strict: true
     initConfiguration:
       localAPIEndpoint:
         advertiseAddress: PRIVATE_ADDRESS
@@ -81,6 +83,24 @@ spec:
               {"type": "portmap", "capabilities": {"portMappings": true}}
             ]
           }
+      # Has containerd make its CNI configuration from the template. A drop-in would replace its whole CRI section.
+      - path: /etc/containerd/use-routed-network.sh
+        content: |
+          set -eu
+          config=/etc/containerd/config.toml
+          template=/etc/containerd/routed.conflist.template
+          case $(sed -n 's/^version *= *\([0-9]*\).*/\1/p' "$config") in
+            2) plugin=io.containerd.grpc.v1.cri ;;
+            3 | 4) plugin=io.containerd.cri.v1.runtime ;;
+            *) echo "$config must exist and say version = 2, 3 or 4" >&2; exit 1 ;;
+          esac
+          table="^\s*\[plugins\..$plugin.\.cni]"
+          grep -q "$table" "$config" || printf '\n[plugins."%s".cni]\n' "$plugin" >>"$config"
+          sed -i -e '/^\s*conf_template\b/d' -e "/$table/a conf_template = '$template'" "$config"
+          if ! containerd config dump | grep -qF "$template"; then
+            echo "containerd takes no conf_template from $config; a file that it imports may override it" >&2
+            exit 1
+          fi
       # The plugins' own masquerading would also hide pods' addresses from pods on other nodes.
       - path: /etc/pod-masquerade.nft
         content: |
@@ -112,8 +132,7 @@ spec:
         done
         [ -z "$address" ] || sed -i "s/PRIVATE_ADDRESS/$address/" /run/kubeadm/kubeadm*.yaml
       - systemctl enable --now pod-masquerade.service
-      # A drop-in would replace containerd's whole CRI section.
-      - sed -i -e /conf_template/d -e '/\.cni]/a conf_template = "/etc/containerd/routed.conflist.template"' /etc/containerd/config.toml
+      - sh /etc/containerd/use-routed-network.sh
       - systemctl restart containerd
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
@@ -170,6 +189,8 @@ metadata:
 spec:
   template:
     spec:
+      capstan:
+        strict: true
       joinConfiguration:
         nodeRegistration:
           kubeletExtraArgs:
@@ -195,6 +216,23 @@ spec:
                 {"type": "portmap", "capabilities": {"portMappings": true}}
               ]
             }
+        - path: /etc/containerd/use-routed-network.sh
+          content: |
+            set -eu
+            config=/etc/containerd/config.toml
+            template=/etc/containerd/routed.conflist.template
+            case $(sed -n 's/^version *= *\([0-9]*\).*/\1/p' "$config") in
+              2) plugin=io.containerd.grpc.v1.cri ;;
+              3 | 4) plugin=io.containerd.cri.v1.runtime ;;
+              *) echo "$config must exist and say version = 2, 3 or 4" >&2; exit 1 ;;
+            esac
+            table="^\s*\[plugins\..$plugin.\.cni]"
+            grep -q "$table" "$config" || printf '\n[plugins."%s".cni]\n' "$plugin" >>"$config"
+            sed -i -e '/^\s*conf_template\b/d' -e "/$table/a conf_template = '$template'" "$config"
+            if ! containerd config dump | grep -qF "$template"; then
+              echo "containerd takes no conf_template from $config; a file that it imports may override it" >&2
+              exit 1
+            fi
         - path: /etc/pod-masquerade.nft
           content: |
             table ip pod-masquerade
@@ -218,5 +256,5 @@ spec:
             WantedBy=multi-user.target
       preKubeadmCommands:
         - systemctl enable --now pod-masquerade.service
-        - sed -i -e /conf_template/d -e '/\.cni]/a conf_template = "/etc/containerd/routed.conflist.template"' /etc/containerd/config.toml
+        - sh /etc/containerd/use-routed-network.sh
         - systemctl restart containerd

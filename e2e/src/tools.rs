@@ -90,6 +90,11 @@ pub fn crictl() -> Result<PathBuf> {
     go::build("cri-tools", "sigs.k8s.io/cri-tools/cmd/crictl", "crictl", "")
 }
 
+/// The containerd of current node images. The nodes' own is Debian's 1.7.
+pub fn containerd_2() -> Result<PathBuf> {
+    go::build("containerd", "github.com/containerd/containerd/v2/cmd/containerd", "containerd", "")
+}
+
 fn etcd_module(kubernetes: &str) -> Result<&'static str> {
     Ok(if kubernetes_version(kubernetes)? == OLD_KUBERNETES { "etcd-3.5" } else { "etcd-3.6" })
 }

@@ -1,5 +1,6 @@
 //! The shipped templates, on real nodes in the simulated clouds.
 
+mod containerd;
 mod data_plane;
 mod flavors;
 
@@ -46,6 +47,9 @@ fn cloudstack_with_an_overlay() -> Result<()> {
 fn lives_and_dies(cloud: Cloud, flavor: &str) -> Result<()> {
     let is_routed = flavor.ends_with("-routed");
     scenario::run(&format!("nodes-{flavor}"), cloud, flavor, Shape::new(1, 0), |cluster, account| {
+        if is_routed {
+            containerd::configure_as_image_builder(cluster)?;
+        }
         cluster.apply()?;
         scale(cluster, account, 0, is_routed)?;
         scale(cluster, account, 1, is_routed)?;
