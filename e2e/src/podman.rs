@@ -192,11 +192,12 @@ impl Podman {
 }
 
 /// The options of `podman create` for a container of the node image.
-pub const NODE_OPTIONS: [&str; 9] = [
+pub const NODE_OPTIONS: [&str; 10] = [
     "--tty",
     "--pull=never",
     "--privileged",
     "--cgroupns=private",
+    "--pids-limit=-1",
     // On cgroup v1, Podman's systemd mode would hand the node the host's own systemd hierarchy.
     "--systemd=false",
     "--tmpfs=/run",

@@ -60,6 +60,7 @@ pub fn build(version: &str, work: &Path, archive: &mut Archive) -> Result<Image>
     let pause = preloaded::expected_name(version, "pause")?;
     fs::write(&containerd, fs::read_to_string(&containerd)?.replace("@PAUSE_IMAGE@", &pause))?;
     configure_systemd(&root)?;
+    seed_cni_plugins(&root)?;
     for folder in ["etc/cni/net.d", "etc/kubernetes/manifests", "var/lib/cloud/seed/nocloud"] {
         fs::create_dir_all(root.join(folder))?;
     }
@@ -80,6 +81,15 @@ fn configure_systemd(root: &Path) -> Result<()> {
     }
     // Empty, so that each node makes an ID of its own.
     Ok(fs::write(root.join("etc/machine-id"), "")?)
+}
+
+/// Where a CNI's installer puts its own. It may overwrite these from inside a pod, so they cannot be links.
+fn seed_cni_plugins(root: &Path) -> Result<()> {
+    for plugin in fs::read_dir(tools::node_root()?.join("usr/lib/cni"))? {
+        let plugin = plugin?;
+        place(&plugin.path(), root, &format!("/opt/cni/bin/{}", plugin.file_name().display()))?;
+    }
+    Ok(())
 }
 
 /// Imports the preloaded images once, here, and leaves state that `prepare-node` copies in at boot.

@@ -167,5 +167,7 @@ fn resource_limits(settings: &PodmanMachine) -> Value {
     json!({
         "cpu": settings.cpu_limit_millis().map(cpu),
         "memory": settings.memory_limit_bytes().map(|bytes| json!({"limit": bytes})),
+        // Podman's default of 2,048 threads suits one program, and here all of a node's pods would share it.
+        "pids": {"limit": -1},
     })
 }

@@ -34,6 +34,12 @@ fn a_machine_boots_with_its_mounts_and_limits_and_keeps_its_address_and_routes()
         assert!(backend.boot_log(&bad).await?.contains("it went wrong"));
         let limits = "{{.HostConfig.CpuQuota}} {{.HostConfig.CpuPeriod}} {{.HostConfig.Memory}}";
         assert_eq!(host.cli(&["inspect", "--format", limits, &good.hostname])?, "150000 100000 536870912");
+        let threads = "cat /sys/fs/cgroup/pids/pids.max || cat /sys/fs/cgroup/pids.max";
+        assert_eq!(host.cli(&["exec", &good.hostname, "sh", "-c", threads])?, "max");
+        let plugins = host.cli(&["exec", &good.hostname, "find", "/opt/cni/bin", "-type", "f"])?;
+        assert!(plugins.contains("/portmap"), "an installer cannot write through links: {plugins}");
+        let containerd = host.cli(&["exec", &good.hostname, "containerd", "config", "dump"])?;
+        assert!(containerd.contains(r#"bin_dir = "/opt/cni/bin""#), "{containerd}");
 
         let capacity =
             backend.capacity(&serde_json::from_value(json!({"podman": {"limits": {"cpu": "500m"}}}))?).await?;
