@@ -5,6 +5,7 @@ mod architecture;
 pub mod cache;
 pub mod command;
 pub mod corpus;
+pub mod host;
 pub mod images;
 pub mod kubectl;
 pub mod lab;

@@ -19,16 +19,15 @@ const ADDRESS: &str = "10.87.0.2";
 pub fn start(lab: &Lab, image: &str) -> Result<()> {
     // Podman keeps the addresses in use for the whole machine, by network name.
     let network = format!("management-{}", lab.name);
-    lab.podman.command().args(["network", "create", "--disable-dns", "--subnet", SUBNET, &network]).run()?;
+    let mut create = lab.podman.command();
+    create.args(["network", "create", "--disable-dns", "--subnet", SUBNET]);
+    // Podman 6 isolates a network by default, which would cut the operators off from their clusters.
+    create.args(["--opt=isolate=false", &network]).run()?;
     let mut run = lab.podman.command();
-    run.args(["run", "--detach", "--tty", "--pull=never", "--name", NODE, "--hostname", NODE]);
-    run.args(["--network", &network, "--ip", ADDRESS, "--privileged", "--cgroupns=private"]);
-    // On cgroup v1, Podman's systemd mode would hand the node the host's own systemd hierarchy.
-    run.args(["--systemd=false", "--tmpfs=/run", "--tmpfs=/tmp"]);
+    run.args(["run", "--detach", "--name", NODE, "--hostname", NODE]).args(podman::NODE_OPTIONS);
+    run.args(["--network", &network, "--ip", ADDRESS]);
     // With one node's share of the processors, the controllers lose their leases while many nodes boot.
     run.arg("--cpu-shares=6144");
-    // An overlay cannot be written on top of another.
-    run.args(["--volume=/var/lib/containerd", "--volume=/var/lib/kubelet"]);
     run.arg(image).args(podman::init_command()).arg("cloud-init=disabled").run()?;
 
     let config = include_str!("../../management/kubeadm.yaml");

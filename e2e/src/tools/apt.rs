@@ -42,6 +42,8 @@ pub const PODMAN: &[Package] = &[
     package("podman", &["podman"], "running nodes"),
     package("runc", &["runc"], "Podman's runtime"),
     package("netavark", &["/usr/lib/podman/netavark", "/usr/libexec/podman/netavark"], "Podman's networks"),
+    // On Debian 13 netavark uses it by default, and only recommends it.
+    package("nftables", &["nft"], "the firewall of Podman's networks"),
     IPTABLES,
     IPROUTE,
 ];

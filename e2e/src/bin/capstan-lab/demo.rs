@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use capstan_lab::command::Run;
 use capstan_lab::lab::{Endpoint, Lab};
 use capstan_lab::scenario::{Cluster, Shape};
-use capstan_lab::{progress, tools, user};
+use capstan_lab::{host, progress, tools, user};
 
 use crate::Exec;
 
@@ -59,6 +59,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             ensure!(!lab.is_up(), "the demo is up already; `hack/demo down` removes it");
             let (control_planes, workers) = (arguments.control_plane.into(), arguments.workers.into());
             let shape = Shape { version: arguments.kubernetes_version, control_planes, workers };
+            host::require_room_for(shape.machines() + 1)?;
             up(&lab, shape, arguments.online)
                 .context("the demo did not finish; look around with `hack/demo exec`, and then run `hack/demo down`")
         }
