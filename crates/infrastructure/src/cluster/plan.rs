@@ -63,11 +63,13 @@ fn may_get_services(object: &CapstanCluster) -> bool {
 }
 
 fn plan_provision(object: &CapstanCluster, cluster: &Arc<Cluster>) -> ClusterStep {
-    match ip_families::refusal(&object.spec, &cluster.spec.cluster_network) {
-        // One that runs must keep its load balancer in step, whatever its ranges.
-        Some(problem) if !object.may_have_resources() => ClusterStep::Wait(problem),
-        _ => ClusterStep::Provision(cluster.clone()),
+    // One that runs must keep its load balancer in step, whatever its ranges.
+    if !object.may_have_resources()
+        && let Some(problem) = ip_families::refusal(&object.spec, &cluster.spec.cluster_network)
+    {
+        return ClusterStep::Wait(problem);
     }
+    ClusterStep::Provision(cluster.clone())
 }
 
 fn plan_deletion(object: &CapstanCluster, machines: usize) -> ClusterStep {
