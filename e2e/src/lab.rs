@@ -14,7 +14,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 pub use self::daemon::Endpoint;
-pub use self::management::{AUDIT_LOG, NODE as MANAGEMENT_NODE};
+pub use self::management::{AUDIT_LOG, NODE as MANAGEMENT_NODE, SUBNET as MANAGEMENT_NETWORK};
 use crate::kubectl::Kubectl;
 use crate::netns::{self, Namespace};
 use crate::podman::Podman;

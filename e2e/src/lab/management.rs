@@ -13,7 +13,7 @@ use crate::{podman, tools};
 pub const NODE: &str = "management";
 /// Where on the node the API server records the operators' writes.
 pub const AUDIT_LOG: &str = "/etc/kubernetes/audit/log";
-const SUBNET: &str = "10.87.0.0/24";
+pub const SUBNET: &str = "10.87.0.0/24";
 const ADDRESS: &str = "10.87.0.2";
 
 pub fn start(lab: &Lab, image: &str) -> Result<()> {

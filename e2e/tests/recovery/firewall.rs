@@ -4,8 +4,6 @@ use anyhow::Result;
 use capstan_lab::command::Run;
 use capstan_lab::lab::Lab;
 
-pub const MANAGEMENT_NETWORK: &str = "10.87.0.0/24";
-
 /// Runs `work` while `chain` rejects the TCP packets that iptables' `matches` select.
 pub fn rejecting<T>(lab: &Lab, chain: &str, matches: &[&str], work: impl FnOnce() -> Result<T>) -> Result<T> {
     let rule = |action: &str| {

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use capstan_lab::command::Run;
 use capstan_lab::kubectl::text;
+use capstan_lab::lab::MANAGEMENT_NETWORK;
 use capstan_lab::processes::{HttpProxy, Sandbox};
 use capstan_lab::proxy::ADDRESS;
 use capstan_lab::release::CONTROL_PLANE as OPERATOR;
@@ -11,7 +12,7 @@ use capstan_lab::scenario::{self, Cluster, Shape};
 use capstan_lab::wait;
 use serde_json::json;
 
-use crate::firewall::{MANAGEMENT_NETWORK, rejecting};
+use crate::firewall::rejecting;
 use crate::store::{PORT, Store};
 use crate::{edit_snapshots, take_snapshot};
 

@@ -6,7 +6,7 @@ use std::process::{Child, Command};
 use anyhow::Result;
 use capstan_lab::command::Run;
 use capstan_lab::kubectl::{items, text};
-use capstan_lab::lab::Lab;
+use capstan_lab::lab::{Lab, MANAGEMENT_NETWORK};
 use capstan_lab::proxy::ADDRESS;
 use capstan_lab::scenario::Cluster;
 use capstan_lab::tools::apt;
@@ -16,7 +16,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::firewall::{MANAGEMENT_NETWORK, rejecting};
+use crate::firewall::rejecting;
 
 pub const SECRET_KEY: &str = "lab-secret-key-0123456789";
 const ACCESS_KEY: &str = "lab-access-key";
