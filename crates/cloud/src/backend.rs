@@ -137,6 +137,8 @@ pub struct InstanceRequest<'a> {
     pub kubernetes_version: Option<Version>,
     pub control_plane: bool,
     pub api_server_port: u16,
+    /// The ranges, domains and endpoint by which the cluster's parts reach each other.
+    pub cluster_addresses: Vec<String>,
     /// Machines that should not share a host have this in common: it names their control plane, deployment or pool.
     pub group: Option<&'a str>,
     pub failure_domain: Option<&'a str>,

@@ -10,10 +10,13 @@ mod containers;
 mod drain;
 mod exec;
 mod haproxy;
+mod host;
 mod instances;
 mod listeners;
 mod names;
 mod network;
+mod node_proxy;
+mod preload;
 mod routes;
 mod services;
 mod transport;
@@ -25,12 +28,12 @@ use async_trait::async_trait;
 use capstan_api::infrastructure::{CapstanMachineSpec, PodmanCluster};
 use ipnet::IpNet;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use tokio::sync::OnceCell;
 
 use self::addresses::Owner;
 use self::client::Client;
 use self::names::Names;
+use self::node_proxy::NodeProxy;
 use crate::{
     Backend, Balancer, BalancerRequest, BootProgress, Capacity, ClusterRequest, ClusterResources, Context, Error,
     ErrorKind, Instance, InstanceRequest, Pace, Reach, Result, Route, ServiceRef, State, resource, user_data,
@@ -41,25 +44,11 @@ pub struct Podman {
     names: Names,
     settings: PodmanCluster,
     reach: Reach,
-    host: OnceCell<Host>,
+    node_proxy: Option<NodeProxy>,
+    info: OnceCell<host::Info>,
     // Reading HAProxy's members or a node's routes takes an exec, so what was last applied is remembered.
     applied_members: Mutex<Option<balancer::Applied>>,
     applied_routes: Mutex<routes::Applied>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Host {
-    arch: String,
-    cpus: u64,
-    mem_total: u64,
-    cgroup_version: String,
-    security: Security,
-}
-
-#[derive(Deserialize)]
-struct Security {
-    rootless: bool,
 }
 
 impl Podman {
@@ -72,18 +61,11 @@ impl Podman {
             names: Names::new(context.cluster_id, settings.existing_network()),
             settings: settings.clone(),
             reach: context.policy.reach,
-            host: OnceCell::new(),
+            node_proxy: NodeProxy::read(context.credentials)?,
+            info: OnceCell::new(),
             applied_members: Mutex::default(),
             applied_routes: Mutex::default(),
         })
-    }
-
-    async fn host(&self) -> Result<&Host> {
-        #[derive(Deserialize)]
-        struct Info {
-            host: Host,
-        }
-        self.host.get_or_try_init(async || Ok(self.client.get::<Info>("/info").await?.host)).await
     }
 
     /// Removes a container if it is this cluster's, and then its owner's volumes.
@@ -105,7 +87,7 @@ impl Backend for Podman {
     }
 
     async fn check_cluster(&self, _: &ClusterRequest<'_>) -> Result<()> {
-        if self.host().await?.security.rootless {
+        if self.info().await?.host.security.rootless {
             let problem = "this Podman runs rootless, so nothing outside it could reach the cluster's endpoint";
             return Err(ErrorKind::InvalidCredentials.with(problem));
         }
@@ -144,7 +126,10 @@ impl Backend for Podman {
     async fn check_instance(&self, request: &InstanceRequest<'_>) -> Result<()> {
         user_data::require_cloud_init(request)?;
         let (settings, image) = instances::settings(request)?;
-        self.require_image(&image, settings.image_pull_policy.unwrap_or_default()).await
+        for image in [&image].into_iter().chain(settings.preloaded_images()) {
+            self.require_image(image, settings.image_pull_policy.unwrap_or_default()).await?;
+        }
+        Ok(())
     }
 
     async fn create_instance(&self, request: &InstanceRequest<'_>) -> Result<Instance> {
@@ -165,7 +150,7 @@ impl Backend for Podman {
     }
 
     async fn boot_log(&self, instance: &Instance) -> Result<String> {
-        match instance.state == State::Running {
+        match instance.state == State::Running && self.can_exec_in(&instance.hostname).await? {
             true => self.cloud_init_log(&instance.hostname).await,
             false => self.console_log(&instance.hostname).await,
         }

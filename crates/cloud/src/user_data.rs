@@ -70,6 +70,7 @@ mod tests {
             kubernetes_version: None,
             control_plane: false,
             api_server_port: 6443,
+            cluster_addresses: Vec::new(),
             group: None,
             failure_domain: None,
             user_data,

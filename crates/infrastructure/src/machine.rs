@@ -235,11 +235,22 @@ fn request<'a>(object: &'a CapstanMachine, Place { cluster, machine, .. }: &Plac
         kubernetes_version: machine.spec.version.as_ref().and_then(|version| version.parse().ok()),
         control_plane: machine.is_control_plane(),
         api_server_port: api_server_port(cluster),
+        cluster_addresses: cluster_addresses(cluster),
         group: if machine.is_control_plane() { Some("control-plane") } else { group },
         failure_domain: machine.spec.failure_domain.as_deref(),
         user_data: &[],
         ignition: false,
     }
+}
+
+fn cluster_addresses(cluster: &Cluster) -> Vec<String> {
+    let network = &cluster.spec.cluster_network;
+    let domain = network.service_domain.as_deref().unwrap_or("cluster.local");
+    let mut addresses = vec![".svc".to_owned(), format!(".{domain}")];
+    addresses.extend(network.pods.cidr_blocks.iter().cloned());
+    addresses.extend(network.services.cidr_blocks.iter().cloned());
+    addresses.extend(cluster.endpoint().map(|endpoint| endpoint.host.clone()));
+    addresses
 }
 
 fn record(instance: &Instance, status: &mut CapstanMachineStatus) {

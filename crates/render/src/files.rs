@@ -92,8 +92,9 @@ fn own(input: &Input, budget: &Budget, field: String, file: &bootstrap::File) ->
     };
     let content = match (String::from_utf8(bytes), file.content_format) {
         (Ok(text), Some(FileContentFormat::Template)) => {
-            let version = given(&input.cluster.control_plane_version);
-            let expanded = go_template::expand(budget, &text, version, file.content_from.is_some());
+            let control_plane = given(&input.cluster.control_plane_version);
+            let versions = go_template::Versions { machine: input.kubernetes_version, control_plane };
+            let expanded = go_template::expand(budget, &text, versions, file.content_from.is_some());
             Content::Text(expanded.with_context(|| format!("{field} is not a usable template"))?)
         }
         (Err(_), Some(FileContentFormat::Template)) => bail!("{field} is a template, but its content is not UTF-8"),

@@ -1,4 +1,4 @@
-//! Files with `contentFormat: Template`: Go templates whose one datum is `.controlPlane.version`.
+//! Files with `contentFormat: Template`: Go templates whose data are two versions.
 
 use anyhow::{Result, anyhow, bail};
 use capstan_api::version::Version;
@@ -8,11 +8,19 @@ use gotmpl::{MissingKey, TemplateError, tmap};
 
 const MISSING: &str = "<no value>";
 
+#[derive(Clone, Copy)]
+pub struct Versions<'a> {
+    pub machine: &'a str,
+    pub control_plane: Option<&'a str>,
+}
+
 /// The errors of a `secret` template say no more than where the fault is.
-pub fn expand(budget: &Budget, source: &str, control_plane_version: Option<&str>, secret: bool) -> Result<String> {
-    let data = match control_plane_version {
-        Some(version) => tmap! { "controlPlane" => tmap! { "version" => version.parse::<Version>()?.to_string() } },
-        None => tmap! {},
+pub fn expand(budget: &Budget, source: &str, versions: Versions, secret: bool) -> Result<String> {
+    let datum = |version: &str| anyhow::Ok(tmap! { "version" => version.parse::<Version>()?.to_string() });
+    let machine = datum(versions.machine)?;
+    let data = match versions.control_plane {
+        Some(version) => tmap! { "machine" => machine, "controlPlane" => datum(version)? },
+        None => tmap! { "machine" => machine },
     };
     let run = |missing_key| {
         go_template::expand(budget, source, &data, missing_key).map_err(|error| match error {
@@ -38,7 +46,9 @@ fn describe(error: TemplateError, secret: bool) -> anyhow::Error {
         TemplateError::MissingKey { key } if key == "controlPlane" => {
             anyhow!(".controlPlane is not set, as the Cluster has no control plane with a version")
         }
-        TemplateError::MissingKey { key } => anyhow!("it reads .{key}, but there is only .controlPlane.version"),
+        TemplateError::MissingKey { key } => {
+            anyhow!("it reads .{key}, but there are only .controlPlane.version and .machine.version")
+        }
         error => anyhow!("{error}"),
     }
 }
@@ -48,13 +58,14 @@ mod tests {
     use super::*;
 
     fn expand(source: &str, version: Option<&str>, secret: bool) -> Result<String> {
-        super::expand(&Budget::default(), source, version, secret)
+        super::expand(&Budget::default(), source, Versions { machine: "1.33.4", control_plane: version }, secret)
     }
 
     #[test]
     fn expands_the_usual_forms() {
         for (source, version, expected) in [
             ("v={{ .controlPlane.version }}\n", Some("1.34.3"), "v=v1.34.3\n"),
+            ("{{ .machine.version }} {{ .controlPlane.version }}", Some("1.34.3"), "v1.33.4 v1.34.3"),
             ("a {{- /* why */ -}} b", None, "ab"),
             ("{{ if .controlPlane }}yes{{ else }}no{{ end }}", None, "no"),
             ("{{ with .controlPlane }}{{ slice .version 1 | printf \"%q\" }}{{ end }}", Some("v1.2.3"), "\"1.2.3\""),

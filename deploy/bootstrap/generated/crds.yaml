@@ -1005,7 +1005,9 @@ spec:
                       minLength: 1
                       type: string
                     contentFormat:
-                      description: '`Template` fills in `.controlPlane.version` with Go''s template syntax. The default, `Raw`, does not.'
+                      description: |-
+                        `Template` fills in `.controlPlane.version` and `.machine.version` with Go's template syntax. The default,
+                        `Raw`, does not.
                       enum:
                       - Raw
                       - Template
@@ -2777,7 +2779,9 @@ spec:
                       minLength: 1
                       type: string
                     contentFormat:
-                      description: '`Template` fills in `.controlPlane.version` with Go''s template syntax. The default, `Raw`, does not.'
+                      description: |-
+                        `Template` fills in `.controlPlane.version` and `.machine.version` with Go's template syntax. The default,
+                        `Raw`, does not.
                       enum:
                       - Raw
                       - Template
@@ -4639,7 +4643,9 @@ spec:
                               minLength: 1
                               type: string
                             contentFormat:
-                              description: '`Template` fills in `.controlPlane.version` with Go''s template syntax. The default, `Raw`, does not.'
+                              description: |-
+                                `Template` fills in `.controlPlane.version` and `.machine.version` with Go's template syntax. The default,
+                                `Raw`, does not.
                               enum:
                               - Raw
                               - Template
@@ -6324,7 +6330,9 @@ spec:
                               minLength: 1
                               type: string
                             contentFormat:
-                              description: '`Template` fills in `.controlPlane.version` with Go''s template syntax. The default, `Raw`, does not.'
+                              description: |-
+                                `Template` fills in `.controlPlane.version` and `.machine.version` with Go's template syntax. The default,
+                                `Raw`, does not.
                               enum:
                               - Raw
                               - Template

@@ -1120,7 +1120,9 @@ spec:
                           minLength: 1
                           type: string
                         contentFormat:
-                          description: '`Template` fills in `.controlPlane.version` with Go''s template syntax. The default, `Raw`, does not.'
+                          description: |-
+                            `Template` fills in `.controlPlane.version` and `.machine.version` with Go's template syntax. The default,
+                            `Raw`, does not.
                           enum:
                           - Raw
                           - Template
@@ -3318,7 +3320,9 @@ spec:
                           minLength: 1
                           type: string
                         contentFormat:
-                          description: '`Template` fills in `.controlPlane.version` with Go''s template syntax. The default, `Raw`, does not.'
+                          description: |-
+                            `Template` fills in `.controlPlane.version` and `.machine.version` with Go's template syntax. The default,
+                            `Raw`, does not.
                           enum:
                           - Raw
                           - Template
@@ -5540,7 +5544,9 @@ spec:
                                   minLength: 1
                                   type: string
                                 contentFormat:
-                                  description: '`Template` fills in `.controlPlane.version` with Go''s template syntax. The default, `Raw`, does not.'
+                                  description: |-
+                                    `Template` fills in `.controlPlane.version` and `.machine.version` with Go's template syntax. The default,
+                                    `Raw`, does not.
                                   enum:
                                   - Raw
                                   - Template
@@ -7455,7 +7461,9 @@ spec:
                                   minLength: 1
                                   type: string
                                 contentFormat:
-                                  description: '`Template` fills in `.controlPlane.version` with Go''s template syntax. The default, `Raw`, does not.'
+                                  description: |-
+                                    `Template` fills in `.controlPlane.version` and `.machine.version` with Go's template syntax. The default,
+                                    `Raw`, does not.
                                   enum:
                                   - Raw
                                   - Template

@@ -1859,6 +1859,14 @@ spec:
                         description: Memory, such as 4Gi. At least 128Mi.
                         x-kubernetes-int-or-string: true
                     type: object
+                  preloadImages:
+                    description: |-
+                      Images of the Podman host that the machine's containerd gets before kubeadm runs. Name each with its registry
+                      and tag. `imagePullPolicy` covers them too.
+                    items:
+                      type: string
+                    maxItems: 100
+                    type: array
                 type: object
               pods:
                 description: 'Runs the machine as a privileged pod. It cannot be changed: replace the machine.'
@@ -2435,6 +2443,14 @@ spec:
                                 description: Memory, such as 4Gi. At least 128Mi.
                                 x-kubernetes-int-or-string: true
                             type: object
+                          preloadImages:
+                            description: |-
+                              Images of the Podman host that the machine's containerd gets before kubeadm runs. Name each with its registry
+                              and tag. `imagePullPolicy` covers them too.
+                            items:
+                              type: string
+                            maxItems: 100
+                            type: array
                         type: object
                       pods:
                         description: 'Runs the machine as a privileged pod. It cannot be changed: replace the machine.'
@@ -2962,6 +2978,14 @@ spec:
                             description: Memory, such as 4Gi. At least 128Mi.
                             x-kubernetes-int-or-string: true
                         type: object
+                      preloadImages:
+                        description: |-
+                          Images of the Podman host that the machine's containerd gets before kubeadm runs. Name each with its registry
+                          and tag. `imagePullPolicy` covers them too.
+                        items:
+                          type: string
+                        maxItems: 100
+                        type: array
                     type: object
                   pods:
                     description: 'Runs the machine as a privileged pod. It cannot be changed: replace the machine.'
@@ -3527,6 +3551,14 @@ spec:
                                     description: Memory, such as 4Gi. At least 128Mi.
                                     x-kubernetes-int-or-string: true
                                 type: object
+                              preloadImages:
+                                description: |-
+                                  Images of the Podman host that the machine's containerd gets before kubeadm runs. Name each with its registry
+                                  and tag. `imagePullPolicy` covers them too.
+                                items:
+                                  type: string
+                                maxItems: 100
+                                type: array
                             type: object
                           pods:
                             description: 'Runs the machine as a privileged pod. It cannot be changed: replace the machine.'

@@ -98,6 +98,7 @@ impl Case {
             kubernetes_version: capstan_lab::tools::NEW_KUBERNETES.parse().ok(),
             control_plane: true,
             api_server_port: 6443,
+            cluster_addresses: Vec::new(),
             group: Some("one"),
             failure_domain: None,
             user_data: b"#cloud-config\n",

@@ -10,7 +10,8 @@ use super::{Archive, Image, scratch};
 
 pub const NAME: &str = "localhost/capstan-idle-node:latest";
 pub const INIT: &str = "#!/usr/bin/sh
-mkdir -p /run/cluster-api
+mkdir -p /run/cluster-api /run/cloud-init
+: >/run/cloud-init/instance-data.json
 : >/run/cluster-api/bootstrap-success.complete
 exec sleep infinity
 ";

@@ -144,6 +144,7 @@ impl Wanted {
                 kubernetes_version: tools::NEW_KUBERNETES.parse().ok(),
                 control_plane: machine == "control",
                 api_server_port: 6443,
+                cluster_addresses: Vec::new(),
                 group: Some(machine),
                 failure_domain: None,
                 user_data: USER_DATA.as_bytes(),

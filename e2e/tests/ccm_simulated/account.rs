@@ -99,6 +99,7 @@ impl Infrastructure {
                     kubernetes_version: tools::NEW_KUBERNETES.parse().ok(),
                     control_plane: machine.contains("control"),
                     api_server_port: 6443,
+                    cluster_addresses: Vec::new(),
                     group: None,
                     failure_domain: None,
                     user_data: b"#cloud-config\n",

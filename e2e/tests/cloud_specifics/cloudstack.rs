@@ -143,6 +143,7 @@ impl Cluster<'_> {
                 kubernetes_version: None,
                 control_plane: name.starts_with("control"),
                 api_server_port: 6443,
+                cluster_addresses: Vec::new(),
                 group: name.split('-').next(),
                 failure_domain: zone,
                 user_data: &data,

@@ -133,6 +133,7 @@ fn request<'a>(machine: &'a str, spec: &'a CapstanMachineSpec) -> InstanceReques
         kubernetes_version: "v1.34.3".parse().ok(),
         control_plane: machine.starts_with("control"),
         api_server_port: 6444,
+        cluster_addresses: Vec::new(),
         group: None,
         failure_domain: None,
         user_data: b"#cloud-config\n",

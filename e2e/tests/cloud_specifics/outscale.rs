@@ -162,6 +162,7 @@ fn request<'a>(machine: &'a str, spec: &'a CapstanMachineSpec) -> InstanceReques
         kubernetes_version: None,
         control_plane: machine.starts_with("control"),
         api_server_port: API_PORT,
+        cluster_addresses: Vec::new(),
         group: None,
         failure_domain: None,
         user_data: b"#cloud-config\n",

@@ -4,6 +4,7 @@ mod access;
 mod endpoint;
 mod machines;
 mod operator;
+mod provisions;
 mod services;
 
 use std::net::TcpListener;
@@ -134,6 +135,7 @@ async fn create(backend: &dyn Backend, machine: &str, podman: Value, command: &s
         kubernetes_version: tools::NEW_KUBERNETES.parse().ok(),
         control_plane: true,
         api_server_port: 6443,
+        cluster_addresses: vec!["10.96.0.0/12".into()],
         group: None,
         failure_domain: None,
         user_data: user_data.as_bytes(),

@@ -29,7 +29,8 @@ pub struct File {
     pub content: Option<String>,
     /// Takes the content from a Secret.
     pub content_from: Option<SecretSource>,
-    /// `Template` fills in `.controlPlane.version` with Go's template syntax. The default, `Raw`, does not.
+    /// `Template` fills in `.controlPlane.version` and `.machine.version` with Go's template syntax. The default,
+    /// `Raw`, does not.
     pub content_format: Option<FileContentFormat>,
 }
 

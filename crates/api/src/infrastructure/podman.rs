@@ -70,6 +70,10 @@ pub struct PodmanMachine {
     pub image: Option<String>,
     /// `Never`, the default, needs the image on the host already. `IfNotPresent` lets Podman pull it.
     pub image_pull_policy: Option<PullPolicy>,
+    /// Images of the Podman host that the machine's containerd gets before kubeadm runs. Name each with its registry
+    /// and tag. `imagePullPolicy` covers them too.
+    #[schemars(length(max = 100))]
+    pub preload_images: Option<Vec<String>>,
     /// Files and directories of the Podman host to mount into the machine.
     #[schemars(length(max = 100))]
     pub extra_mounts: Option<Vec<Mount>>,
@@ -162,6 +166,10 @@ impl PodmanMachine {
         versioned_image(self.image.as_deref().unwrap_or(NODE_IMAGE), version)
     }
 
+    pub fn preloaded_images(&self) -> &[String] {
+        self.preload_images.as_deref().unwrap_or_default()
+    }
+
     pub fn cpu_limit_millis(&self) -> Option<u64> {
         quantity::scaled(self.limits.as_ref()?.cpu.as_ref()?, 1000)
     }
@@ -175,6 +183,13 @@ impl MachineSettings for PodmanMachine {
     fn validate(&self, path: &Path, findings: &mut Findings) {
         if let Some(image) = &self.image {
             validate_image(image, &path.field("image"), findings);
+        }
+        for (index, image) in self.preloaded_images().iter().enumerate() {
+            let path = path.field("preloadImages").at(index);
+            validate_image(image, &path, findings);
+            if image.contains('@') {
+                findings.error(path, "must have a tag and no digest, since a copy has another digest");
+            }
         }
         let limits = self.limits.clone().unwrap_or_default();
         if limits.cpu.is_some() && !self.cpu_limit_millis().is_some_and(|millis| (100..=4_096_000).contains(&millis)) {

@@ -45,6 +45,8 @@ fn a_bad_machine_is_refused_with_the_fields_path() {
     for (podman, path) in [
         (json!({"image": "localhost/a b"}), "image"),
         (json!({"image": "localhost/../containers"}), "image"),
+        (json!({"preloadImages": ["example.com/a:1", "busybox"]}), "preloadImages[1]"),
+        (json!({"preloadImages": [format!("example.com/a@sha256:{}", "0".repeat(64))]}), "preloadImages[0]"),
         (json!({"limits": {"cpu": "lots"}}), "limits.cpu"),
         (json!({"limits": {"cpu": "-1"}}), "limits.cpu"),
         (json!({"limits": {"memory": "512m"}}), "limits.memory"),

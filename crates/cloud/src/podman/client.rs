@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::request::Builder;
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
@@ -33,6 +33,15 @@ pub struct Client {
 enum Reply {
     Done(Bytes),
     NotFound(Error),
+}
+
+impl Reply {
+    fn into_body(self) -> Result<Bytes> {
+        match self {
+            Self::Done(body) => Ok(body),
+            Self::NotFound(error) => Err(error),
+        }
+    }
 }
 
 impl Client {
@@ -70,10 +79,21 @@ impl Client {
     }
 
     pub async fn call(&self, method: Method, path: &str, body: Bytes, deadline: Duration) -> Result<Bytes> {
-        match self.exchange(method, path, body, deadline).await? {
-            Reply::Done(body) => Ok(body),
-            Reply::NotFound(error) => Err(error),
-        }
+        self.exchange(method, path, body, deadline).await?.into_body()
+    }
+
+    /// Puts to one path what another gives, without holding it.
+    pub async fn relay(&self, from: &str, to: &str) -> Result<()> {
+        let work = async {
+            let get = self.request(Method::GET, from);
+            let mut response = self.send(self.connect().await?, get, Full::default()).await?;
+            if response.status().is_success() {
+                let put = self.request(Method::PUT, to);
+                response = self.send(self.connect().await?, put, response.into_body()).await?;
+            }
+            classify(response.status(), self.read(response).await?)?.into_body().map(drop)
+        };
+        self.within(CHANGE_DEADLINE, work).await
     }
 
     /// Posts `body`, and takes over the connection as a two-way stream.
@@ -81,7 +101,7 @@ impl Client {
         let request =
             self.request(Method::POST, path).header(header::CONNECTION, "Upgrade").header(header::UPGRADE, "tcp");
         self.within(READ_DEADLINE, async {
-            let response = self.send(self.connect().await?, request, body.to_string().into()).await?;
+            let response = self.send(self.connect().await?, request, Full::from(body.to_string())).await?;
             match response.status() {
                 StatusCode::SWITCHING_PROTOCOLS => {
                     hyper::upgrade::on(response).await.map(TokioIo::new).map_err(|error| self.unreachable(error))
@@ -109,7 +129,7 @@ impl Client {
         self.line.admit(deadline).map_err(|silence| self.unreachable(silence))?;
         let connection = self.connect().await?;
         let exchange = async {
-            let response = self.send(connection, self.request(method, path), body).await?;
+            let response = self.send(connection, self.request(method, path), Full::new(body)).await?;
             classify(response.status(), self.read(response).await?)
         };
         self.line.within(deadline, exchange).await.map_err(|silence| self.unreachable(silence))?
@@ -127,8 +147,12 @@ impl Client {
         outcome.map_err(|silence| self.unreachable(silence))?.map_err(|error| self.unreachable(error))
     }
 
-    async fn send(&self, stream: Box<dyn Stream>, request: Builder, body: Bytes) -> Result<Response<Incoming>> {
-        let request = request.body(Full::new(body)).map_err(|error| ErrorKind::InvalidSpec.with(error.to_string()))?;
+    async fn send<B>(&self, stream: Box<dyn Stream>, request: Builder, body: B) -> Result<Response<Incoming>>
+    where
+        B: Body<Data = Bytes> + Send + 'static,
+        B::Error: std::error::Error + Send + Sync,
+    {
+        let request = request.body(body).map_err(|error| ErrorKind::InvalidSpec.with(error.to_string()))?;
         let stream = TokioIo::new(stream);
         // hyper's own message hides the cause, which for a refused client certificate is the TLS alert.
         let failed = |error: hyper::Error| self.unreachable(std::error::Error::source(&error).unwrap_or(&error));

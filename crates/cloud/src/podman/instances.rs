@@ -10,17 +10,20 @@ use serde_json::{Value, json};
 use super::addresses::Owner;
 use super::containers::{Container, File};
 use super::names::{PROVIDER_ID_PREFIX, label};
-use super::{Podman, exec};
+use super::{Podman, exec, node_proxy};
 use crate::user_data::CLOUD_INIT_SETTINGS;
 use crate::{BootProgress, Capacity, ErrorKind, Instance, InstanceRequest, Result, State, resource};
 
 /// cloud-init writes this last, whether or not the user data succeeded.
 const CLOUD_INIT_RESULT: &str = "/var/lib/cloud/data/result.json";
+/// cloud-init writes this early in each boot.
+const CLOUD_INIT_BEGUN: &str = "/run/cloud-init/instance-data.json";
 const CLOUD_INIT_LOG: &str = "/var/log/cloud-init-output.log";
 /// Recent versions of systemd refuse to start on cgroup v1 without these.
 const CGROUP_V1_ARGUMENTS: [&str; 2] = ["SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1", "systemd.unified_cgroup_hierarchy=0"];
 const SYSTEMD_HALT_SIGNAL: u8 = 37;
 const IN_MEMORY: [&str; 3] = ["/run", "/run/lock", "/tmp"];
+const DEVICE_MAPPER: &str = "/dev/mapper";
 const CPU_PERIOD_MICROS: u64 = 100_000;
 
 /// The request's Podman settings, and the image that they come to.
@@ -38,7 +41,8 @@ fn own_settings(spec: &CapstanMachineSpec) -> Result<&PodmanMachine> {
 impl Podman {
     /// A machine has the whole host, up to its limits.
     pub(super) async fn capacity_of(&self, spec: &CapstanMachineSpec) -> Result<Capacity> {
-        let (settings, host) = (own_settings(spec)?, self.host().await?);
+        let settings = own_settings(spec)?;
+        let host = &self.info().await?.host;
         Ok(Capacity {
             cpu_millis: host.cpus.saturating_mul(1000).min(settings.cpu_limit_millis().unwrap_or(u64::MAX)),
             memory_bytes: host.mem_total.min(settings.memory_limit_bytes().unwrap_or(u64::MAX)),
@@ -65,28 +69,41 @@ impl Podman {
         };
         let instance = self.as_instance(&container)?;
         if !container.running {
-            let meta_data = json!({
-                "instance-id": name,
-                "local-hostname": name,
-                "local-ipv4": instance.internal_ip,
-                "provider-id": instance.provider_id,
-            });
-            let (meta_data, mode) = (meta_data.to_string(), 0o600);
-            let seed = [
-                File { path: "/var/lib/cloud/seed/nocloud/meta-data", mode, content: meta_data.as_bytes() },
-                File { path: "/var/lib/cloud/seed/nocloud/user-data", mode, content: request.user_data },
-                File { path: "/etc/cloud/cloud.cfg.d/99_capstan.cfg", mode, content: CLOUD_INIT_SETTINGS.as_bytes() },
-            ];
-            self.upload(&container, &seed).await?;
+            self.seed(&container, &instance, request).await?;
+            self.preload(&container, own_settings(request.spec)?.preloaded_images()).await?;
             self.start(&container).await?;
         }
         Ok(Instance { state: State::Running, ..instance })
     }
 
+    /// Writes what a virtual machine would get from its cloud.
+    async fn seed(&self, container: &Container, instance: &Instance, request: &InstanceRequest<'_>) -> Result<()> {
+        let meta_data = json!({
+            "instance-id": container.name,
+            "local-hostname": container.name,
+            "local-ipv4": instance.internal_ip,
+            "provider-id": instance.provider_id,
+        });
+        let meta_data = meta_data.to_string();
+        let proxy_settings = match &self.node_proxy {
+            Some(proxy) => Some(proxy.systemd_settings(request, self.subnet().await?.range)),
+            None => None,
+        };
+        let private = |path, content| File { path, mode: 0o600, content };
+        let mut files = vec![
+            private("/var/lib/cloud/seed/nocloud/meta-data", meta_data.as_bytes()),
+            private("/var/lib/cloud/seed/nocloud/user-data", request.user_data),
+            private("/etc/cloud/cloud.cfg.d/99_capstan.cfg", CLOUD_INIT_SETTINGS.as_bytes()),
+        ];
+        files.extend(proxy_settings.as_ref().map(|text| private(node_proxy::SYSTEMD_SETTINGS, text.as_bytes())));
+        self.upload(container, &files).await
+    }
+
     async fn create_machine(&self, name: &str, request: &InstanceRequest<'_>) -> Result<Container> {
         let (settings, image) = settings(request)?;
+        let info = self.info().await?;
         let mut command = vec!["/sbin/init"];
-        if self.host().await?.cgroup_version == "v1" {
+        if info.host.has_cgroup_v1() {
             command.extend(CGROUP_V1_ARGUMENTS);
         }
         let address = self.reserve(Owner::Machine(request.machine), None).await?;
@@ -105,7 +122,7 @@ impl Podman {
             "cgroupns": {"nsmode": "private"},
             "sysctl": {"net.ipv4.ip_forward": "1"},
             "volumes": NODE_VOLUMES.map(|directory| self.volume_mount(address, directory)),
-            "mounts": mounts(settings),
+            "mounts": mounts(settings, info.store.needs_device_mapper()),
             "resource_limits": resource_limits(settings),
         });
         self.create_container(name, address, &labels, spec).await
@@ -145,21 +162,31 @@ impl Podman {
         })
     }
 
+    /// On cgroup v2, a process that enters before systemd has divided the cgroup keeps it from enabling controllers.
+    pub(super) async fn can_exec_in(&self, machine: &str) -> Result<bool> {
+        Ok(self.info().await?.host.has_cgroup_v1() || self.has_file(machine, CLOUD_INIT_BEGUN).await?)
+    }
+
     pub(super) async fn cloud_init_log(&self, name: &str) -> Result<String> {
         exec::run(&self.client, name, &["tail", "-n", "100", CLOUD_INIT_LOG]).await
     }
 }
 
-fn mounts(settings: &PodmanMachine) -> Vec<Value> {
-    let extra = settings.extra_mounts.iter().flatten().map(|mount| {
-        let options = ["rbind", if mount.read_only == Some(true) { "ro" } else { "rw" }];
-        json!({"type": "bind", "source": mount.host_path, "destination": mount.container_path, "options": options})
-    });
-    let is_free = |path: &&str| {
-        settings.extra_mounts.iter().flatten().all(|mount| Path::new(&mount.container_path) != Path::new(path))
-    };
+fn mounts(settings: &PodmanMachine, needs_device_mapper: bool) -> Vec<Value> {
+    let extra = settings.extra_mounts.as_deref().unwrap_or_default();
+    let is_free = |path: &&str| extra.iter().all(|mount| Path::new(&mount.container_path) != Path::new(path));
     let in_memory = |path| json!({"type": "tmpfs", "source": "tmpfs", "destination": path, "options": ["rw", "exec"]});
-    IN_MEMORY.into_iter().filter(is_free).map(in_memory).chain(extra).collect()
+    let mut mounts: Vec<_> = IN_MEMORY.into_iter().filter(is_free).map(in_memory).collect();
+    if needs_device_mapper && is_free(&DEVICE_MAPPER) {
+        mounts.push(bind(DEVICE_MAPPER, DEVICE_MAPPER, true));
+    }
+    mounts.extend(extra.iter().map(|it| bind(&it.host_path, &it.container_path, it.read_only == Some(true))));
+    mounts
+}
+
+fn bind(source: &str, destination: &str, read_only: bool) -> Value {
+    let options = ["rbind", if read_only { "ro" } else { "rw" }];
+    json!({"type": "bind", "source": source, "destination": destination, "options": options})
 }
 
 fn resource_limits(settings: &PodmanMachine) -> Value {

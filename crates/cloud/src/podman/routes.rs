@@ -49,6 +49,10 @@ impl Podman {
             return Ok(());
         }
         self.applied_routes.lock().remove(&machine.id);
+        // It has no pods yet, and the next repair comes back to it.
+        if self.names.owns(&machine.labels) && !self.can_exec_in(&machine.name).await? {
+            return Ok(());
+        }
         let add = |route: &Route| format!("route replace {} via {} proto {PROTOCOL}", route.destination, route.gateway);
         let list = format!("route show proto {PROTOCOL}");
         let table = self.ip(machine, wanted.1.iter().map(add).chain([list]).collect()).await?;

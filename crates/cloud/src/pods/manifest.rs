@@ -167,6 +167,7 @@ mod tests {
             kubernetes_version: "v1.34.3".parse().ok(),
             control_plane: true,
             api_server_port: 6443,
+            cluster_addresses: Vec::new(),
             group: None,
             failure_domain: Some("east"),
             user_data,
