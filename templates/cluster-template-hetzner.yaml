@@ -4,6 +4,9 @@ apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
   name: "${CLUSTER_NAME}"
+  labels:
+    # A ClusterResourceSet that selects this installs the CNI.
+    capstan.cluster.x-k8s.io/cni: "${CNI_NAME:=default}"
 spec:
   clusterNetwork:
     pods:
@@ -42,8 +45,17 @@ spec:
         apiGroup: infrastructure.cluster.x-k8s.io
         kind: CapstanMachineTemplate
         name: "${CLUSTER_NAME}-control-plane"
+  rollout:
+    before:
+      certificatesExpiryDays: 45
   kubeadmConfigSpec:
+    capstan:
+      strict: true
     initConfiguration:
+      # A load balancer may take minutes to pass traffic.
+      timeouts:
+        controlPlaneComponentHealthCheckSeconds: 1200
+        kubernetesAPICallSeconds: 600
       localAPIEndpoint:
         advertiseAddress: PRIVATE_ADDRESS
       nodeRegistration:
@@ -51,6 +63,10 @@ spec:
           - name: cloud-provider
             value: external
     joinConfiguration:
+      timeouts:
+        controlPlaneComponentHealthCheckSeconds: 1200
+        kubernetesAPICallSeconds: 600
+        discoverySeconds: 600
       controlPlane:
         localAPIEndpoint:
           advertiseAddress: PRIVATE_ADDRESS
@@ -121,8 +137,50 @@ metadata:
 spec:
   template:
     spec:
+      capstan:
+        strict: true
       joinConfiguration:
+        timeouts:
+          kubernetesAPICallSeconds: 600
+          discoverySeconds: 600
         nodeRegistration:
           kubeletExtraArgs:
             - name: cloud-provider
               value: external
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/control-plane: ""
+  checks:
+    nodeStartupTimeoutSeconds: 1800
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}
+      - {type: Ready, status: "False", timeoutSeconds: 1800}
+  remediation:
+    # More at once points to the network or a missing CNI, which new machines would not mend.
+    triggerIf:
+      unhealthyLessThanOrEqualTo: 2
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}-md-0"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/deployment-name: "${CLUSTER_NAME}-md-0"
+  checks:
+    nodeStartupTimeoutSeconds: 1800
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}
+      - {type: Ready, status: "False", timeoutSeconds: 1800}
+  remediation:
+    triggerIf:
+      unhealthyLessThanOrEqualTo: 2

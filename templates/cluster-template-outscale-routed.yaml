@@ -43,10 +43,17 @@ spec:
         apiGroup: infrastructure.cluster.x-k8s.io
         kind: CapstanMachineTemplate
         name: "${CLUSTER_NAME}-control-plane"
+  rollout:
+    before:
+      certificatesExpiryDays: 45
   kubeadmConfigSpec:
     capstan:
       strict: true
     initConfiguration:
+      # A load balancer may take minutes to pass traffic.
+      timeouts:
+        controlPlaneComponentHealthCheckSeconds: 1200
+        kubernetesAPICallSeconds: 600
       nodeRegistration:
         name: "{{ ds.meta_data.local_hostname }}"
         kubeletExtraArgs:
@@ -55,6 +62,10 @@ spec:
           - name: provider-id
             value: "aws:///{{ ds.meta_data.placement.availability_zone }}/{{ ds.meta_data.instance_id }}"
     joinConfiguration:
+      timeouts:
+        controlPlaneComponentHealthCheckSeconds: 1200
+        kubernetesAPICallSeconds: 600
+        discoverySeconds: 600
       nodeRegistration:
         name: "{{ ds.meta_data.local_hostname }}"
         kubeletExtraArgs:
@@ -184,6 +195,9 @@ spec:
       capstan:
         strict: true
       joinConfiguration:
+        timeouts:
+          kubernetesAPICallSeconds: 600
+          discoverySeconds: 600
         nodeRegistration:
           name: "{{ ds.meta_data.local_hostname }}"
           kubeletExtraArgs:
@@ -252,3 +266,40 @@ spec:
         - systemctl enable --now pod-masquerade.service
         - sh /etc/containerd/use-routed-network.sh
         - systemctl restart containerd
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/control-plane: ""
+  checks:
+    nodeStartupTimeoutSeconds: 1800
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}
+      - {type: Ready, status: "False", timeoutSeconds: 600}
+  remediation:
+    # More at once points to the network or a missing CNI, which new machines would not mend.
+    triggerIf:
+      unhealthyLessThanOrEqualTo: 2
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}-md-0"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/deployment-name: "${CLUSTER_NAME}-md-0"
+  checks:
+    nodeStartupTimeoutSeconds: 1800
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}
+      - {type: Ready, status: "False", timeoutSeconds: 600}
+  remediation:
+    triggerIf:
+      unhealthyLessThanOrEqualTo: 2

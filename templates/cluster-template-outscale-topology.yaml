@@ -1,8 +1,11 @@
-# A cluster of the class "outscale". It needs CLUSTER_TOPOLOGY=true at `clusterctl init`, and a credentials Secret.
+# A cluster of the class "outscale-v2". It needs CLUSTER_TOPOLOGY=true at `clusterctl init`, and a credentials Secret.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
   name: "${CLUSTER_NAME}"
+  labels:
+    # A ClusterResourceSet that selects this installs the CNI.
+    capstan.cluster.x-k8s.io/cni: "${CNI_NAME:=default}"
 spec:
   clusterNetwork:
     pods:
@@ -11,7 +14,7 @@ spec:
       cidrBlocks: ["${SERVICE_CIDR:=10.96.0.0/12}"]
   topology:
     classRef:
-      name: outscale
+      name: outscale-v2
     version: "${KUBERNETES_VERSION}"
     controlPlane:
       replicas: ${CONTROL_PLANE_MACHINE_COUNT}

@@ -1,9 +1,12 @@
-# A cluster of the class "pods". It needs CLUSTER_TOPOLOGY=true at `clusterctl init`, a credentials Secret, and an
+# A cluster of the class "pods-v2". It needs CLUSTER_TOPOLOGY=true at `clusterctl init`, a credentials Secret, and an
 # overlay CNI.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
   name: "${CLUSTER_NAME}"
+  labels:
+    # A ClusterResourceSet that selects this installs the CNI.
+    capstan.cluster.x-k8s.io/cni: "${CNI_NAME:=default}"
 spec:
   # Neither range may overlap the host cluster's.
   clusterNetwork:
@@ -13,7 +16,7 @@ spec:
       cidrBlocks: ["${SERVICE_CIDR:=172.29.0.0/16}"]
   topology:
     classRef:
-      name: pods
+      name: pods-v2
     version: "${KUBERNETES_VERSION}"
     controlPlane:
       replicas: ${CONTROL_PLANE_MACHINE_COUNT}

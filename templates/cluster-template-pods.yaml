@@ -3,6 +3,9 @@ apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
   name: "${CLUSTER_NAME}"
+  labels:
+    # A ClusterResourceSet that selects this installs the CNI.
+    capstan.cluster.x-k8s.io/cni: "${CNI_NAME:=default}"
 spec:
   # Neither range may overlap the host cluster's.
   clusterNetwork:
@@ -43,38 +46,42 @@ spec:
         apiGroup: infrastructure.cluster.x-k8s.io
         kind: CapstanMachineTemplate
         name: "${CLUSTER_NAME}-control-plane"
+  rollout:
+    before:
+      certificatesExpiryDays: 45
   kubeadmConfigSpec:
+    capstan:
+      strict: true
+      kubeletConfiguration:
+        # The disk is the host's.
+        evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
+      kubeProxyConfiguration:
+        # So is the connection table.
+        conntrack: {maxPerCore: 0}
     clusterConfiguration:
       apiServer:
         # For `kubectl port-forward` to the endpoint's Service.
         certSANs: [localhost, 127.0.0.1]
     initConfiguration:
+      # A load balancer may take minutes to pass traffic.
+      timeouts:
+        controlPlaneComponentHealthCheckSeconds: 1200
+        kubernetesAPICallSeconds: 600
       nodeRegistration:
         ignorePreflightErrors: [SystemVerification]
         kubeletExtraArgs:
           - name: cloud-provider
             value: external
-          - name: eviction-hard
-            value: nodefs.available<0%,nodefs.inodesFree<0%,imagefs.available<0%
     joinConfiguration:
+      timeouts:
+        controlPlaneComponentHealthCheckSeconds: 1200
+        kubernetesAPICallSeconds: 600
+        discoverySeconds: 600
       nodeRegistration:
         ignorePreflightErrors: [SystemVerification]
         kubeletExtraArgs:
           - name: cloud-provider
             value: external
-          - name: eviction-hard
-            value: nodefs.available<0%,nodefs.inodesFree<0%,imagefs.available<0%
-    preKubeadmCommands:
-      # Only the first machine has this file. A pod may not resize the host's connection table.
-      - |
-        if [ -f /run/kubeadm/kubeadm.yaml ]; then cat >>/run/kubeadm/kubeadm.yaml <<EOF
-
-        ---
-        apiVersion: kubeproxy.config.k8s.io/v1alpha1
-        kind: KubeProxyConfiguration
-        conntrack: {maxPerCore: 0}
-        EOF
-        fi
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanMachineTemplate
@@ -142,11 +149,53 @@ metadata:
 spec:
   template:
     spec:
+      capstan:
+        strict: true
+        kubeletConfiguration:
+          evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
       joinConfiguration:
+        timeouts:
+          kubernetesAPICallSeconds: 600
+          discoverySeconds: 600
         nodeRegistration:
           ignorePreflightErrors: [SystemVerification]
           kubeletExtraArgs:
             - name: cloud-provider
               value: external
-            - name: eviction-hard
-              value: nodefs.available<0%,nodefs.inodesFree<0%,imagefs.available<0%
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/control-plane: ""
+  checks:
+    nodeStartupTimeoutSeconds: 1800
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}
+      - {type: Ready, status: "False", timeoutSeconds: 1800}
+  remediation:
+    # More at once points to the network or a missing CNI, which new machines would not mend.
+    triggerIf:
+      unhealthyLessThanOrEqualTo: 2
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}-md-0"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/deployment-name: "${CLUSTER_NAME}-md-0"
+  checks:
+    nodeStartupTimeoutSeconds: 1800
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}
+      - {type: Ready, status: "False", timeoutSeconds: 1800}
+  remediation:
+    triggerIf:
+      unhealthyLessThanOrEqualTo: 2

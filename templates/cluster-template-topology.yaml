@@ -1,4 +1,4 @@
-# A cluster of the class "podman". It needs CLUSTER_TOPOLOGY=true at `clusterctl init`, and a credentials Secret.
+# A cluster of the class "podman-v2". It needs CLUSTER_TOPOLOGY=true at `clusterctl init`, and a credentials Secret.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
@@ -11,7 +11,7 @@ spec:
       cidrBlocks: ["${SERVICE_CIDR:=10.96.0.0/12}"]
   topology:
     classRef:
-      name: podman
+      name: podman-v2
     version: "${KUBERNETES_VERSION}"
     controlPlane:
       replicas: ${CONTROL_PLANE_MACHINE_COUNT}

@@ -42,23 +42,30 @@ spec:
         apiGroup: infrastructure.cluster.x-k8s.io
         kind: CapstanMachineTemplate
         name: "${CLUSTER_NAME}-control-plane"
+  rollout:
+    before:
+      certificatesExpiryDays: 45
   kubeadmConfigSpec:
+    capstan:
+      strict: true
+      kubeletConfiguration:
+        # The disk is the host's.
+        evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
+      kubeProxyConfiguration:
+        # So is the connection table.
+        conntrack: {maxPerCore: 0}
     initConfiguration:
       nodeRegistration:
         ignorePreflightErrors: [SystemVerification]
         kubeletExtraArgs:
           - name: cloud-provider
             value: external
-          - name: eviction-hard
-            value: nodefs.available<0%,nodefs.inodesFree<0%,imagefs.available<0%
     joinConfiguration:
       nodeRegistration:
         ignorePreflightErrors: [SystemVerification]
         kubeletExtraArgs:
           - name: cloud-provider
             value: external
-          - name: eviction-hard
-            value: nodefs.available<0%,nodefs.inodesFree<0%,imagefs.available<0%
     files:
       # containerd fills in the Node's pod range. The raw block keeps cloud-init's Jinja from trying first.
       - path: /etc/containerd/routed.conflist.template
@@ -79,6 +86,24 @@ spec:
               {"type": "portmap", "capabilities": {"portMappings": true}}
             ]
           }
+      # Has containerd make its CNI configuration from the template. A drop-in would replace its whole CRI section.
+      - path: /etc/containerd/use-routed-network.sh
+        content: |
+          set -eu
+          config=/etc/containerd/config.toml
+          template=/etc/containerd/routed.conflist.template
+          case $(sed -n 's/^version *= *\([0-9]*\).*/\1/p' "$config") in
+            2) plugin=io.containerd.grpc.v1.cri ;;
+            3 | 4) plugin=io.containerd.cri.v1.runtime ;;
+            *) echo "$config must exist and say version = 2, 3 or 4" >&2; exit 1 ;;
+          esac
+          table="^\s*\[plugins\..$plugin.\.cni]"
+          grep -q "$table" "$config" || printf '\n[plugins."%s".cni]\n' "$plugin" >>"$config"
+          sed -i -e '/^\s*conf_template\b/d' -e "/$table/a conf_template = '$template'" "$config"
+          if ! containerd config dump | grep -qF "$template"; then
+            echo "containerd takes no conf_template from $config; a file that it imports may override it" >&2
+            exit 1
+          fi
       # The plugins' own masquerading would also hide pods' addresses from pods on other nodes.
       - path: /etc/pod-masquerade.nft
         content: |
@@ -103,19 +128,8 @@ spec:
           WantedBy=multi-user.target
     preKubeadmCommands:
       - systemctl enable --now pod-masquerade.service
-      # A drop-in would replace containerd's whole CRI section.
-      - sed -i '/grpc.v1.cri".cni]/a conf_template = "/etc/containerd/routed.conflist.template"' /etc/containerd/config.toml
+      - sh /etc/containerd/use-routed-network.sh
       - systemctl restart containerd
-      # Only the first machine has this file. A container may not resize the host's connection table.
-      - |
-        if [ -f /run/kubeadm/kubeadm.yaml ]; then cat >>/run/kubeadm/kubeadm.yaml <<EOF
-
-        ---
-        apiVersion: kubeproxy.config.k8s.io/v1alpha1
-        kind: KubeProxyConfiguration
-        conntrack: {maxPerCore: 0}
-        EOF
-        fi
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanMachineTemplate
@@ -167,14 +181,16 @@ metadata:
 spec:
   template:
     spec:
+      capstan:
+        strict: true
+        kubeletConfiguration:
+          evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
       joinConfiguration:
         nodeRegistration:
           ignorePreflightErrors: [SystemVerification]
           kubeletExtraArgs:
             - name: cloud-provider
               value: external
-            - name: eviction-hard
-              value: nodefs.available<0%,nodefs.inodesFree<0%,imagefs.available<0%
       files:
         - path: /etc/containerd/routed.conflist.template
           content: |
@@ -194,6 +210,23 @@ spec:
                 {"type": "portmap", "capabilities": {"portMappings": true}}
               ]
             }
+        - path: /etc/containerd/use-routed-network.sh
+          content: |
+            set -eu
+            config=/etc/containerd/config.toml
+            template=/etc/containerd/routed.conflist.template
+            case $(sed -n 's/^version *= *\([0-9]*\).*/\1/p' "$config") in
+              2) plugin=io.containerd.grpc.v1.cri ;;
+              3 | 4) plugin=io.containerd.cri.v1.runtime ;;
+              *) echo "$config must exist and say version = 2, 3 or 4" >&2; exit 1 ;;
+            esac
+            table="^\s*\[plugins\..$plugin.\.cni]"
+            grep -q "$table" "$config" || printf '\n[plugins."%s".cni]\n' "$plugin" >>"$config"
+            sed -i -e '/^\s*conf_template\b/d' -e "/$table/a conf_template = '$template'" "$config"
+            if ! containerd config dump | grep -qF "$template"; then
+              echo "containerd takes no conf_template from $config; a file that it imports may override it" >&2
+              exit 1
+            fi
         - path: /etc/pod-masquerade.nft
           content: |
             table ip pod-masquerade
@@ -217,5 +250,42 @@ spec:
             WantedBy=multi-user.target
       preKubeadmCommands:
         - systemctl enable --now pod-masquerade.service
-        - sed -i '/grpc.v1.cri".cni]/a conf_template = "/etc/containerd/routed.conflist.template"' /etc/containerd/config.toml
+        - sh /etc/containerd/use-routed-network.sh
         - systemctl restart containerd
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/control-plane: ""
+  checks:
+    nodeStartupTimeoutSeconds: 600
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}
+      - {type: Ready, status: "False", timeoutSeconds: 600}
+  remediation:
+    # More at once points to the network or a missing CNI, which new machines would not mend.
+    triggerIf:
+      unhealthyLessThanOrEqualTo: 2
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}-md-0"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/deployment-name: "${CLUSTER_NAME}-md-0"
+  checks:
+    nodeStartupTimeoutSeconds: 600
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}
+      - {type: Ready, status: "False", timeoutSeconds: 600}
+  remediation:
+    triggerIf:
+      unhealthyLessThanOrEqualTo: 2

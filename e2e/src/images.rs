@@ -4,6 +4,7 @@ mod archive;
 mod idle;
 mod node;
 mod preloaded;
+mod programs;
 mod scratch;
 
 use std::path::Path;
@@ -11,7 +12,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use self::archive::{Archive, Image};
-pub use self::preloaded::expected_name;
+pub use self::programs::Programs;
 pub use self::scratch::{empty_root, libraries, place};
 use crate::command::Run;
 use crate::podman::Podman;
@@ -28,10 +29,30 @@ const RECIPE_LABEL: &str = "capstan.cluster.x-k8s.io/recipe";
 
 /// Builds the node image for a Kubernetes version unless it is current, and returns its name.
 pub fn node(version: &str) -> Result<String> {
-    let version = tools::kubernetes_version(version)?;
-    let name = format!("localhost/capstan-node:{version}");
-    ensure(&name, &node::inputs(version)?, |work, archive| node::build(version, work, archive))?;
+    node_of(&Programs::of_the_lab(version)?)
+}
+
+pub fn node_of(programs: &Programs) -> Result<String> {
+    // A tag cannot hold the + of a version's build.
+    let name = format!("localhost/capstan-node:{}", programs.version.replace('+', "_"));
+    ensure(&name, &node::inputs(programs)?, |work, archive| node::build(programs, work, archive))?;
     Ok(name)
+}
+
+/// Builds a version's kube-proxy and CoreDNS as images of their own, for nodes of another version to preload.
+pub fn add_ons(programs: &Programs) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for add_on in preloaded::add_ons(programs)? {
+        let inputs = format!("{:?} {}", tools::node_root()?, programs.identity()?);
+        ensure(&add_on.name, &inputs, |work, archive| add_on.image(work, archive))?;
+        names.push(add_on.name);
+    }
+    Ok(names)
+}
+
+/// The name under which this version's kubeadm looks for a component's image.
+pub fn expected_name(version: &str, component: &str) -> Result<String> {
+    Programs::of_the_lab(version)?.image_name(component)
 }
 
 /// Builds an image that passes for a booted node and runs nothing, unless it is current.
@@ -54,6 +75,12 @@ pub fn haproxy() -> Result<&'static str> {
 pub fn save(name: &str, file: &Path) -> Result<()> {
     cache::remove(file)?;
     Podman::image_store()?.command().args(["save", "--quiet", "--output"]).arg(file).arg(name).run()
+}
+
+/// Copies an image of the shared store into another store, which `folder` is or becomes.
+pub fn copy_to_store(name: &str, folder: &Path) -> Result<()> {
+    let destination = format!("containers-storage:[overlay@{}+/run/copy]{name}", folder.display());
+    Podman::image_store()?.command().args(["push", "--quiet", name, &destination]).run()
 }
 
 /// A folder for large files, on the cache's disk so that programs can be linked into it.

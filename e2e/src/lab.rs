@@ -23,6 +23,8 @@ use crate::{cache, images, progress, tools, user};
 
 /// Names the lab that tests run against.
 pub const VARIABLE: &str = "CAPSTAN_LAB";
+/// Names a folder that `hack/release` wrote, for a new lab to install in place of a development build.
+pub const RELEASE_VARIABLE: &str = "CAPSTAN_RELEASE";
 /// The Secret that the cluster template's `identityRef` names by default.
 pub const CREDENTIALS: &str = "podman-credentials";
 

@@ -15,6 +15,7 @@ pub mod processes;
 pub mod proxy;
 pub mod release;
 pub mod scenario;
+pub mod shipped;
 pub mod tools;
 pub mod user;
 pub mod wait;

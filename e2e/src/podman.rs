@@ -192,7 +192,14 @@ impl Podman {
 }
 
 /// The options of `podman create` for a container of the node image.
-pub const NODE_OPTIONS: [&str; 10] = [
+pub fn node_options() -> Result<Vec<&'static str>> {
+    let file_system = cmd!("findmnt", "--noheadings", "--output=FSTYPE", "--target", cache::root()?).text()?;
+    // There, the kubelet finds its disk by the device's name.
+    let is_pooled = file_system.lines().any(|line| ["btrfs", "zfs"].contains(&line));
+    Ok(NODE_OPTIONS.into_iter().chain(is_pooled.then_some("--volume=/dev/mapper:/dev/mapper:ro")).collect())
+}
+
+const NODE_OPTIONS: [&str; 10] = [
     "--tty",
     "--pull=never",
     "--privileged",

@@ -12,8 +12,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 pub use self::ccm::write_ccm;
+use self::image::Builds;
 pub use self::next::{NEW_FIELD, NEXT_VERSION, write_next};
-pub use self::stamp::{LOCAL_REGISTRY, Stamp};
+pub use self::stamp::{IN_IMAGES, LOCAL_REGISTRY, Stamp};
 use crate::command::Run;
 use crate::tools::{self, Profile};
 use crate::{cache, cmd, progress, user};
@@ -97,22 +98,22 @@ impl Sources<'_> {
 /// Writes a release into `folder`, and leaves the manifests of other versions there alone.
 pub fn write(folder: &Path, profile: Profile, stamp: &Stamp) -> Result<()> {
     let sources = Sources { root: tools::repository(), stamp };
-    write_providers(folder, &sources, |name| stamp.program(profile, name))?;
+    write_providers(folder, &sources, |name| stamp.builds(profile, name))?;
     let folder = folder.canonicalize()?;
     let config = json!({"providers": PROVIDERS.map(|provider| provider.clusterctl_entry(&folder, &stamp.version))});
     fs::write(folder.join("clusterctl.yaml"), serde_yaml::to_string(&config)?)?;
     user::give_to_owner(&folder.join("clusterctl.yaml"))
 }
 
-fn write_providers(folder: &Path, sources: &Sources, program: impl Fn(&str) -> Result<PathBuf>) -> Result<()> {
+fn write_providers(folder: &Path, sources: &Sources, builds: impl Fn(&str) -> Result<Builds>) -> Result<()> {
     user::create_folder(&folder.join("images"))?;
     let (folder, version) = (folder.canonicalize()?, &sources.stamp.version);
     cache::remove(&assets(&folder, version))?;
     for provider in PROVIDERS {
-        let program = program(&provider.name())?;
+        let builds = builds(&provider.name())?;
         progress!("Packaging {} {version}", provider.name());
         write_manifests(provider, sources, &folder)?;
-        image::write(provider, sources, &program, &folder)?;
+        image::write(provider, sources, &builds, &folder)?;
     }
     Ok(())
 }

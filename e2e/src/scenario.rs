@@ -2,8 +2,12 @@
 
 mod bare_machine;
 mod diagnostics;
+pub mod firewall;
 mod operators;
+pub mod recovery;
 pub mod steps;
+pub mod store;
+pub mod upstream;
 mod workload;
 pub mod writer;
 
@@ -108,6 +112,11 @@ impl Cluster {
         object.with_context(|| format!("the manifest has no {kind}"))
     }
 
+    /// Takes the template's MachineHealthChecks out of the manifest, for a scenario that brings its own.
+    pub fn remove_health_checks(&mut self) {
+        self.objects.retain(|object| object["kind"] != "MachineHealthCheck");
+    }
+
     pub fn apply(&self) -> Result<()> {
         self.management.send(&["apply"], &self.objects).map(drop)
     }
@@ -179,6 +188,13 @@ impl Cluster {
         // Core never calls a Cluster without a control-plane object Available.
         let has_control_plane = !cluster["spec"]["controlPlaneRef"].is_null();
         kubectl::require(&cluster, if has_control_plane { "Available" } else { "WorkersAvailable" })
+    }
+
+    /// Waits until a MachineHealthCheck has found each Machine healthy.
+    pub fn require_health_checks(&self) -> Result<()> {
+        wait::until("every Machine to pass a health check", 60, || {
+            self.machines()?.iter().try_for_each(|machine| kubectl::require(machine, "HealthCheckSucceeded"))
+        })
     }
 
     /// The cluster's kubeconfig, which works inside the lab.

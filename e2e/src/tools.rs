@@ -4,23 +4,24 @@
 pub mod apt;
 mod conda;
 mod go;
+mod kubernetes;
 mod node_root;
+mod statics;
 mod workspace;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 pub use self::go::{go, optimise_go_programs};
-pub use self::node_root::{in_node_root, node_root};
-pub use self::workspace::{
-    BINARIES_VARIABLE, Profile, artifacts_of, cargo, release_binary_as, workspace_binary, workspace_binary_in,
+pub use self::kubernetes::{
+    NEW_KUBERNETES, OLD_KUBERNETES, PACKAGED_KUBERNETES, coredns, etcd, etcdctl, etcdutl, kubectl, kubernetes,
+    kubernetes_version, kubernetes_versions,
 };
+pub use self::node_root::{debian_packages, debian_root, in_node_root, node_root};
+pub use self::statics::{Architecture, static_binaries};
+pub use self::workspace::{BINARIES_VARIABLE, Profile, artifacts_of, cargo, workspace_binary, workspace_binary_in};
 
-/// The Kubernetes versions that the lab has nodes for, oldest first.
-pub const KUBERNETES_VERSIONS: [&str; 2] = [OLD_KUBERNETES, NEW_KUBERNETES];
-pub const OLD_KUBERNETES: &str = "v1.33.4";
-pub const NEW_KUBERNETES: &str = "v1.34.3";
 /// Matches `upstream/cluster-api/go.mod`.
 pub const CLUSTER_API_VERSION: &str = "v1.14.2";
 /// The one Go module of every program that links Kubernetes' libraries, so that those compile once.
@@ -30,26 +31,6 @@ const CLUSTER_API: &str = "cluster-api";
 pub fn repository() -> &'static Path {
     let lab = Path::new(env!("CARGO_MANIFEST_DIR"));
     lab.parent().unwrap_or(lab)
-}
-
-/// Checks that the lab has this Kubernetes version, given with or without its `v`, and returns it with the `v`.
-pub fn kubernetes_version(version: &str) -> Result<&'static str> {
-    let number = version.strip_prefix('v').unwrap_or(version);
-    match KUBERNETES_VERSIONS.into_iter().find(|known| known.strip_prefix('v') == Some(number)) {
-        Some(known) => Ok(known),
-        None => bail!("the lab has no Kubernetes {version}; it has {}", KUBERNETES_VERSIONS.join(" and ")),
-    }
-}
-
-/// One of kube-apiserver, kube-controller-manager, kube-scheduler, kube-proxy, kubelet, kubeadm and kubectl.
-pub fn kubernetes(version: &str, program: &str) -> Result<PathBuf> {
-    let number = kubernetes_version(version)?.trim_start_matches('v');
-    let packages = [format!("kubernetes-server={number}"), format!("kubernetes-client={number}")];
-    Ok(conda::environment(&format!("kubernetes-{number}"), &packages)?.join(program))
-}
-
-pub fn kubectl() -> Result<PathBuf> {
-    kubernetes(NEW_KUBERNETES, "kubectl")
 }
 
 pub fn kustomize() -> Result<PathBuf> {
@@ -70,21 +51,6 @@ pub fn hydrophone() -> Result<PathBuf> {
     go::build("hydrophone", "sigs.k8s.io/hydrophone", "hydrophone", "")
 }
 
-/// The etcd that kubeadm pairs with this Kubernetes version.
-pub fn etcd(kubernetes: &str) -> Result<PathBuf> {
-    go::build(etcd_module(kubernetes)?, "go.etcd.io/etcd/server/v3", "etcd", "")
-}
-
-/// That etcd's tool for restoring a snapshot.
-pub fn etcdutl(kubernetes: &str) -> Result<PathBuf> {
-    go::build(etcd_module(kubernetes)?, "go.etcd.io/etcd/etcdutl/v3", "etcdutl", "")
-}
-
-/// That etcd's client, which up to 3.5 can restore a snapshot too.
-pub fn etcdctl(kubernetes: &str) -> Result<PathBuf> {
-    go::build(etcd_module(kubernetes)?, "go.etcd.io/etcd/etcdctl/v3", "etcdctl", "")
-}
-
 /// The client of any container runtime that a kubelet can use.
 pub fn crictl() -> Result<PathBuf> {
     go::build("cri-tools", "sigs.k8s.io/cri-tools/cmd/crictl", "crictl", "")
@@ -93,10 +59,6 @@ pub fn crictl() -> Result<PathBuf> {
 /// The containerd of current node images. The nodes' own is Debian's 1.7.
 pub fn containerd_2() -> Result<PathBuf> {
     go::build("containerd", "github.com/containerd/containerd/v2/cmd/containerd", "containerd", "")
-}
-
-fn etcd_module(kubernetes: &str) -> Result<&'static str> {
-    Ok(if kubernetes_version(kubernetes)? == OLD_KUBERNETES { "etcd-3.5" } else { "etcd-3.6" })
 }
 
 /// Tinyproxy, an HTTP proxy.
@@ -108,11 +70,6 @@ pub fn tinyproxy() -> Result<PathBuf> {
 /// SeaweedFS, a store that speaks S3.
 pub fn seaweedfs() -> Result<PathBuf> {
     Ok(conda::environment("seaweedfs-4.18", &["seaweedfs=4.18".into()])?.join("weed"))
-}
-
-/// CoreDNS with the plugins that a cluster's Corefile uses.
-pub fn coredns() -> Result<PathBuf> {
-    go::build(CLUSTER_API, "./coredns", "coredns", "")
 }
 
 /// The program that holds a pod's namespaces.
@@ -195,14 +152,6 @@ fn on_path(program: &str) -> Option<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn versions_are_accepted_with_or_without_the_v() {
-        assert_eq!(kubernetes_version("1.33.4").unwrap(), "v1.33.4");
-        assert_eq!(kubernetes_version("v1.34.3").unwrap(), "v1.34.3");
-        let error = kubernetes_version("1.34").unwrap_err().to_string();
-        assert_eq!(error, "the lab has no Kubernetes 1.34; it has v1.33.4 and v1.34.3");
-    }
 
     #[test]
     fn the_stamped_cluster_api_version_is_the_one_built() {

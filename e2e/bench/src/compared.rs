@@ -7,6 +7,7 @@ use capstan_lab::lab::{CREDENTIALS, Lab};
 use capstan_lab::podman::Podman;
 use capstan_lab::processes::{Provider, Sandbox};
 use capstan_lab::proxy::Proxy;
+use capstan_lab::scenario::upstream::without_own_fields;
 use capstan_lab::scenario::writer::Writer;
 use capstan_lab::tools::{self, NEW_KUBERNETES, OLD_KUBERNETES};
 use capstan_lab::{cmd, images};
@@ -30,7 +31,7 @@ pub fn in_memory(side: Side, title: &str, size: usize) -> Result<Vec<(String, Us
 
 /// Upgrades the shipped template's control plane on Podman, under a client that never retries.
 pub fn real(side: Side) -> Result<Vec<(String, Usage)>> {
-    tools::KUBERNETES_VERSIONS.into_iter().try_for_each(|version| images::node(version).map(drop))?;
+    tools::PACKAGED_KUBERNETES.into_iter().try_for_each(|version| images::node(version).map(drop))?;
     images::haproxy()?;
     let lab = Lab::named("bench")?;
     // An interrupted run leaves its nodes.
@@ -48,7 +49,9 @@ fn upgrade_real_nodes(lab: &Lab, side: Side) -> Result<Usage> {
     let (api, sandbox) = (testbed.management.api(), testbed.management.sandbox());
 
     let mut objects = side.objects(&sandbox.within(real_manifest)?)?;
-    objects.retain(|object| !["MachineDeployment", "CapstanConfigTemplate"].contains(&text(&object["kind"])));
+    let unused = ["MachineDeployment", "CapstanConfigTemplate", "MachineHealthCheck"];
+    objects.retain(|object| !unused.contains(&text(&object["kind"])));
+    objects.iter_mut().for_each(without_own_fields);
     api.create(&proxy.credentials(CREDENTIALS))?;
     objects.iter().try_for_each(|object| api.create(object).map(drop))?;
     let control_plane = objects.iter().find(|object| object["kind"] == side.control_plane_kind());

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::command::Run;
+use crate::tools::Architecture;
 use crate::{cache, cmd};
 
 /// An image's layers, by digest, and how to run it.
@@ -73,11 +74,7 @@ impl Archive {
     }
 
     pub fn add(&mut self, image: &Image, names: &[impl AsRef<str>]) -> Result<()> {
-        let architecture = match std::env::consts::ARCH {
-            "x86_64" => "amd64",
-            "aarch64" => "arm64",
-            other => other,
-        };
+        let architecture = Architecture::of_this_machine()?.name();
         let each_layer = |form: fn(&String) -> String| image.layers.iter().map(form).collect::<Vec<_>>();
         let config = json!({
             "architecture": architecture,

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::json;
 
+use super::programs::{ON_THE_NODE, Programs};
 use super::scratch::place;
 use super::{Archive, Image, preloaded};
 use crate::command::Run;
@@ -42,29 +43,29 @@ fn sources() -> PathBuf {
 }
 
 /// Text that changes whenever the image should. A tool's path holds its version or digest.
-pub fn inputs(version: &str) -> Result<String> {
-    let programs = [tools::node_root()?, tools::coredns()?, tools::pause()?];
-    let etcd = preloaded::etcd_programs(version)?;
-    Ok(format!("{version} {programs:?} {etcd:?} {:?} {}", preloaded::KUBE_PROXY_RUNS, cache::fingerprint(&sources())?))
+pub fn inputs(programs: &Programs) -> Result<String> {
+    let shared = [tools::node_root()?, tools::pause()?];
+    let sources = cache::fingerprint(&sources())?;
+    Ok(format!("{} {shared:?} {:?} {sources}", programs.identity()?, preloaded::KUBE_PROXY_RUNS))
 }
 
-pub fn build(version: &str, work: &Path, archive: &mut Archive) -> Result<Image> {
+pub fn build(programs: &Programs, work: &Path, archive: &mut Archive) -> Result<Image> {
     let root = work.join("node");
     cmd!("cp", "--recursive", sources().join("root"), root).run()?;
     // A checkout's modes follow its owner's umask.
     cmd!("chmod", "-R", "u=rwX,go=rX", root).run()?;
-    for program in ["kubeadm", "kubectl", "kubelet"] {
-        place(&tools::kubernetes(version, program)?, &root, &format!("/usr/bin/{program}"))?;
+    for program in ON_THE_NODE {
+        place(&programs.kubernetes(program)?, &root, &format!("/usr/bin/{program}"))?;
     }
     let containerd = root.join("etc/containerd/config.toml");
-    let pause = preloaded::expected_name(version, "pause")?;
+    let pause = programs.image_name("pause")?;
     fs::write(&containerd, fs::read_to_string(&containerd)?.replace("@PAUSE_IMAGE@", &pause))?;
     configure_systemd(&root)?;
     seed_cni_plugins(&root)?;
     for folder in ["etc/cni/net.d", "etc/kubernetes/manifests", "var/lib/cloud/seed/nocloud"] {
         fs::create_dir_all(root.join(folder))?;
     }
-    seed_containerd(version, work, &root)?;
+    seed_containerd(programs, work, &root)?;
 
     let layers = vec![archive.layer(&tools::node_root()?)?, archive.layer(&root)?];
     Ok(Image::new(layers).with("Cmd", json!(["/sbin/init"])).with("StopSignal", json!("SIGRTMIN+3")))
@@ -93,8 +94,8 @@ fn seed_cni_plugins(root: &Path) -> Result<()> {
 }
 
 /// Imports the preloaded images once, here, and leaves state that `prepare-node` copies in at boot.
-fn seed_containerd(version: &str, work: &Path, root: &Path) -> Result<()> {
-    let images = preloaded::collect(version, work)?;
+fn seed_containerd(programs: &Programs, work: &Path, root: &Path) -> Result<()> {
+    let images = preloaded::collect(programs, work)?;
     let layers = images.layers().to_vec();
     images.write(&work.join("images.tar"))?;
     fs::copy(sources().join("import-images"), work.join("import-images"))?;

@@ -1,61 +1,77 @@
 //! The images that a node holds from the start, under the names that kubeadm expects.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use super::programs::{CONTROL_PLANE, Programs};
 use super::scratch::{from_node_root, place};
 use super::{Archive, BUSYBOX, Image};
-use crate::cmd;
 use crate::command::Run;
-use crate::tools::{self, KUBERNETES_VERSIONS};
+use crate::{cmd, tools};
 
 pub const KUBE_PROXY_RUNS: [&str; 3] = ["/usr/sbin/conntrack", "/usr/sbin/nft", IPTABLES];
 const IPTABLES: &str = "/usr/sbin/xtables-nft-multi";
+/// conda-forge's Kubernetes programs need the dynamic loader, which any dynamic program brings along.
+const LOADER: [&str; 1] = ["/usr/bin/true"];
 
-/// The name under which this version's kubeadm looks for a component's image.
-pub fn expected_name(version: &str, component: &str) -> Result<String> {
-    let kubeadm = tools::kubernetes(version, "kubeadm")?;
-    let list = cmd!("unshare", "--net", kubeadm, "config", "images", "list", "--kubernetes-version", version).text()?;
-    let name = list.lines().find(|name| name.contains(&format!("/{component}:")));
-    name.map(String::from).with_context(|| format!("kubeadm {version} expects no image for {component}"))
+/// An image of one program.
+pub struct Component {
+    pub name: String,
+    program: PathBuf,
+    /// Where the program goes.
+    path: String,
+    /// Programs of the nodes' system that go with it.
+    companions: &'static [&'static str],
 }
 
-/// An upgrade changes CoreDNS and kube-proxy apart from the nodes, so each node holds them for every version.
-pub fn collect(version: &str, work: &Path) -> Result<Archive> {
-    let mut archive = Archive::new(work)?;
-    let mut add = |names: Vec<String>, program: &Path, path: &str, companions: &[&str]| {
+impl Component {
+    fn kubernetes(programs: &Programs, component: &str, companions: &'static [&str]) -> Result<Self> {
+        let name = programs.image_name(component)?;
+        let path = format!("/usr/local/bin/{component}");
+        Ok(Self { name, program: programs.kubernetes(component)?, path, companions })
+    }
+
+    fn alone(programs: &Programs, component: &str, program: PathBuf) -> Result<Self> {
+        Ok(Self { name: programs.image_name(component)?, program, path: format!("/{component}"), companions: &[] })
+    }
+
+    pub fn image(&self, work: &Path, archive: &mut Archive) -> Result<Image> {
         let root = tempfile::tempdir_in(work)?;
-        from_node_root(root.path(), companions)?;
-        if companions.contains(&IPTABLES) {
+        from_node_root(root.path(), self.companions)?;
+        if self.companions.contains(&IPTABLES) {
             complete_iptables(root.path())?;
         }
-        place(program, root.path(), path)?;
-        let image = Image::new(vec![archive.layer(root.path())?]).entrypoint(path).thrifty_with_cores();
-        archive.add(&image, &names)
-    };
-    let every_name = |component| -> Result<Vec<String>> {
-        let names: Result<BTreeSet<_>> =
-            KUBERNETES_VERSIONS.iter().map(|each| expected_name(each, component)).collect();
-        Ok(names?.into_iter().collect())
-    };
+        place(&self.program, root.path(), &self.path)?;
+        Ok(Image::new(vec![archive.layer(root.path())?]).entrypoint(&self.path).thrifty_with_cores())
+    }
+}
 
-    // conda-forge's Kubernetes programs need the dynamic loader, which any dynamic program brings along.
-    let loader = ["/usr/bin/true"];
-    for component in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
-        let (name, program) = (expected_name(version, component)?, tools::kubernetes(version, component)?);
-        add(vec![name], &program, &format!("/usr/local/bin/{component}"), &loader)?;
+pub fn add_ons(programs: &Programs) -> Result<[Component; 2]> {
+    let kube_proxy = Component::kubernetes(programs, "kube-proxy", &KUBE_PROXY_RUNS)?;
+    Ok([kube_proxy, Component::alone(programs, "coredns", programs.coredns()?)?])
+}
+
+pub fn collect(programs: &Programs, work: &Path) -> Result<Archive> {
+    let mut components = vec![Component::alone(programs, "pause", tools::pause()?)?];
+    for component in CONTROL_PLANE {
+        components.push(Component::kubernetes(programs, component, &LOADER)?);
     }
-    for each in KUBERNETES_VERSIONS {
-        let (name, program) = (expected_name(each, "kube-proxy")?, tools::kubernetes(each, "kube-proxy")?);
-        add(vec![name], &program, "/usr/local/bin/kube-proxy", &KUBE_PROXY_RUNS)?;
+    components.extend(add_ons(programs)?);
+    if let Some(neighbour) = programs.neighbour()? {
+        components.extend(add_ons(&neighbour)?);
     }
-    add(every_name("coredns")?, &tools::coredns()?, "/coredns", &[])?;
-    add(every_name("pause")?, &tools::pause()?, "/pause", &[])?;
-    add_etcd(&mut archive, version, &work.join("etcd"))?;
+
+    let mut archive = Archive::new(work)?;
+    // A program that has two names is stored once.
+    components.sort_by(|a, b| a.program.cmp(&b.program));
+    for same in components.chunk_by(|a, b| a.program == b.program) {
+        let image = same[0].image(work, &mut archive)?;
+        archive.add(&image, &Vec::from_iter(same.iter().map(|component| &component.name)))?;
+    }
+    add_etcd(&mut archive, programs, &work.join("etcd"))?;
     add_busybox(&mut archive, &work.join("busybox"))?;
     Ok(archive)
 }
@@ -70,26 +86,14 @@ fn complete_iptables(root: &Path) -> Result<()> {
     tools::in_node_root(root, "sh")?.args(["-c", copy]).run()
 }
 
-/// The programs of the etcd image that this version's kubeadm names.
-///
-/// Kubernetes' `cluster/images/etcd/Makefile` built the images up to 3.5.21-0 and 3.6.4-0, and installs no `etcdutl`.
-/// From 3.6.5-0 they are etcd's own, which have it.
-pub fn etcd_programs(version: &str) -> Result<Vec<(&'static str, PathBuf)>> {
-    let mut programs = vec![("etcd", tools::etcd(version)?), ("etcdctl", tools::etcdctl(version)?)];
-    if version != tools::OLD_KUBERNETES {
-        programs.push(("etcdutl", tools::etcdutl(version)?));
-    }
-    Ok(programs)
-}
-
-fn add_etcd(archive: &mut Archive, version: &str, root: &Path) -> Result<()> {
+fn add_etcd(archive: &mut Archive, programs: &Programs, root: &Path) -> Result<()> {
     const SERVER: &str = "/usr/local/bin/etcd";
     from_node_root(root, &[])?;
-    for (name, program) in etcd_programs(version)? {
+    for (name, program) in programs.etcd()? {
         place(&program, root, &format!("/usr/local/bin/{name}"))?;
     }
     let image = Image::new(vec![archive.layer(root)?]).entrypoint(SERVER).thrifty_with_cores();
-    archive.add(&image, &[expected_name(version, "etcd")?])
+    archive.add(&image, &[programs.image_name("etcd")?])
 }
 
 fn add_busybox(archive: &mut Archive, root: &Path) -> Result<()> {

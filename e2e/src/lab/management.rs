@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Lab;
-use crate::command::Run;
-use crate::{podman, tools};
+use crate::command::{Run, tail};
+use crate::{podman, tools, wait};
 
 /// The name of its container and its Node.
 pub const NODE: &str = "management";
@@ -24,11 +24,18 @@ pub fn start(lab: &Lab, image: &str) -> Result<()> {
     // Podman 6 isolates a network by default, which would cut the operators off from their clusters.
     create.args(["--opt=isolate=false", &network]).run()?;
     let mut run = lab.podman.command();
-    run.args(["run", "--detach", "--name", NODE, "--hostname", NODE]).args(podman::NODE_OPTIONS);
+    run.args(["run", "--detach", "--name", NODE, "--hostname", NODE]).args(podman::node_options()?);
     run.args(["--network", &network, "--ip", ADDRESS]);
     // With one node's share of the processors, the controllers lose their leases while many nodes boot.
     run.arg("--cpu-shares=6144");
     run.arg(image).args(podman::init_command()).arg("cloud-init=disabled").run()?;
+
+    // On cgroup v2, a process that enters before systemd has divided the cgroup keeps it from enabling controllers.
+    wait::until("the management node to boot", 120, || {
+        let console = lab.podman.command().args(["logs", NODE]).text()?;
+        ensure!(console.contains("Multi-User System"), "its console ends with {}", tail(&console, 5));
+        Ok(())
+    })?;
 
     let config = include_str!("../../management/kubeadm.yaml");
     let config = config.replace("@ADDRESS@", ADDRESS).replace("@VERSION@", tools::NEW_KUBERNETES);
@@ -39,9 +46,6 @@ pub fn start(lab: &Lab, image: &str) -> Result<()> {
     ] {
         lab.podman.exec(NODE).args(["install", "-D", "--mode=600", "/dev/stdin", path]).feed(content.as_bytes())?;
     }
-    crate::wait::until("containerd on the management node", 120, || {
-        lab.podman.exec(NODE).args(["systemctl", "is-active", "containerd"]).run()
-    })?;
     lab.podman.exec(NODE).args(["kubeadm", "init", "--config=/etc/kubernetes/kubeadm.yaml"]).run()?;
     let kubeconfig = lab.podman.exec(NODE).args(["cat", "/etc/kubernetes/admin.conf"]).text()?;
     Ok(fs::write(lab.kubeconfig(), kubeconfig)?)

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::upstream::{self, CORE, KUBEADM_BOOTSTRAP, KUBEADM_CONTROL_PLANE, Upstream};
-use super::{Lab, management};
+use super::{Lab, RELEASE_VARIABLE, management};
 use crate::command::Run;
 use crate::kubectl::{self, Kubectl};
 use crate::release::{self, NEXT_VERSION, PROVIDERS, Provider, Stamp};
@@ -16,11 +16,32 @@ use crate::{cache, cmd, progress, wait};
 
 const CERT_MANAGER_IMAGE: &str = "localhost/cert-manager:lab";
 
-/// Writes a development release, and a configuration under which clusterctl finds every provider on disk.
+/// Writes a development release or takes a finished one, and has clusterctl find every provider on disk.
 pub fn package(lab: &Lab) -> Result<()> {
-    release::write(&lab.file("release"), Profile::Dev, &Stamp::default())?;
+    match std::env::var_os(RELEASE_VARIABLE) {
+        Some(built) => take_release(lab, Path::new(&built))?,
+        None => release::write(&lab.file("release"), Profile::Dev, &Stamp::default())?,
+    }
     write_config(lab, &lab.file("config/cluster-api/clusterctl.yaml"), &[CORE])?;
     upstream_images().map(drop)
+}
+
+fn take_release(lab: &Lab, built: &Path) -> Result<()> {
+    let version = release::VERSION;
+    ensure!(release::assets(built, version).is_dir(), "{} holds no release of {version}", built.display());
+    progress!("Taking the release in {}", built.display());
+    offer_assets(lab, built, version)?;
+    cmd!("cp", "--recursive", built.join("images"), lab.file("release")).run()
+}
+
+/// As on GitHub, each provider finds the same files.
+fn offer_assets(lab: &Lab, built: &Path, version: &str) -> Result<()> {
+    for provider in PROVIDERS {
+        let folder = provider.folder(&lab.file("release"), version);
+        fs::create_dir_all(&folder)?;
+        cmd!("cp", "--recursive", "--no-target-directory", release::assets(built, version), folder).run()?;
+    }
+    Ok(())
 }
 
 /// clusterctl looks on GitHub for any provider that is installed and not listed here.
@@ -108,10 +129,8 @@ pub fn with_release(lab: &Lab, built: &Path, version: &str, work: impl FnOnce() 
     let release = lab.file("release");
     for provider in PROVIDERS {
         management::load_images(lab, &provider.image_archive(built))?;
-        // As on GitHub, each provider finds the same files.
-        let (from, to) = (release::assets(built, version), provider.folder(&release, version));
-        cmd!("cp", "--recursive", "--no-target-directory", from, to).run()?;
     }
+    offer_assets(lab, built, version)?;
     let outcome = work();
     let restored = upgrade(lab, &PROVIDERS, release::VERSION)
         .and_then(|()| PROVIDERS.iter().try_for_each(|it| cache::remove(&it.folder(&release, version))));

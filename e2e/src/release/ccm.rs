@@ -14,11 +14,12 @@ const MANIFEST: &str = "capstan-ccm.yaml";
 
 /// Writes its manifest and its image into a release's folder, and returns their paths.
 pub fn write_ccm(folder: &Path, profile: Profile, stamp: &Stamp) -> Result<(PathBuf, PathBuf)> {
-    let (sources, program) = (Sources { root: tools::repository(), stamp }, stamp.program(profile, &CCM.name())?);
+    let sources = Sources { root: tools::repository(), stamp };
+    let builds = stamp.builds(profile, &CCM.name())?;
     progress!("Packaging {} {}", CCM.name(), stamp.version);
     user::create_folder(&folder.join("images"))?;
     let folder = folder.canonicalize()?;
     sources.publish(CCM, &folder, MANIFEST, sources.manifest(CCM)?.as_bytes())?;
-    image::write(CCM, &sources, &program, &folder)?;
+    image::write(CCM, &sources, &builds, &folder)?;
     Ok((CCM.folder(&folder, &stamp.version).join(MANIFEST), CCM.image_archive(&folder)))
 }

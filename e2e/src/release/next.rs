@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{LOCAL_REGISTRY, PROVIDERS, Sources, Stamp, VERSION, write_providers};
+use super::{Builds, LOCAL_REGISTRY, PROVIDERS, Sources, Stamp, VERSION, write_providers};
 use crate::command::Run;
 use crate::kubectl::text;
 use crate::{cache, progress, tools, user};
@@ -73,7 +73,8 @@ pub fn write_next(folder: &Path) -> Result<()> {
     };
     let generator: std::path::PathBuf = program("manifests")?;
     user::as_owner(generator).arg("committed_manifests").env("UPDATE_MANIFESTS", "1").run()?;
-    write_providers(folder, &Sources { root: &copy, stamp: &Stamp::new(LOCAL_REGISTRY, NEXT_VERSION)? }, program)
+    let sources = Sources { root: &copy, stamp: &Stamp::new(LOCAL_REGISTRY, NEXT_VERSION)? };
+    write_providers(folder, &sources, |name| program(name).map(Builds::Development))
 }
 
 /// Leaves alone the files that are right already, so that Cargo builds only what has changed.

@@ -1,18 +1,20 @@
 //! The registry and version that a release is published under.
 
 use std::fs;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
 use serde_json::Value;
 
+use super::image::Builds;
 use super::{Provider, VERSION};
 use crate::kubectl::items;
-use crate::tools::{self, Profile};
+use crate::tools::{self, Architecture, Profile};
 
 /// The one that `deploy/` names.
 pub const LOCAL_REGISTRY: &str = "localhost";
+pub const IN_IMAGES: [&str; 4] =
+    ["capstan-bootstrap", "capstan-control-plane", "capstan-infrastructure", "capstan-ccm"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stamp {
@@ -60,11 +62,18 @@ impl Stamp {
     }
 
     /// A development build is shared with the lab, so it keeps Cargo's version.
-    pub(super) fn program(&self, profile: Profile, name: &str) -> Result<PathBuf> {
-        match profile {
-            Profile::Release if self.version != VERSION => tools::release_binary_as(name, &self.version[1..]),
-            _ => tools::workspace_binary_in(profile, name),
+    pub(super) fn builds(&self, profile: Profile, name: &str) -> Result<Builds> {
+        if profile == Profile::Dev {
+            return Ok(Builds::Development(tools::workspace_binary(name)?));
         }
+        let version = (self.version != VERSION).then(|| &self.version[1..]);
+        let mut builds = Vec::new();
+        for architecture in Architecture::ALL {
+            let programs = tools::static_binaries(&IN_IMAGES, architecture, version)?;
+            let program = programs.into_iter().find(|program| program.ends_with(name));
+            builds.push((architecture, program.with_context(|| format!("{name} has no image"))?));
+        }
+        Ok(Builds::Static(builds))
     }
 }
 

@@ -47,6 +47,25 @@ pub const PODMAN: &[Package] = &[
     IPTABLES,
     IPROUTE,
 ];
+pub const CROSS_TO_AMD64: &[Package] = &[
+    package("gcc-x86-64-linux-gnu", &["x86_64-linux-gnu-gcc"], "building for amd64"),
+    package("libc6-dev-amd64-cross", &["/usr/x86_64-linux-gnu/lib/libc.a"], "building for amd64"),
+];
+pub const CROSS_TO_ARM64: &[Package] = &[
+    package("gcc-aarch64-linux-gnu", &["aarch64-linux-gnu-gcc"], "building for arm64"),
+    package("libc6-dev-arm64-cross", &["/usr/aarch64-linux-gnu/lib/libc.a"], "building for arm64"),
+];
+pub const QEMU_USER: Package =
+    package("qemu-user-static", &["qemu-aarch64-static"], "running other processors' programs");
+pub const VIRTUAL_MACHINE: &[Package] = &[
+    package("qemu-system-x86", &["qemu-system-x86_64"], "emulating another host"),
+    package("e2fsprogs", &["mke2fs"], "making its disk"),
+];
+pub const REPOSITORY: &[Package] = &[
+    package("apt-utils", &["apt-ftparchive"], "indexing packages for nodes"),
+    package("gpg", &["gpg"], "signing that index"),
+    package("gpg-agent", &["gpg-agent"], "signing that index"),
+];
 pub const NODE_ROOT: &[Package] = &[
     package("mmdebstrap", &["mmdebstrap"], "building the nodes' Debian system"),
     package("debian-archive-keyring", &["/usr/share/keyrings/debian-archive-keyring.gpg"], "verifying Debian"),

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::{apt, repository};
+use super::{Architecture, apt, repository, static_binaries};
 use crate::command::Run;
 use crate::{netns, progress, user};
 
@@ -15,7 +15,6 @@ use crate::{netns, progress, user};
 pub const BINARIES_VARIABLE: &str = "CAPSTAN_BINARIES";
 /// Built in one go, which keeps every core busy.
 const IN_EVERY_LAB: [&str; 4] = ["capstan", "capstan-bootstrap", "capstan-control-plane", "capstan-infrastructure"];
-const LAB: [&str; 4] = ["capstan-lab", "capstan-bench", "capstan-fuzz", "capstan-simulators"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Profile {
@@ -51,38 +50,33 @@ pub fn workspace_binary(name: &str) -> Result<PathBuf> {
 }
 
 pub fn workspace_binary_in(profile: Profile, name: &str) -> Result<PathBuf> {
-    static BUILT: Mutex<Vec<(Profile, Value)>> = Mutex::new(Vec::new());
+    static BUILT: Mutex<Vec<(Profile, String, PathBuf)>> = Mutex::new(Vec::new());
     if let (Profile::Dev, Some(folder)) = (profile, std::env::var_os(BINARIES_VARIABLE)) {
         return Ok(PathBuf::from(folder).join(name));
     }
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
-    let is_wanted = |(of, record): &&(Profile, Value)| *of == profile && record["target"]["name"] == name;
-    if built.iter().find(is_wanted).is_none() {
-        built.extend(artifacts_of(&mut build(profile, name)?)?.into_iter().map(|record| (profile, record)));
+    if !built.iter().any(|(of, program, _)| *of == profile && program == name) {
+        let names = if profile == Profile::Dev && IN_EVERY_LAB.contains(&name) { &IN_EVERY_LAB[..] } else { &[name] };
+        let paths = match profile {
+            Profile::Dev => development_binaries(names)?,
+            Profile::Release => static_binaries(names, Architecture::of_this_machine()?, None)?,
+        };
+        built.extend(names.iter().zip(paths).map(|(name, path)| (profile, name.to_string(), path)));
     }
-    executable(built.iter().filter(|(of, _)| *of == profile).map(|(_, record)| record), name)
+    let found = built.iter().find(|(of, program, _)| *of == profile && program == name);
+    found.map(|(.., path)| path.clone()).with_context(|| format!("{name} was not built"))
 }
 
-/// An optimised build that reports `version` as its own.
-pub fn release_binary_as(name: &str, version: &str) -> Result<PathBuf> {
-    executable(&artifacts_of(build(Profile::Release, name)?.env("CAPSTAN_RELEASE_VERSION", version))?, name)
-}
-
-fn build(profile: Profile, name: &str) -> Result<Command> {
-    progress!("Building {name}");
+fn development_binaries(names: &[&str]) -> Result<Vec<PathBuf>> {
+    progress!("Building {}", names.join(", "));
     let mut cargo = cargo()?;
-    cargo.args(["build", "--workspace"]);
-    match profile {
-        Profile::Dev if IN_EVERY_LAB.contains(&name) => cargo.args(IN_EVERY_LAB.map(|name| format!("--bin={name}"))),
-        Profile::Dev => cargo.args(["--bin", name]),
-        // Without the lab, whose dependencies have features that the operators do not need. Linking one takes a minute.
-        Profile::Release => cargo.args(["--release", "--bin", name]).args(LAB.map(|lab| format!("--exclude={lab}"))),
-    };
-    Ok(cargo)
+    cargo.args(["build", "--workspace"]).args(names.iter().map(|name| format!("--bin={name}")));
+    let records = artifacts_of(&mut cargo)?;
+    names.iter().map(|name| executable(&records, name)).collect()
 }
 
-fn executable<'a>(records: impl IntoIterator<Item = &'a Value>, name: &str) -> Result<PathBuf> {
-    let record = records.into_iter().find(|record| record["target"]["name"] == name);
+pub(super) fn executable(records: &[Value], name: &str) -> Result<PathBuf> {
+    let record = records.iter().find(|record| record["target"]["name"] == name);
     let path = record.and_then(|record| record["executable"].as_str());
     path.map(PathBuf::from).with_context(|| format!("the workspace has no binary {name}"))
 }

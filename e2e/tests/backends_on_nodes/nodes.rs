@@ -1,8 +1,11 @@
 //! The shipped templates, on real nodes in the simulated clouds.
 
+mod cni_recipe;
 mod containerd;
 mod data_plane;
 mod flavors;
+mod packages;
+mod stock_system;
 
 use anyhow::{Result, ensure};
 use capstan_lab::kubectl::text;
@@ -49,14 +52,19 @@ fn lives_and_dies(cloud: Cloud, flavor: &str) -> Result<()> {
     scenario::run(&format!("nodes-{flavor}"), cloud, flavor, Shape::new(1, 0), |cluster, account| {
         if is_routed {
             containerd::configure_as_image_builder(cluster)?;
+        } else {
+            cni_recipe::follow(cluster)?;
         }
         cluster.apply()?;
         scale(cluster, account, 0, is_routed)?;
         scale(cluster, account, 1, is_routed)?;
         scenario::require_firewall(cluster, account)?;
-        match is_routed {
-            true => pods_depend_on_the_routes(cluster, account)?,
-            false => cluster.require_pod_network()?,
+        cluster.require_health_checks()?;
+        if is_routed {
+            pods_depend_on_the_routes(cluster, account)?;
+        } else {
+            cni_recipe::require_applied(cluster)?;
+            cluster.require_pod_network()?;
         }
         scale(cluster, account, 0, is_routed)
     })

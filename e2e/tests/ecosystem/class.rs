@@ -11,7 +11,7 @@ use capstan_lab::tools::{self, NEW_KUBERNETES};
 use capstan_lab::wait;
 use serde_json::{Value, json};
 
-const CLASS: &str = include_str!("../../../templates/clusterclass-podman.yaml");
+const CLASS: &str = include_str!("../../../templates/clusterclass-podman-v2.yaml");
 const DRY_RUN: &str = "topology.cluster.x-k8s.io/dry-run";
 
 /// Runs `test` in a namespace that holds the class, and removes it.
@@ -30,11 +30,16 @@ fn an_immutable_template_changes_only_in_the_topology_controllers_dry_run() -> R
     let image = json!({"podman": {"image": "localhost/other"}});
     // Each kind, a template of it, a change, and whether it is immutable.
     let cases = [
-        ("CapstanClusterTemplate", "podman", json!({"identityRef": {"name": "other"}}), true),
-        ("CapstanControlPlaneTemplate", "podman-control-plane", json!({"kubeadmConfigSpec": {"verbosity": 3}}), true),
-        ("CapstanMachinePoolTemplate", "podman-pool", json!({"template": image}), true),
-        ("CapstanMachineTemplate", "podman-worker", image, true),
-        ("CapstanConfigTemplate", "podman-worker", json!({"verbosity": 3}), false),
+        ("CapstanClusterTemplate", "podman-v2", json!({"identityRef": {"name": "other"}}), true),
+        (
+            "CapstanControlPlaneTemplate",
+            "podman-v2-control-plane",
+            json!({"kubeadmConfigSpec": {"verbosity": 3}}),
+            true,
+        ),
+        ("CapstanMachinePoolTemplate", "podman-v2-pool", json!({"template": image}), true),
+        ("CapstanMachineTemplate", "podman-v2-worker", image, true),
+        ("CapstanConfigTemplate", "podman-v2-worker", json!({"verbosity": 3}), false),
     ];
     with_class("class-dry-run", |_, kubectl| {
         let definitions = kubectl.list("customresourcedefinitions")?;

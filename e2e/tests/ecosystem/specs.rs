@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use self::flavor::{Flavor, is_template, push};
 
 const PLAIN: &str = "cluster-template.yaml";
-const TOPOLOGY: [&str; 2] = ["clusterclass-podman.yaml", "cluster-template-topology.yaml"];
+const TOPOLOGY: [&str; 2] = ["clusterclass-podman-v2.yaml", "cluster-template-topology.yaml"];
 
 #[test]
 #[ignore = "needs the lab"]
@@ -38,7 +38,7 @@ fn deployment_scale() -> Result<()> {
 fn deployment_remediation() -> Result<()> {
     let (mut flavor, labels) = (Flavor::of(&[PLAIN])?, json!({"e2e.remediation.label": ""}));
     flavor.spec("MachineDeployment")?["template"]["metadata"]["labels"] = labels.clone();
-    flavor.objects.push(health_check(&labels, 600));
+    flavor.replace_health_checks(health_check(&labels, 600));
     suite::run("md-remediation", flavor)
 }
 
@@ -51,7 +51,7 @@ fn control_plane_remediation() -> Result<()> {
     push(&mut config["files"], json!({"path": "/etc/management.crt", "content": text(&authority["data"]["ca.crt"])}));
     push(&mut config["files"], json!({"path": "/etc/await-signal", "content": include_str!("specs/await-signal")}));
     push(&mut config["preKubeadmCommands"], json!("sh /etc/await-signal ${SERVER} ${NAMESPACE} ${TOKEN}"));
-    flavor.objects.push(health_check(&json!({CONTROL_PLANE_LABEL: "", "mhc-test": "fail"}), 30));
+    flavor.replace_health_checks(health_check(&json!({CONTROL_PLANE_LABEL: "", "mhc-test": "fail"}), 30));
     suite::run("kcp-remediation", flavor)
 }
 
@@ -73,10 +73,10 @@ fn class_changes() -> Result<()> {
     let mut flavor = topology_with_pool(0)?;
     // The spec copies a template to another namespace once for each reference, so no two may share one.
     let mut config = flavor.object("CapstanConfigTemplate")?.clone();
-    config["metadata"]["name"] = json!("podman-pool");
+    config["metadata"]["name"] = json!("podman-v2-pool");
     flavor.objects.push(config);
     flavor.spec("ClusterClass")?["workers"]["machinePools"][0]["bootstrap"]["templateRef"]["name"] =
-        json!("podman-pool");
+        json!("podman-v2-pool");
     suite::run("clusterclass-changes", flavor)
 }
 

@@ -17,8 +17,8 @@ fn a_bare_machine_and_a_deployment_make_a_cluster_that_is_deleted_by_name() -> R
     scenario::run("bare", shape, |cluster| {
         let before = podman_inventory(&cluster.lab)?;
         cluster.replace_control_plane_with_machine(shape)?;
-        cluster.object("CapstanConfigTemplate")?["spec"]["template"]["spec"]["capstan"] =
-            json!({"strict": true, "kubeletConfiguration": {"maxPods": 77}});
+        cluster.object("CapstanConfigTemplate")?["spec"]["template"]["spec"]["capstan"]["kubeletConfiguration"]["maxPods"] =
+            json!(77);
         cluster.apply()?;
         cluster.wait_for(shape, 500)?;
         let nodes = cluster.workload()?.list("nodes")?;

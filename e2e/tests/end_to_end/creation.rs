@@ -22,6 +22,7 @@ fn a_cluster_is_created_despite_crashes_then_rests_and_is_deleted() -> Result<()
         crash_the_operators(cluster)?;
         cluster.wait_for(shape, 900)?;
         cluster.require_etcd_voters(3)?;
+        cluster.require_health_checks()?;
         require_provider_ids(cluster)?;
         require_nothing_done_twice(cluster, shape)?;
 

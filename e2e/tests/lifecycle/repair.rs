@@ -12,6 +12,7 @@ use crate::{CONTROL_PLANE, PATIENCE, condition, create, machine_names, settle, t
 fn a_killed_control_plane_node_and_a_killed_worker_are_replaced() -> Result<()> {
     let shape = Shape::new(3, 1);
     scenario::run("killed", shape, |cluster| {
+        cluster.remove_health_checks();
         create(cluster, shape)?;
         let unknown = json!([{"type": "Ready", "status": "Unknown", "timeoutSeconds": 10}]);
         add_health_check(cluster, &json!({"unhealthyNodeConditions": unknown}))?;
@@ -36,6 +37,7 @@ fn a_killed_control_plane_node_and_a_killed_worker_are_replaced() -> Result<()> 
 fn a_machine_whose_etcd_has_stopped_is_judged_by_the_others_and_replaced() -> Result<()> {
     let shape = Shape::new(3, 0);
     scenario::run("stopped-etcd", shape, |cluster| {
+        cluster.remove_health_checks();
         create(cluster, shape)?;
         add_health_check(cluster, &json!({"nodeStartupTimeoutSeconds": PATIENCE}))?;
         let (victim, before) = (oldest_machine(cluster)?, machine_names(cluster)?);

@@ -72,9 +72,13 @@ pub fn kubeadm_path(role: Role) -> &'static str {
 
 /// Runs `kubeadm config ARGUMENTS... FILE`.
 pub fn kubeadm_config(arguments: &[&str], content: &str) -> Result<String> {
+    kubeadm_config_of(tools::NEW_KUBERNETES, arguments, content)
+}
+
+pub fn kubeadm_config_of(version: &str, arguments: &[&str], content: &str) -> Result<String> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, content)?;
-    let kubeadm = tools::kubernetes(tools::NEW_KUBERNETES, "kubeadm")?;
+    let kubeadm = tools::kubernetes(version, "kubeadm")?;
     cmd!("unshare", "--net", kubeadm, "config").args(arguments).arg(file.path()).text()
 }
 

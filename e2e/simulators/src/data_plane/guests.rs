@@ -69,7 +69,7 @@ impl Guests {
     fn create(&self, vm: &Vm, network: &Namespace) -> Result<()> {
         let (name, seed) = (self.container(&vm.provider_id), seed(vm)?);
         let mut create = self.podman.command();
-        create.args(["create", "--replace", "--name", &name, "--hostname", &vm.hostname]).args(podman::NODE_OPTIONS);
+        create.args(["create", "--replace", "--name", &name, "--hostname", &vm.hostname]).args(podman::node_options()?);
         create.arg(format!("--label={ACCOUNT_LABEL}={}", self.account));
         create.arg(format!("--network=ns:{}", network.path().display()));
         create.args(vm.private_address().map(|address| format!("--add-host={}:{address}", vm.hostname)));

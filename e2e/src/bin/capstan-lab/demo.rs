@@ -25,7 +25,7 @@ pub struct Arguments {
     /// How many workers
     #[arg(long, value_name = "N", default_value_t = 1)]
     workers: u8,
-    /// The workload cluster's version: 1.33.4 or 1.34.3
+    /// The workload cluster's version, from 1.33 to 1.37. Those after 1.34 are compiled first
     #[arg(long, value_name = "V", default_value = tools::NEW_KUBERNETES, value_parser = tools::kubernetes_version)]
     kubernetes_version: &'static str,
     /// Let the clusters reach the network that this machine is on, to pull images for instance

@@ -41,8 +41,9 @@ pub fn run() -> Result<()> {
 
     progress!("gofmt and go vet");
     let gofmt = Path::new(tools::go()?.args(["env", "GOROOT"]).text()?.trim()).join("bin/gofmt");
-    for file in cache::files(&tools::repository().join("e2e/upstream"))?.iter().filter(|file| file.ends_with("main.go"))
-    {
+    let sources = cache::files(&tools::repository().join("e2e/upstream"))?;
+    // A link leads to a file that is checked where it lies.
+    for file in sources.iter().filter(|file| file.ends_with("main.go") && !file.is_symlink()) {
         let module = file.parent().unwrap_or(file);
         let unformatted = cmd!(gofmt, "-l", module).text()?;
         ensure!(unformatted.is_empty(), "gofmt would change {unformatted}");

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use capstan_lab::images::Programs;
 use capstan_lab::lab::Lab;
 use capstan_lab::tools::{self, Profile};
 use capstan_lab::{images, progress, release, user};
@@ -47,9 +48,12 @@ enum Command {
     /// Build a node image in the lab's image store
     #[command(bin_name = "hack/node-image")]
     NodeImage {
-        /// The Kubernetes version
-        #[arg(value_parser = tools::kubernetes_version)]
-        version: &'static str,
+        /// The Kubernetes version, from 1.33 to 1.37
+        #[arg(value_parser = tools::kubernetes_version, required_unless_present = "binaries")]
+        version: Option<&'static str>,
+        /// Take Kubernetes' programs from this folder, such as server/bin of a release, and the version from its kubeadm
+        #[arg(long, value_name = "DIR", conflicts_with = "version")]
+        binaries: Option<PathBuf>,
         /// Also write the node's and the load balancer's images to this folder, for `podman load`
         #[arg(long, value_name = "DIR")]
         output: Option<PathBuf>,
@@ -123,11 +127,17 @@ fn run(command: Command) -> Result<()> {
             progress!("Wrote {}; pass its clusterctl.yaml to clusterctl with --config", dir.display());
             Ok(())
         }
-        Command::NodeImage { version, output } => node_image(version, output),
+        Command::NodeImage { version, binaries, output } => {
+            let programs = match binaries {
+                Some(folder) => Programs::in_folder(&folder)?,
+                None => Programs::of_the_lab(version.context("no version given")?)?,
+            };
+            node_image(&programs, output)
+        }
         Command::Lab { name, action } => {
             let lab = Lab::named(&name)?;
             match action {
-                LabAction::Up => lab.up(&tools::KUBERNETES_VERSIONS, false),
+                LabAction::Up => lab.up(&tools::PACKAGED_KUBERNETES, false),
                 LabAction::Deploy => lab.running()?.redeploy(),
                 LabAction::Exec(exec) => exec.run(lab),
                 LabAction::Down => lab.down(),
@@ -137,16 +147,21 @@ fn run(command: Command) -> Result<()> {
     }
 }
 
-fn node_image(version: &str, output: Option<PathBuf>) -> Result<()> {
-    let node = images::node(version)?;
+fn node_image(programs: &Programs, output: Option<PathBuf>) -> Result<()> {
+    let node = images::node_of(programs)?;
+    // A packaged version's are on its neighbour's nodes already.
+    let add_ons = if programs.neighbour()?.is_some() { Vec::new() } else { images::add_ons(programs)? };
     if let Some(folder) = output {
         user::create_folder(&folder)?;
-        for (image, file) in
-            [(&*node, format!("capstan-node-{version}.tar")), (images::haproxy()?, "capstan-haproxy.tar".into())]
-        {
+        let mut archives = vec![(node.as_str(), format!("capstan-node-{}.tar", programs.version))];
+        archives.push((images::haproxy()?, "capstan-haproxy.tar".into()));
+        for (image, file) in archives {
             images::save(image, &folder.join(&file))?;
             user::give_to_owner(&folder.join(&file))?;
         }
+    }
+    for image in add_ons {
+        progress!("For an upgrade in the lab, nodes of another version can preload {image}");
     }
     println!("{node}");
     Ok(())

@@ -5,16 +5,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use capstan_lab::command::Run;
-use capstan_lab::kubectl::{self, items, text};
+use capstan_lab::kubectl::{items, text};
 use capstan_lab::scenario::Cluster;
-use capstan_lab::{images, tools};
+use capstan_lab::{images, shipped, tools};
 use serde_json::{Value, json};
 
-const CONFIG: &str = "/etc/containerd/config.toml";
+pub const CONFIG: &str = "/etc/containerd/config.toml";
 const SCRIPT: &str = "/etc/containerd/use-routed-network.sh";
-const FLAVORS: [&str; 2] = ["hetzner-routed", "outscale-routed"];
+pub const IN_A_CONTAINER: &str =
+    "restrict_oom_score_adj = true\ndisable_hugetlb_controller = true\ndisable_apparmor = true";
 /// Where each kind holds a config's spec.
-const CONFIG_SPECS: [(&str, &str); 2] =
+pub const CONFIG_SPECS: [(&str, &str); 2] =
     [("CapstanControlPlane", "/spec/kubeadmConfigSpec"), ("CapstanConfigTemplate", "/spec/template/spec")];
 
 /// The tables of image-builder's `ansible/roles/containerd/templates/etc/containerd/config.toml`: none is `cni`.
@@ -41,8 +42,7 @@ imports = ["/etc/containerd/conf.d/*.toml"]
 /// Gives the cluster's machines a configuration of image-builder's shape, with what a node in a container needs.
 pub fn configure_as_image_builder(cluster: &mut Cluster) -> Result<()> {
     let pause = images::expected_name(tools::NEW_KUBERNETES, "pause")?;
-    let in_container = "restrict_oom_score_adj = true\ndisable_hugetlb_controller = true\ndisable_apparmor = true";
-    let content = IMAGE_BUILDER_2.replace("\"localhost/pause:1\"", &format!("{pause:?}\n{in_container}"));
+    let content = IMAGE_BUILDER_2.replace("\"localhost/pause:1\"", &format!("{pause:?}\n{IN_A_CONTAINER}"));
     for (kind, spec) in CONFIG_SPECS {
         let files = cluster.object(kind)?.pointer_mut(&format!("{spec}/files")).and_then(Value::as_array_mut);
         files.with_context(|| format!("the {kind} has no files"))?.push(json!({"path": CONFIG, "content": content}));
@@ -50,20 +50,14 @@ pub fn configure_as_image_builder(cluster: &mut Cluster) -> Result<()> {
     Ok(())
 }
 
-/// The script, which every config of every routed flavor must have alike, and must stop for.
+/// The script, which every config that runs it must have alike.
 fn shipped_script() -> Result<String> {
     let mut scripts = Vec::new();
-    for flavor in FLAVORS {
-        let template = tools::repository().join(format!("templates/cluster-template-{flavor}.yaml"));
-        let objects = kubectl::parse(&fs::read_to_string(template)?)?;
-        for (kind, spec) in CONFIG_SPECS {
-            let spec = objects.iter().find(|object| object["kind"] == kind).and_then(|object| object.pointer(spec));
-            let spec = spec.with_context(|| format!("{flavor} has no {kind}"))?;
-            assert_eq!(spec["capstan"]["strict"], true, "{flavor}'s {kind}");
-            let file = items(&spec["files"]).iter().find(|file| file["path"] == SCRIPT);
-            scripts
-                .push(text(&file.with_context(|| format!("{flavor}'s {kind} has no script"))?["content"]).to_owned());
-        }
+    for (file, spec) in shipped::config_specs()? {
+        let script = items(&spec["files"]).iter().find(|file| file["path"] == SCRIPT);
+        let is_run = items(&spec["preKubeadmCommands"]).contains(&json!(format!("sh {SCRIPT}")));
+        assert_eq!(script.is_some(), is_run, "{file}");
+        scripts.extend(script.map(|script| text(&script["content"]).to_owned()));
     }
     scripts.dedup();
     assert_eq!(scripts.len(), 1, "{scripts:#?}");

@@ -36,7 +36,7 @@ fn every_flavor_and_class_is_admitted() -> Result<()> {
                         Some(class) => {
                             let class = format!("clusterclass-{class}.yaml");
                             unused.retain(|file| *file != class);
-                            check_class(&cluster, &class)
+                            check_class(&mut cluster, &class)
                         }
                         None => {
                             admit(&cluster, &cluster.objects).and_then(|()| admit_copies(&cluster, &cluster.objects))
@@ -71,14 +71,25 @@ fn admit_copies(cluster: &Cluster, objects: &[Value]) -> Result<()> {
 }
 
 /// The namespace has no credentials, so the cluster gets no further than its objects.
-fn check_class(cluster: &Cluster, file: &str) -> Result<()> {
+fn check_class(cluster: &mut Cluster, file: &str) -> Result<()> {
     let class =
         std::fs::read_to_string(tools::repository().join("templates").join(file)).context("reading its class")?;
     cluster.management.send(&["apply", "--validate=strict"], &kubectl::parse(&class)?)?;
+    let store = json!({"bucket": "etcd", "secretName": "store"});
+    let window = json!({"schedule": "0 2 * * SAT", "durationSeconds": 3600});
+    let variables =
+        cluster.object("Cluster")?["spec"]["topology"]["variables"].as_array_mut().context("no variables")?;
+    variables.push(json!({"name": "snapshots", "value": {"store": store}}));
+    variables.push(json!({"name": "maintenanceWindow", "value": window}));
+    let care = json!({"etcd": {"snapshots": {"store": store, "schedule": "0 */6 * * *"}}, "maintenanceWindow": window});
+
     wait::until("the class to be ready for a Cluster", 60, || cluster.apply())?;
     let outcome = wait::until("the topology", 120, || {
         kubectl::require(&cluster.management.get("cluster", &cluster.name)?, "TopologyReconciled")?;
         let own = format!("cluster.x-k8s.io/cluster-name={}", cluster.name);
+        let control_plane = cluster.only("capstancontrolplane")?;
+        ensure!(control_plane["spec"]["capstan"] == care, "the control plane has {}", control_plane["spec"]["capstan"]);
+        ensure!(cluster.management.select("machinehealthchecks", &own)?.len() == 2, "a health check is missing");
         admit_copies(cluster, &cluster.management.select("capstanmachinetemplates,capstanconfigtemplates", &own)?)
     });
     outcome.and(cluster.delete())

@@ -33,6 +33,12 @@ impl Flavor {
         Ok(&mut self.object(kind)?["spec"])
     }
 
+    /// A spec looks for one MachineHealthCheck, and two would contradict each other.
+    pub fn replace_health_checks(&mut self, own: Value) {
+        self.objects.retain(|object| object["kind"] != "MachineHealthCheck");
+        self.objects.push(own);
+    }
+
     /// Writes a clusterctl repository that has this flavor, and returns the configuration that names it.
     pub fn publish(&self, name: &str, folder: &Path) -> Result<PathBuf> {
         let provider = INFRASTRUCTURE.clusterctl_entry(folder, VERSION);

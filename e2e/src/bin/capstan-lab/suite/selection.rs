@@ -225,7 +225,7 @@ mod tests {
     fn the_default_run_has_the_simulators_and_a_restore() {
         let default = selected(None);
         assert!(["backend_contract", "ccm_simulated", "recovery"].iter().all(|name| default.contains(name)));
-        assert!(!default.contains(&"ecosystem"));
+        assert!(["ecosystem", "versions", "hosts", "release"].iter().all(|name| !default.contains(name)));
     }
 
     #[test]

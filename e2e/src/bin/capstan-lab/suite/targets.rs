@@ -47,7 +47,7 @@ const WAITING: Option<u8> = Some(6);
 const SIMULATED: &[&str] = &["hetzner::", "outscale::", "cloudstack::"];
 const UPGRADE_AND_RESTORE: &[&str] = &["upgrade::older_workers_are_replaced_and_only_a_restore_goes_back_a_version"];
 
-pub const TARGETS: [Target; 13] = [
+pub const TARGETS: [Target; 16] = [
     processes("rendering", "rendering", None, ByDefault::All),
     processes("compatibility", "compatibility", None, ByDefault::All),
     processes("integration", "integration", None, ByDefault::All),
@@ -63,6 +63,9 @@ pub const TARGETS: [Target; 13] = [
     real_nodes("ecosystem", "ecosystem", ByDefault::None),
     real_nodes("backends_on_nodes", "backends", ByDefault::None),
     real_nodes("ccm_on_nodes", "ccm", ByDefault::None),
+    real_nodes("versions", "versions", ByDefault::None),
+    real_nodes("hosts", "hosts", ByDefault::None),
+    processes("release", "release", Some(1), ByDefault::None),
 ];
 
 /// Every word that selects tests.

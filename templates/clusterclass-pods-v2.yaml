@@ -2,36 +2,55 @@
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: ClusterClass
 metadata:
-  name: pods
+  name: pods-v2
 spec:
   infrastructure:
     templateRef:
       apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
       kind: CapstanClusterTemplate
-      name: pods
+      name: pods-v2
   controlPlane:
     templateRef:
       apiVersion: controlplane.cluster.x-k8s.io/v1beta2
       kind: CapstanControlPlaneTemplate
-      name: pods-control-plane
+      name: pods-v2-control-plane
     machineInfrastructure:
       templateRef:
         apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
         kind: CapstanMachineTemplate
-        name: pods-control-plane
+        name: pods-v2-control-plane
+    healthCheck:
+      checks:
+        nodeStartupTimeoutSeconds: 1800
+        unhealthyNodeConditions:
+          - {type: Ready, status: Unknown, timeoutSeconds: 300}
+          - {type: Ready, status: "False", timeoutSeconds: 1800}
+      remediation:
+        # More at once points to the network or a missing CNI, which new machines would not mend.
+        triggerIf:
+          unhealthyLessThanOrEqualTo: 2
   workers:
     machineDeployments:
       - class: default-worker
+        healthCheck:
+          checks:
+            nodeStartupTimeoutSeconds: 1800
+            unhealthyNodeConditions:
+              - {type: Ready, status: Unknown, timeoutSeconds: 300}
+              - {type: Ready, status: "False", timeoutSeconds: 1800}
+          remediation:
+            triggerIf:
+              unhealthyLessThanOrEqualTo: 2
         bootstrap:
           templateRef:
             apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
             kind: CapstanConfigTemplate
-            name: pods-worker
+            name: pods-v2-worker
         infrastructure:
           templateRef:
             apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
             kind: CapstanMachineTemplate
-            name: pods-worker
+            name: pods-v2-worker
   variables:
     - name: credentials
       required: true
@@ -73,6 +92,38 @@ spec:
               type: string
               description: Memory, such as 4Gi.
               default: 2Gi
+    - name: snapshots
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: Snapshots of etcd, as in a control plane's spec.capstan.etcd.snapshots. By default none are taken.
+          required: [store]
+          properties:
+            store:
+              type: object
+              required: [bucket, secretName]
+              properties:
+                bucket: {type: string}
+                prefix: {type: string}
+                secretName: {type: string}
+                virtualHosted: {type: boolean}
+            schedule: {type: string, default: "0 */6 * * *"}
+            timeZone: {type: string}
+            keep: {type: integer, minimum: 1}
+            beforeUpgrade: {type: boolean}
+            after: {type: string, format: date-time}
+    - name: maintenanceWindow
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: When the control plane may start a rollout. By default it starts at once.
+          required: [schedule, durationSeconds]
+          properties:
+            schedule: {type: string}
+            durationSeconds: {type: integer, minimum: 60}
+            timeZone: {type: string}
   patches:
     - name: cluster
       definitions:
@@ -112,11 +163,31 @@ spec:
                   - name: node
                     resources:
                       requests: {{ toJson .requests }}
+    - name: care
+      enabledIf: "{{ if or .snapshots .maintenanceWindow }}true{{ end }}"
+      definitions:
+        - selector:
+            apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+            kind: CapstanControlPlaneTemplate
+            matchResources:
+              controlPlane: true
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/capstan
+              valueFrom:
+                template: |
+                  {{- with .snapshots }}
+                  etcd:
+                    snapshots: {{ toJson . }}
+                  {{- end }}
+                  {{- with .maintenanceWindow }}
+                  maintenanceWindow: {{ toJson . }}
+                  {{- end }}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanClusterTemplate
 metadata:
-  name: pods
+  name: pods-v2
 spec:
   template:
     spec:
@@ -129,47 +200,51 @@ spec:
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: CapstanControlPlaneTemplate
 metadata:
-  name: pods-control-plane
+  name: pods-v2-control-plane
 spec:
   template:
     spec:
+      rollout:
+        before:
+          certificatesExpiryDays: 45
       kubeadmConfigSpec:
+        capstan:
+          strict: true
+          kubeletConfiguration:
+            # The disk is the host's.
+            evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
+          kubeProxyConfiguration:
+            # So is the connection table.
+            conntrack: {maxPerCore: 0}
         clusterConfiguration:
           apiServer:
             # For `kubectl port-forward` to the endpoint's Service.
             certSANs: [localhost, 127.0.0.1]
         initConfiguration:
+          # A load balancer may take minutes to pass traffic.
+          timeouts:
+            controlPlaneComponentHealthCheckSeconds: 1200
+            kubernetesAPICallSeconds: 600
           nodeRegistration:
             ignorePreflightErrors: [SystemVerification]
             kubeletExtraArgs:
               - name: cloud-provider
                 value: external
-              - name: eviction-hard
-                value: nodefs.available<0%,nodefs.inodesFree<0%,imagefs.available<0%
         joinConfiguration:
+          timeouts:
+            controlPlaneComponentHealthCheckSeconds: 1200
+            kubernetesAPICallSeconds: 600
+            discoverySeconds: 600
           nodeRegistration:
             ignorePreflightErrors: [SystemVerification]
             kubeletExtraArgs:
               - name: cloud-provider
                 value: external
-              - name: eviction-hard
-                value: nodefs.available<0%,nodefs.inodesFree<0%,imagefs.available<0%
-        preKubeadmCommands:
-          # Only the first machine has this file. A pod may not resize the host's connection table.
-          - |
-            if [ -f /run/kubeadm/kubeadm.yaml ]; then cat >>/run/kubeadm/kubeadm.yaml <<EOF
-
-            ---
-            apiVersion: kubeproxy.config.k8s.io/v1alpha1
-            kind: KubeProxyConfiguration
-            conntrack: {maxPerCore: 0}
-            EOF
-            fi
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanMachineTemplate
 metadata:
-  name: pods-control-plane
+  name: pods-v2-control-plane
 spec:
   template:
     spec:
@@ -187,7 +262,7 @@ spec:
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanMachineTemplate
 metadata:
-  name: pods-worker
+  name: pods-v2-worker
 spec:
   template:
     spec:
@@ -205,15 +280,20 @@ spec:
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: CapstanConfigTemplate
 metadata:
-  name: pods-worker
+  name: pods-v2-worker
 spec:
   template:
     spec:
+      capstan:
+        strict: true
+        kubeletConfiguration:
+          evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
       joinConfiguration:
+        timeouts:
+          kubernetesAPICallSeconds: 600
+          discoverySeconds: 600
         nodeRegistration:
           ignorePreflightErrors: [SystemVerification]
           kubeletExtraArgs:
             - name: cloud-provider
               value: external
-            - name: eviction-hard
-              value: nodefs.available<0%,nodefs.inodesFree<0%,imagefs.available<0%

@@ -1,8 +1,8 @@
 //! Cuts a path in the lab's network for a while.
 
+use crate::command::Run;
+use crate::lab::Lab;
 use anyhow::Result;
-use capstan_lab::command::Run;
-use capstan_lab::lab::Lab;
 
 /// Runs `work` while `chain` rejects the TCP packets that iptables' `matches` select.
 pub fn rejecting<T>(lab: &Lab, chain: &str, matches: &[&str], work: impl FnOnce() -> Result<T>) -> Result<T> {

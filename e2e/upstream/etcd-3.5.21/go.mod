@@ -1,4 +1,4 @@
-module capstan.test/upstream/etcd-3.5
+module capstan.test/upstream/etcd-3.5.21
 
 go 1.26.0
 

@@ -2,31 +2,50 @@
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: ClusterClass
 metadata:
-  name: cloudstack
+  name: cloudstack-v2
 spec:
   infrastructure:
     templateRef:
       apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
       kind: CapstanClusterTemplate
-      name: cloudstack
+      name: cloudstack-v2
   controlPlane:
     templateRef:
       apiVersion: controlplane.cluster.x-k8s.io/v1beta2
       kind: CapstanControlPlaneTemplate
-      name: cloudstack-control-plane
+      name: cloudstack-v2-control-plane
     machineInfrastructure:
       templateRef: &machine
         apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
         kind: CapstanMachineTemplate
-        name: cloudstack-machine
+        name: cloudstack-v2-machine
+    healthCheck:
+      checks:
+        nodeStartupTimeoutSeconds: 1800
+        unhealthyNodeConditions:
+          - {type: Ready, status: Unknown, timeoutSeconds: 300}
+          - {type: Ready, status: "False", timeoutSeconds: 1800}
+      remediation:
+        # More at once points to the network or a missing CNI, which new machines would not mend.
+        triggerIf:
+          unhealthyLessThanOrEqualTo: 2
   workers:
     machineDeployments:
       - class: default-worker
+        healthCheck:
+          checks:
+            nodeStartupTimeoutSeconds: 1800
+            unhealthyNodeConditions:
+              - {type: Ready, status: Unknown, timeoutSeconds: 300}
+              - {type: Ready, status: "False", timeoutSeconds: 1800}
+          remediation:
+            triggerIf:
+              unhealthyLessThanOrEqualTo: 2
         bootstrap:
           templateRef:
             apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
             kind: CapstanConfigTemplate
-            name: cloudstack-worker
+            name: cloudstack-v2-worker
         infrastructure:
           templateRef: *machine
   variables:
@@ -75,6 +94,38 @@ spec:
           maxItems: 1
           items:
             type: string
+    - name: snapshots
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: Snapshots of etcd, as in a control plane's spec.capstan.etcd.snapshots. By default none are taken.
+          required: [store]
+          properties:
+            store:
+              type: object
+              required: [bucket, secretName]
+              properties:
+                bucket: {type: string}
+                prefix: {type: string}
+                secretName: {type: string}
+                virtualHosted: {type: boolean}
+            schedule: {type: string, default: "0 */6 * * *"}
+            timeZone: {type: string}
+            keep: {type: integer, minimum: 1}
+            beforeUpgrade: {type: boolean}
+            after: {type: string, format: date-time}
+    - name: maintenanceWindow
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: When the control plane may start a rollout. By default it starts at once.
+          required: [schedule, durationSeconds]
+          properties:
+            schedule: {type: string}
+            durationSeconds: {type: integer, minimum: 60}
+            timeZone: {type: string}
   patches:
     - name: cluster
       definitions:
@@ -128,11 +179,31 @@ spec:
               path: /spec/template/spec/cloudstack/sshKeys
               valueFrom:
                 variable: sshKeys
+    - name: care
+      enabledIf: "{{ if or .snapshots .maintenanceWindow }}true{{ end }}"
+      definitions:
+        - selector:
+            apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+            kind: CapstanControlPlaneTemplate
+            matchResources:
+              controlPlane: true
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/capstan
+              valueFrom:
+                template: |
+                  {{- with .snapshots }}
+                  etcd:
+                    snapshots: {{ toJson . }}
+                  {{- end }}
+                  {{- with .maintenanceWindow }}
+                  maintenanceWindow: {{ toJson . }}
+                  {{- end }}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanClusterTemplate
 metadata:
-  name: cloudstack
+  name: cloudstack-v2
 spec:
   template:
     spec:
@@ -143,24 +214,37 @@ spec:
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: CapstanControlPlaneTemplate
 metadata:
-  name: cloudstack-control-plane
+  name: cloudstack-v2-control-plane
 spec:
   template:
     spec:
+      rollout:
+        before:
+          certificatesExpiryDays: 45
       kubeadmConfigSpec:
+        capstan:
+          strict: true
         initConfiguration:
+          # A load balancer may take minutes to pass traffic.
+          timeouts:
+            controlPlaneComponentHealthCheckSeconds: 1200
+            kubernetesAPICallSeconds: 600
           nodeRegistration: &registration
             name: "{{ local_hostname }}"
             kubeletExtraArgs:
               - name: cloud-provider
                 value: external
         joinConfiguration:
+          timeouts:
+            controlPlaneComponentHealthCheckSeconds: 1200
+            kubernetesAPICallSeconds: 600
+            discoverySeconds: 600
           nodeRegistration: *registration
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanMachineTemplate
 metadata:
-  name: cloudstack-machine
+  name: cloudstack-v2-machine
 spec:
   template:
     spec:
@@ -173,11 +257,16 @@ spec:
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: CapstanConfigTemplate
 metadata:
-  name: cloudstack-worker
+  name: cloudstack-v2-worker
 spec:
   template:
     spec:
+      capstan:
+        strict: true
       joinConfiguration:
+        timeouts:
+          kubernetesAPICallSeconds: 600
+          discoverySeconds: 600
         nodeRegistration:
           name: "{{ local_hostname }}"
           kubeletExtraArgs:

@@ -2,36 +2,55 @@
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: ClusterClass
 metadata:
-  name: hetzner
+  name: hetzner-v2
 spec:
   infrastructure:
     templateRef:
       apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
       kind: CapstanClusterTemplate
-      name: hetzner
+      name: hetzner-v2
   controlPlane:
     templateRef:
       apiVersion: controlplane.cluster.x-k8s.io/v1beta2
       kind: CapstanControlPlaneTemplate
-      name: hetzner-control-plane
+      name: hetzner-v2-control-plane
     machineInfrastructure:
       templateRef:
         apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
         kind: CapstanMachineTemplate
-        name: hetzner-control-plane
+        name: hetzner-v2-control-plane
+    healthCheck:
+      checks:
+        nodeStartupTimeoutSeconds: 1800
+        unhealthyNodeConditions:
+          - {type: Ready, status: Unknown, timeoutSeconds: 300}
+          - {type: Ready, status: "False", timeoutSeconds: 1800}
+      remediation:
+        # More at once points to the network or a missing CNI, which new machines would not mend.
+        triggerIf:
+          unhealthyLessThanOrEqualTo: 2
   workers:
     machineDeployments:
       - class: default-worker
+        healthCheck:
+          checks:
+            nodeStartupTimeoutSeconds: 1800
+            unhealthyNodeConditions:
+              - {type: Ready, status: Unknown, timeoutSeconds: 300}
+              - {type: Ready, status: "False", timeoutSeconds: 1800}
+          remediation:
+            triggerIf:
+              unhealthyLessThanOrEqualTo: 2
         bootstrap:
           templateRef:
             apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
             kind: CapstanConfigTemplate
-            name: hetzner-worker
+            name: hetzner-v2-worker
         infrastructure:
           templateRef:
             apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
             kind: CapstanMachineTemplate
-            name: hetzner-worker
+            name: hetzner-v2-worker
   variables:
     - name: credentials
       required: true
@@ -91,6 +110,38 @@ spec:
               type: object
               additionalProperties:
                 type: string
+    - name: snapshots
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: Snapshots of etcd, as in a control plane's spec.capstan.etcd.snapshots. By default none are taken.
+          required: [store]
+          properties:
+            store:
+              type: object
+              required: [bucket, secretName]
+              properties:
+                bucket: {type: string}
+                prefix: {type: string}
+                secretName: {type: string}
+                virtualHosted: {type: boolean}
+            schedule: {type: string, default: "0 */6 * * *"}
+            timeZone: {type: string}
+            keep: {type: integer, minimum: 1}
+            beforeUpgrade: {type: boolean}
+            after: {type: string, format: date-time}
+    - name: maintenanceWindow
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: When the control plane may start a rollout. By default it starts at once.
+          required: [schedule, durationSeconds]
+          properties:
+            schedule: {type: string}
+            durationSeconds: {type: integer, minimum: 60}
+            timeZone: {type: string}
   patches:
     - name: credentials
       definitions:
@@ -170,11 +221,31 @@ spec:
               path: /spec/template/spec/hetzner/image
               valueFrom:
                 variable: image
+    - name: care
+      enabledIf: "{{ if or .snapshots .maintenanceWindow }}true{{ end }}"
+      definitions:
+        - selector:
+            apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+            kind: CapstanControlPlaneTemplate
+            matchResources:
+              controlPlane: true
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/capstan
+              valueFrom:
+                template: |
+                  {{- with .snapshots }}
+                  etcd:
+                    snapshots: {{ toJson . }}
+                  {{- end }}
+                  {{- with .maintenanceWindow }}
+                  maintenanceWindow: {{ toJson . }}
+                  {{- end }}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanClusterTemplate
 metadata:
-  name: hetzner
+  name: hetzner-v2
 spec:
   template:
     spec:
@@ -186,12 +257,21 @@ spec:
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: CapstanControlPlaneTemplate
 metadata:
-  name: hetzner-control-plane
+  name: hetzner-v2-control-plane
 spec:
   template:
     spec:
+      rollout:
+        before:
+          certificatesExpiryDays: 45
       kubeadmConfigSpec:
+        capstan:
+          strict: true
         initConfiguration:
+          # A load balancer may take minutes to pass traffic.
+          timeouts:
+            controlPlaneComponentHealthCheckSeconds: 1200
+            kubernetesAPICallSeconds: 600
           localAPIEndpoint:
             advertiseAddress: PRIVATE_ADDRESS
           nodeRegistration:
@@ -199,6 +279,10 @@ spec:
               - name: cloud-provider
                 value: external
         joinConfiguration:
+          timeouts:
+            controlPlaneComponentHealthCheckSeconds: 1200
+            kubernetesAPICallSeconds: 600
+            discoverySeconds: 600
           controlPlane:
             localAPIEndpoint:
               advertiseAddress: PRIVATE_ADDRESS
@@ -218,7 +302,7 @@ spec:
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanMachineTemplate
 metadata:
-  name: hetzner-control-plane
+  name: hetzner-v2-control-plane
 spec:
   template:
     spec:
@@ -229,7 +313,7 @@ spec:
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanMachineTemplate
 metadata:
-  name: hetzner-worker
+  name: hetzner-v2-worker
 spec:
   template:
     spec:
@@ -240,11 +324,16 @@ spec:
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: CapstanConfigTemplate
 metadata:
-  name: hetzner-worker
+  name: hetzner-v2-worker
 spec:
   template:
     spec:
+      capstan:
+        strict: true
       joinConfiguration:
+        timeouts:
+          kubernetesAPICallSeconds: 600
+          discoverySeconds: 600
         nodeRegistration:
           kubeletExtraArgs:
             - name: cloud-provider

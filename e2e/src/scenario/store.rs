@@ -3,20 +3,20 @@
 use std::fs::{self, File};
 use std::process::{Child, Command};
 
+use crate::command::Run;
+use crate::kubectl::{items, text};
+use crate::lab::{Lab, MANAGEMENT_NETWORK};
+use crate::proxy::ADDRESS;
+use crate::scenario::Cluster;
+use crate::tools::apt;
+use crate::{cache, tools, wait};
 use anyhow::Result;
-use capstan_lab::command::Run;
-use capstan_lab::kubectl::{items, text};
-use capstan_lab::lab::{Lab, MANAGEMENT_NETWORK};
-use capstan_lab::proxy::ADDRESS;
-use capstan_lab::scenario::Cluster;
-use capstan_lab::tools::apt;
-use capstan_lab::{cache, tools, wait};
 use capstan_pki::{Authority, KeyAlgorithm};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::firewall::rejecting;
+use super::firewall::rejecting;
 
 pub const SECRET_KEY: &str = "lab-secret-key-0123456789";
 const ACCESS_KEY: &str = "lab-access-key";

@@ -2,48 +2,67 @@
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: ClusterClass
 metadata:
-  name: podman
+  name: podman-v2
 spec:
   infrastructure:
     templateRef:
       apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
       kind: CapstanClusterTemplate
-      name: podman
+      name: podman-v2
   controlPlane:
     templateRef:
       apiVersion: controlplane.cluster.x-k8s.io/v1beta2
       kind: CapstanControlPlaneTemplate
-      name: podman-control-plane
+      name: podman-v2-control-plane
     machineInfrastructure:
       templateRef:
         apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
         kind: CapstanMachineTemplate
-        name: podman-control-plane
+        name: podman-v2-control-plane
+    healthCheck:
+      checks:
+        nodeStartupTimeoutSeconds: 600
+        unhealthyNodeConditions:
+          - {type: Ready, status: Unknown, timeoutSeconds: 300}
+          - {type: Ready, status: "False", timeoutSeconds: 600}
+      remediation:
+        # More at once points to the network or a missing CNI, which new machines would not mend.
+        triggerIf:
+          unhealthyLessThanOrEqualTo: 2
   workers:
     machineDeployments:
       - class: default-worker
+        healthCheck:
+          checks:
+            nodeStartupTimeoutSeconds: 600
+            unhealthyNodeConditions:
+              - {type: Ready, status: Unknown, timeoutSeconds: 300}
+              - {type: Ready, status: "False", timeoutSeconds: 600}
+          remediation:
+            triggerIf:
+              unhealthyLessThanOrEqualTo: 2
         bootstrap:
           templateRef:
             apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
             kind: CapstanConfigTemplate
-            name: podman-worker
+            name: podman-v2-worker
         infrastructure:
           templateRef:
             apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
             kind: CapstanMachineTemplate
-            name: podman-worker
+            name: podman-v2-worker
     machinePools:
       - class: default-worker
         bootstrap:
           templateRef:
             apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
             kind: CapstanConfigTemplate
-            name: podman-worker
+            name: podman-v2-worker
         infrastructure:
           templateRef:
             apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
             kind: CapstanMachinePoolTemplate
-            name: podman-pool
+            name: podman-v2-pool
   variables:
     - name: credentials
       required: true
@@ -82,6 +101,38 @@ spec:
           type: string
           description: The version of CoreDNS. Without it, CoreDNS stays as kubeadm first installed it.
           minLength: 1
+    - name: snapshots
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: Snapshots of etcd, as in a control plane's spec.capstan.etcd.snapshots. By default none are taken.
+          required: [store]
+          properties:
+            store:
+              type: object
+              required: [bucket, secretName]
+              properties:
+                bucket: {type: string}
+                prefix: {type: string}
+                secretName: {type: string}
+                virtualHosted: {type: boolean}
+            schedule: {type: string, default: "0 */6 * * *"}
+            timeZone: {type: string}
+            keep: {type: integer, minimum: 1}
+            beforeUpgrade: {type: boolean}
+            after: {type: string, format: date-time}
+    - name: maintenanceWindow
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: When the control plane may start a rollout. By default it starts at once.
+          required: [schedule, durationSeconds]
+          properties:
+            schedule: {type: string}
+            durationSeconds: {type: integer, minimum: 60}
+            timeZone: {type: string}
   patches:
     - name: credentials
       definitions:
@@ -180,11 +231,31 @@ spec:
             - op: add
               path: /spec/template/spec/files/-
               valueFrom: *masquerade
+    - name: care
+      enabledIf: "{{ if or .snapshots .maintenanceWindow }}true{{ end }}"
+      definitions:
+        - selector:
+            apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+            kind: CapstanControlPlaneTemplate
+            matchResources:
+              controlPlane: true
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/capstan
+              valueFrom:
+                template: |
+                  {{- with .snapshots }}
+                  etcd:
+                    snapshots: {{ toJson . }}
+                  {{- end }}
+                  {{- with .maintenanceWindow }}
+                  maintenanceWindow: {{ toJson . }}
+                  {{- end }}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanClusterTemplate
 metadata:
-  name: podman
+  name: podman-v2
 spec:
   template:
     spec:
@@ -197,11 +268,22 @@ spec:
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: CapstanControlPlaneTemplate
 metadata:
-  name: podman-control-plane
+  name: podman-v2-control-plane
 spec:
   template:
     spec:
+      rollout:
+        before:
+          certificatesExpiryDays: 45
       kubeadmConfigSpec:
+        capstan:
+          strict: true
+          kubeletConfiguration:
+            # The disk is the host's.
+            evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
+          kubeProxyConfiguration:
+            # So is the connection table.
+            conntrack: {maxPerCore: 0}
         clusterConfiguration:
           apiServer:
             # For a port forwarded from the load balancer.
@@ -212,16 +294,12 @@ spec:
             kubeletExtraArgs:
               - name: cloud-provider
                 value: external
-              - name: eviction-hard
-                value: nodefs.available<0%,nodefs.inodesFree<0%,imagefs.available<0%
         joinConfiguration:
           nodeRegistration:
             ignorePreflightErrors: [SystemVerification]
             kubeletExtraArgs:
               - name: cloud-provider
                 value: external
-              - name: eviction-hard
-                value: nodefs.available<0%,nodefs.inodesFree<0%,imagefs.available<0%
         files:
           # containerd fills in the Node's pod range. The raw block keeps cloud-init's Jinja from trying first.
           - path: /etc/containerd/routed.conflist.template
@@ -242,6 +320,24 @@ spec:
                   {"type": "portmap", "capabilities": {"portMappings": true}}
                 ]
               }
+          # Has containerd make its CNI configuration from the template. A drop-in would replace its whole CRI section.
+          - path: /etc/containerd/use-routed-network.sh
+            content: |
+              set -eu
+              config=/etc/containerd/config.toml
+              template=/etc/containerd/routed.conflist.template
+              case $(sed -n 's/^version *= *\([0-9]*\).*/\1/p' "$config") in
+                2) plugin=io.containerd.grpc.v1.cri ;;
+                3 | 4) plugin=io.containerd.cri.v1.runtime ;;
+                *) echo "$config must exist and say version = 2, 3 or 4" >&2; exit 1 ;;
+              esac
+              table="^\s*\[plugins\..$plugin.\.cni]"
+              grep -q "$table" "$config" || printf '\n[plugins."%s".cni]\n' "$plugin" >>"$config"
+              sed -i -e '/^\s*conf_template\b/d' -e "/$table/a conf_template = '$template'" "$config"
+              if ! containerd config dump | grep -qF "$template"; then
+                echo "containerd takes no conf_template from $config; a file that it imports may override it" >&2
+                exit 1
+              fi
           - path: /etc/systemd/system/pod-masquerade.service
             content: |
               [Unit]
@@ -255,24 +351,13 @@ spec:
               WantedBy=multi-user.target
         preKubeadmCommands:
           - systemctl enable --now pod-masquerade.service
-          # A drop-in would replace containerd's whole CRI section.
-          - sed -i '/grpc.v1.cri".cni]/a conf_template = "/etc/containerd/routed.conflist.template"' /etc/containerd/config.toml
+          - sh /etc/containerd/use-routed-network.sh
           - systemctl restart containerd
-          # Only the first machine has this file. A container may not resize the host's connection table.
-          - |
-            if [ -f /run/kubeadm/kubeadm.yaml ]; then cat >>/run/kubeadm/kubeadm.yaml <<EOF
-
-            ---
-            apiVersion: kubeproxy.config.k8s.io/v1alpha1
-            kind: KubeProxyConfiguration
-            conntrack: {maxPerCore: 0}
-            EOF
-            fi
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanMachineTemplate
 metadata:
-  name: podman-control-plane
+  name: podman-v2-control-plane
 spec:
   template:
     spec:
@@ -282,7 +367,7 @@ spec:
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanMachineTemplate
 metadata:
-  name: podman-worker
+  name: podman-v2-worker
 spec:
   template:
     spec:
@@ -292,7 +377,7 @@ spec:
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanMachinePoolTemplate
 metadata:
-  name: podman-pool
+  name: podman-v2-pool
 spec:
   template:
     spec:
@@ -303,18 +388,20 @@ spec:
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: CapstanConfigTemplate
 metadata:
-  name: podman-worker
+  name: podman-v2-worker
 spec:
   template:
     spec:
+      capstan:
+        strict: true
+        kubeletConfiguration:
+          evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
       joinConfiguration:
         nodeRegistration:
           ignorePreflightErrors: [SystemVerification]
           kubeletExtraArgs:
             - name: cloud-provider
               value: external
-            - name: eviction-hard
-              value: nodefs.available<0%,nodefs.inodesFree<0%,imagefs.available<0%
       files:
         - path: /etc/containerd/routed.conflist.template
           content: |
@@ -334,6 +421,23 @@ spec:
                 {"type": "portmap", "capabilities": {"portMappings": true}}
               ]
             }
+        - path: /etc/containerd/use-routed-network.sh
+          content: |
+            set -eu
+            config=/etc/containerd/config.toml
+            template=/etc/containerd/routed.conflist.template
+            case $(sed -n 's/^version *= *\([0-9]*\).*/\1/p' "$config") in
+              2) plugin=io.containerd.grpc.v1.cri ;;
+              3 | 4) plugin=io.containerd.cri.v1.runtime ;;
+              *) echo "$config must exist and say version = 2, 3 or 4" >&2; exit 1 ;;
+            esac
+            table="^\s*\[plugins\..$plugin.\.cni]"
+            grep -q "$table" "$config" || printf '\n[plugins."%s".cni]\n' "$plugin" >>"$config"
+            sed -i -e '/^\s*conf_template\b/d' -e "/$table/a conf_template = '$template'" "$config"
+            if ! containerd config dump | grep -qF "$template"; then
+              echo "containerd takes no conf_template from $config; a file that it imports may override it" >&2
+              exit 1
+            fi
         - path: /etc/systemd/system/pod-masquerade.service
           content: |
             [Unit]
@@ -347,5 +451,5 @@ spec:
             WantedBy=multi-user.target
       preKubeadmCommands:
         - systemctl enable --now pod-masquerade.service
-        - sed -i '/grpc.v1.cri".cni]/a conf_template = "/etc/containerd/routed.conflist.template"' /etc/containerd/config.toml
+        - sh /etc/containerd/use-routed-network.sh
         - systemctl restart containerd

@@ -1,0 +1,33 @@
+//! The Podman templates, for upstream's kubeadm providers.
+
+use serde_json::{Value, json};
+
+use crate::kubectl::{items, text};
+use crate::shipped;
+
+const INIT_CONFIGURATION: &str = "/run/kubeadm/kubeadm.yaml";
+
+/// Says with flags and commands what a config's `capstan` fields say, since upstream has none.
+pub fn without_own_fields(object: &mut Value) {
+    let Some(spec) = shipped::config_spec(object) else { return };
+    let Some(own) = spec.as_object_mut().and_then(|spec| spec.remove("capstan")) else { return };
+
+    if let Some(thresholds) = own["kubeletConfiguration"]["evictionHard"].as_object() {
+        let thresholds: Vec<_> = thresholds.iter().map(|(signal, least)| format!("{signal}<{}", text(least))).collect();
+        for step in ["initConfiguration", "joinConfiguration"] {
+            if let Some(flags) = spec.pointer_mut(&format!("/{step}/nodeRegistration/kubeletExtraArgs")) {
+                push(flags, json!({"name": "eviction-hard", "value": thresholds.join(",")}));
+            }
+        }
+    }
+    if own["kubeProxyConfiguration"].is_object() {
+        let header = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration";
+        let settings = serde_yaml::to_string(&own["kubeProxyConfiguration"]).unwrap_or_default();
+        let append = format!("cat >>{INIT_CONFIGURATION} <<EOF\n\n---\n{header}\n{settings}EOF");
+        push(&mut spec["preKubeadmCommands"], json!(format!("if [ -f {INIT_CONFIGURATION} ]; then {append}\nfi\n")));
+    }
+}
+
+fn push(list: &mut Value, item: Value) {
+    *list = items(list).iter().cloned().chain([item]).collect();
+}

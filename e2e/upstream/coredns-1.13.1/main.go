@@ -1,0 +1,1 @@
+../cluster-api/coredns/main.go
