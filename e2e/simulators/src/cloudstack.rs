@@ -50,8 +50,11 @@ pub struct CloudStack {
 pub struct Settings {
     pub page_cap: usize,
     pub user_data_limit: usize,
-    /// Without this, a destroyed VM stays, unseen, until [`Simulator::delete_instance`].
+    /// `allow.user.expunge.recover.vm`, which CloudStack's `UserVmManager` turns off by default.
     pub allows_expunge: bool,
+    /// CloudStack expunges a destroyed VM itself after a day or two, which here takes no time. With this, the VM stays,
+    /// unseen and holding its name and its network, until [`CloudStack::expunge_overdue`].
+    pub delays_expunge: bool,
     pub shows_free_addresses: bool,
     /// Releases before 4.18 take a load balancer rule's `cidrlist` and ignore it.
     pub filters_balancer_rules: bool,
@@ -64,7 +67,8 @@ impl Default for Settings {
         Self {
             page_cap: 500,
             user_data_limit: 32_768,
-            allows_expunge: true,
+            allows_expunge: false,
+            delays_expunge: false,
             shows_free_addresses: true,
             filters_balancer_rules: true,
             has_capacity: true,
@@ -86,6 +90,13 @@ impl CloudStack {
         let mut state = self.state.lock();
         state.advance(None);
         state
+    }
+
+    pub fn expunge_overdue(&self) {
+        let mut state = self.state();
+        for id in state.ids_where(Table::Vms, "state", "Destroyed") {
+            state.expunge(&id);
+        }
     }
 
     pub fn configure(&self, change: impl FnOnce(&mut Settings)) {

@@ -62,6 +62,12 @@ impl Outscale {
         Ok(reply)
     }
 
+    /// The real cloud takes a minute or two to let go of what a VM or a load balancer used. Until this is called
+    /// again, it refuses the removals that have this code.
+    pub fn linger(&self, code: Option<u32>) {
+        self.state().lingering = code;
+    }
+
     /// While held, `ReadApiLogs` shows no further calls.
     pub fn hold_log(&self, held: bool) {
         let mut state = self.state();

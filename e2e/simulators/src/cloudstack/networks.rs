@@ -99,7 +99,8 @@ impl State {
                 531,
                 "The network belongs to the domain",
             )?;
-            require(state.vms_in(&id).is_empty(), 530, "Failed to delete network: not all user vms are expunged")?;
+            // CloudStack's `DeleteNetworkCmd` says no more.
+            require(state.vms_in(&id).is_empty(), 530, "Failed to delete network")?;
             state.drop_network(&id);
             success()
         })

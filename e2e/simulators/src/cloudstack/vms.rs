@@ -179,7 +179,7 @@ impl State {
             volumes.iter().for_each(|volume| state.remove_where(Table::Volumes, "id", volume));
             state.update(Table::Vms, &id, json!({"state": "Destroyed"}));
             let result = state.wrapped(Table::Vms, &id, "virtualmachine");
-            if expunge || vm["state"] == "Error" {
+            if expunge || !state.settings.delays_expunge {
                 state.expunge(&id);
             }
             result

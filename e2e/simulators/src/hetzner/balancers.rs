@@ -173,7 +173,8 @@ impl Project {
             }
         }
         balancer.targets.push(target);
-        require(self.target_count(balancer) <= balancer.kind.targets, "max_targets_reached", "too many targets")
+        // The code that hcloud-ccm expects, in `internal/hcops/load_balancer.go`.
+        require(self.target_count(balancer) <= balancer.kind.targets, "resource_limit_exceeded", "too many targets")
     }
 
     /// A change shows at once, but the load balancer stays locked until its action ends.

@@ -3,7 +3,7 @@
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
-use super::error::{IN_USE, Outcome, error, require};
+use super::error::{GROUP_IN_USE, Outcome, error, require};
 use super::fields::Fields;
 use super::state::{ACCOUNT, BALANCER, GROUP, NET, State, VM};
 
@@ -64,7 +64,8 @@ impl State {
 
     pub(super) fn delete_group(&mut self, request: &Value) -> Outcome {
         require(self.named(GROUP, request)?["SecurityGroupName"] != "default", 9051, "SecurityGroupId")?;
-        require(!self.group_is_used(request.text("SecurityGroupId")), IN_USE, "the group is in use or referenced")?;
+        require(!self.group_is_used(request.text("SecurityGroupId")), GROUP_IN_USE, "")?;
+        self.require_let_go(GROUP_IN_USE)?;
         self.forget(GROUP, "SecurityGroupId", request.text("SecurityGroupId"));
         Ok(json!({}))
     }

@@ -3,7 +3,7 @@
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
-use super::error::{IN_USE, Outcome, WRONG_STATE, error, require};
+use super::error::{GATEWAY_IN_USE, IN_USE, Outcome, SUBNET_IN_USE, WRONG_STATE, error, require};
 use super::fields::Fields;
 use super::state::{BALANCER, GATEWAY, GROUP, IP, NAT, NET, REGION, SUBNET, SUBREGION, State, TABLE, VM};
 
@@ -60,7 +60,8 @@ impl State {
         let id = request.required("SubnetId")?;
         self.get(SUBNET, id)?;
         let is_used = [VM, NAT].iter().any(|kind| self.having(kind, "SubnetId", id).next().is_some());
-        require(!is_used && self.all(BALANCER).all(|balancer| balancer["Subnets"][0] != id), 9057, id)?;
+        require(!is_used && self.all(BALANCER).all(|balancer| balancer["Subnets"][0] != id), SUBNET_IN_USE, "")?;
+        self.require_let_go(SUBNET_IN_USE)?;
         for table in self.all_mut(TABLE) {
             table.discard("LinkRouteTables", |link| link["SubnetId"] == id);
         }
@@ -81,8 +82,9 @@ impl State {
         for kind in [VM, NAT, BALANCER] {
             let mut inside = self.having(kind, "NetId", request.text("NetId"));
             let is_private = |shown: &Value| shown["PublicIp"].is_null() && shown["PublicIps"].is_null();
-            require(inside.all(is_private), IN_USE, "the Net has public IPs")?;
+            require(inside.all(is_private), GATEWAY_IN_USE, "")?;
         }
+        self.require_let_go(GATEWAY_IN_USE)?;
         self.named_mut(GATEWAY, request)?.unset(&["NetId", "State"]);
         Ok(json!({}))
     }

@@ -75,6 +75,8 @@ pub struct State {
     pub log: Vec<Value>,
     /// While the log is held back: how many entries a read shows.
     pub log_shown: Option<usize>,
+    /// The code with which one kind of thing is still refused, though all that used it is gone.
+    pub lingering: Option<u32>,
     serial: u32,
 }
 
@@ -88,10 +90,15 @@ impl State {
             brought: BTreeSet::new(),
             log: Vec::new(),
             log_shown: None,
+            lingering: None,
             serial: rand::random::<u32>() >> 1,
         };
         state.stock_catalogue();
         state
+    }
+
+    pub fn require_let_go(&self, code: u32) -> Outcome<()> {
+        require(self.lingering != Some(code), code, "")
     }
 
     pub fn new_id(&mut self, prefix: &str) -> String {

@@ -5,7 +5,7 @@ use std::io::Read;
 
 use anyhow::Result;
 use capstan_cloud::ErrorKind::{
-    ImageUnavailable, InvalidSpec, NoFreeAddress, Refused, TypeUnavailable, UserDataTooLarge,
+    ImageUnavailable, InvalidSpec, NoFreeAddress, Pending, Refused, TypeUnavailable, UserDataTooLarge,
 };
 use capstan_cloud::State;
 use capstan_simulators::cloudstack::{IMAGE, OFFERING};
@@ -141,8 +141,10 @@ fn a_group_shares_an_affinity_group_and_a_range_of_ports() -> Result<()> {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_failed_deployment_says_why_and_is_cleared_away() -> Result<()> {
+fn with_the_right_to_expunge_a_failed_deployment_says_why_and_is_cleared_away() -> Result<()> {
     let cloud = Cloud::new()?;
+    cloud.simulator().configure(|settings| settings.allows_expunge = true);
+    cloud.simulator().configure(|settings| settings.delays_expunge = true);
     let cluster = cloud.cluster("a", json!({}))?;
     cloud.simulator().configure(|settings| settings.has_capacity = false);
     refused(cluster.machine("worker", json!({})), Refused, "no suitable host (error 533)");
@@ -157,7 +159,7 @@ fn a_failed_deployment_says_why_and_is_cleared_away() -> Result<()> {
 #[ignore = "needs the lab"]
 fn without_the_right_to_expunge_the_network_waits_for_the_cloud() -> Result<()> {
     let cloud = Cloud::new()?;
-    cloud.simulator().configure(|settings| settings.allows_expunge = false);
+    cloud.simulator().configure(|settings| settings.delays_expunge = true);
     let cluster = cloud.cluster("a", json!({}))?;
     let settings =
         json!({"volumes": [{"offering": {"name": "Small"}}], "portForwarding": [{"port": 22, "publicPort": 22}]});
@@ -166,8 +168,57 @@ fn without_the_right_to_expunge_the_network_waits_for_the_cloud() -> Result<()> 
     assert_eq!((cloud.count("volume"), cloud.count("port-forwarding-rule")), (0, 0));
     let gone = id.clone();
     assert!(cluster.run(async move |backend| backend.is_gone(&gone).await)?);
-    refused(cluster.delete(), Refused, "expunge");
-    cloud.account.delete_instance(&id)?;
+    refused(cluster.delete(), Pending, "allow.user.expunge.recover.vm");
+    cloud.simulator().expunge_overdue();
+    cluster.delete()?;
+    cloud.require_only(&[])
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_vm_of_the_users_in_the_network_is_named_and_not_waited_for() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let cluster = cloud.cluster("a", json!({}))?;
+    cluster.machine("worker", json!({}))?;
+    let ours = cloud.list("listVirtualMachines").remove(0);
+    let mut theirs = json!({"name": "database", "networkids": ours["nic"][0]["networkid"]});
+    for field in ["zoneid", "serviceofferingid", "templateid"] {
+        theirs[field] = ours[field].clone();
+    }
+    cloud.call("deployVirtualMachine", theirs)?;
+    refused(cluster.delete(), Refused, "database");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_failed_vm_that_keeps_its_name_is_followed_by_another_a_few_times() -> Result<()> {
+    const CAUSE: &str = "no suitable host (error 533)";
+    let cloud = Cloud::new()?;
+    cloud.simulator().configure(|settings| settings.delays_expunge = true);
+    let mut cluster = cloud.cluster("a", json!({}))?;
+    cloud.simulator().configure(|settings| settings.has_capacity = false);
+    for _ in 0..2 {
+        refused(cluster.machine("lucky", json!({})), Refused, CAUSE);
+    }
+    for _ in 0..6 {
+        // The cause must outlive the operator's memory.
+        cluster.change("a", json!({}))?;
+        refused(cluster.machine("unlucky", json!({})), Refused, CAUSE);
+    }
+    assert_eq!(cloud.count("instance"), 2 + 5);
+
+    cloud.simulator().configure(|settings| settings.has_capacity = true);
+    refused(cluster.machine("unlucky", json!({})), Refused, "delete the Machine");
+    let made = cluster.machine("lucky", json!({}))?;
+    assert_eq!(cluster.machine("lucky", json!({}))?, made);
+    assert_eq!(cluster.run(async |backend| backend.instance("lucky").await)?.as_ref(), Some(&made));
+    assert_eq!(cluster.run(async |backend| backend.instances().await)?, [made]);
+    cluster.delete_machine("unlucky")?;
+    assert_eq!(cloud.list("listVirtualMachines").len(), 1);
+
+    cluster.delete_machine("lucky")?;
+    cloud.simulator().expunge_overdue();
     cluster.delete()?;
     cloud.require_only(&[])
 }

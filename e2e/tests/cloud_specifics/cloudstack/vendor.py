@@ -68,6 +68,6 @@ seen = {
     },
 }
 for vm in vms:
-    api.destroyVirtualMachine(id=vm["id"], expunge=True)
+    api.destroyVirtualMachine(id=vm["id"])
 api.deleteNetwork(id=network["id"])
 print(json.dumps(seen))

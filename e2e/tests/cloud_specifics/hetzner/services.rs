@@ -273,3 +273,46 @@ async fn the_vendors_load_balancer_carries_over_and_a_protected_one_stays() -> R
     assert_eq!((made["id"] != id, &made["location"]["name"]), (true, &json!("fsn1")));
     project.check_calls()
 }
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn the_vendors_load_balancer_stays_private_and_proxied_until_an_annotation_says_otherwise() -> Result<()> {
+    let mut project = Project::new()?;
+    let nodes = [project.cluster(json!({})).await?.machine("a", json!({})).await?];
+    let web = service(1, &[]);
+    // As hcloud-ccm makes it under `HCLOUD_LOAD_BALANCERS_DISABLE_PUBLIC_NETWORK` and `_USES_PROXYPROTOCOL`.
+    let vendors = json!({
+        "name": "theirs", "load_balancer_type": "lb11", "location": "fsn1",
+        "labels": {"hcloud-ccm/service-uid": web.uid},
+        "network": project.newest("networks")["id"], "public_interface": false,
+        "services": [{"protocol": "tcp", "listen_port": 80, "destination_port": 30080, "proxyprotocol": true}],
+    });
+    project.make("load_balancer", vendors)?;
+    let cluster = project.open(json!({}), Reach::Account)?;
+    let state =
+        |balancer: &Value| json!([balancer["public_net"]["enabled"], each(&balancer["services"], "/proxyprotocol")]);
+
+    let (result, now) = settle(&project, &cluster, asking(&web, &[tcp(80), tcp(443)], &nodes)).await?;
+    assert_eq!(state(&now), json!([false, [true, true]]));
+    assert_eq!(result.ingress, [Ingress::ProxiedAddress(now["private_net"][0]["ip"].as_str().unwrap().parse()?)]);
+
+    let opened = service(1, &[("disable-public-network", "false"), ("uses-proxyprotocol", "false")]);
+    let (_, now) = settle(&project, &cluster, asking(&opened, &WEB, &nodes)).await?;
+    assert_eq!(state(&now), json!([true, [false]]));
+    project.check_calls()
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_full_load_balancer_serves_the_nodes_that_fit_and_says_so() -> Result<()> {
+    let mut project = Project::new()?;
+    for number in 0..26 {
+        project.make("server", json!({"name": format!("n{number}"), "server_type": "cx23", "image": "debian-13"}))?;
+    }
+    let cluster = project.open(json!({}), Reach::Account)?;
+    let nodes = cluster.backend.instances().await?;
+    let result = cluster.backend.ensure_service(&asking(&service(1, &[]), &WEB, &nodes)).await?;
+    assert_warns(&result, &["a larger type"]);
+    assert_eq!(project.newest("load_balancers")["targets"].as_array().unwrap().len(), 25);
+    project.check_calls()
+}

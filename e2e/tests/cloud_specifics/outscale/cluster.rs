@@ -218,3 +218,18 @@ async fn what_the_account_lacks_is_named_before_anything_is_made() -> Result<()>
     assert_eq!(cloud.writes(), 0);
     cloud.finish(&[]).await
 }
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_teardown_waits_for_what_the_cloud_has_not_let_go_of() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let cluster = cloud.cluster(json!({})).await?;
+    for code in [9085, 1005, 9095] {
+        cloud.console().linger(Some(code));
+        let error = cluster.backend.delete_cluster().await.unwrap_err();
+        assert_eq!((error.kind, error.code), (ErrorKind::Pending, Some(code.to_string())), "{}", error.message);
+        assert!(error.message.contains("still in use"), "{}", error.message);
+    }
+    cloud.console().linger(None);
+    cloud.finish(&[&cluster]).await
+}

@@ -234,7 +234,8 @@ async fn an_adopted_load_balancer_keeps_what_it_came_with_and_the_vendors_is_tak
             "Tags": tags,
         })
     };
-    let spec = json!({"outscale": settings, "cloudControllers": {"allowedLoadBalancers": ["mine", "vendors"]}});
+    let spec =
+        json!({"outscale": settings, "cloudControllers": {"allowedLoadBalancers": ["mine", "namesakes", "vendors"]}});
     let (cluster, [worker]) = with_worker(&cloud, spec).await?;
     let targets = [worker, cluster.machine("control", json!({})).await?];
     cloud.make("LoadBalancer", balancer("mine", 6443, json!([])))?;
@@ -261,13 +262,34 @@ async fn an_adopted_load_balancer_keeps_what_it_came_with_and_the_vendors_is_tak
     cluster.backend.delete_service(&second).await?;
     assert_eq!(cloud.newest("LoadBalancers"), original);
 
-    cloud.console().call(
-        "CreateLoadBalancer",
-        balancer("vendors", 80, json!([{"Key": "OscK8sService", "Value": "default/web-3"}])),
-    )?;
+    // As in osc-ccm's `ccm/cloud/loadbalancer.go`.
+    let vendors_tags = |service: &str, cluster: &str| json!([{"Key": "OscK8sService", "Value": service}, {"Key": format!("OscK8sClusterID/{cluster}"), "Value": "owned"}]);
+    cloud.make("LoadBalancer", balancer("namesakes", 80, vendors_tags("web-4", "two")))?;
+    let namesake = service(4, &[("name", "namesakes")]);
+    let warnings = cluster.backend.ensure_service(&ask(&namesake, &targets)).await?.warnings;
+    assert!(warnings[0].contains("already serves port 80"), "{warnings:?}");
+
+    cloud.console().call("CreateLoadBalancer", balancer("vendors", 80, vendors_tags("web-3", "one")))?;
     let carried_over = service(3, &[("name", "vendors")]);
     assert_eq!(cluster.backend.ensure_service(&ask(&carried_over, &targets)).await?.warnings, [""; 0]);
     assert_eq!(each(cloud.newest("LoadBalancers")["Listeners"].as_array().unwrap(), "/BackendPort"), json!([30_080]));
     cluster.backend.ensure_service(&ask(&first, &targets)).await?;
+    cloud.finish(&[&cluster]).await
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_load_balancer_with_the_first_releases_tag_stays_ours_and_gets_the_vendors() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let (cluster, targets) = with_worker(&cloud, json!({})).await?;
+    let web = service(1, &[("name", "web")]);
+    cluster.backend.ensure_service(&ask(&web, &targets)).await?;
+    let released = json!([{"Key": "OscK8sService", "Value": "default/web-1"}]);
+    cloud.console().call("CreateLoadBalancerTags", json!({"LoadBalancerNames": ["web"], "Tags": released}))?;
+
+    assert_eq!(cluster.backend.ensure_service(&ask(&web, &targets)).await?.warnings, [""; 0]);
+    assert_eq!(super::tag(&cloud.newest("LoadBalancers"), "OscK8sService"), Some("web-1"));
+    cluster.backend.delete_service(&web).await?;
+    assert_ne!(cloud.newest("LoadBalancers")["LoadBalancerName"], "web");
     cloud.finish(&[&cluster]).await
 }

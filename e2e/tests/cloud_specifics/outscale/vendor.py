@@ -83,9 +83,9 @@ assert len(api.ReadApiLogs(Filters={"QueryCallNames": ["CreateNet"]})["Logs"]) =
 api.StopVms(VmIds=vms)
 wait(lambda: all_are("Vms", "stopped"))
 
-with refused("9057"):
+with refused("9095"):
     api.DeleteSubnet(SubnetId=subnet)
-with refused("9002"):
+with refused("9085"):
     api.DeleteSecurityGroup(SecurityGroupId=group)
 api.DeleteVms(VmIds=vms)
 api.DeleteLoadBalancer(LoadBalancerName="a")
