@@ -5,6 +5,7 @@ mod call;
 mod catalogue;
 mod client;
 mod cluster;
+mod failures;
 mod firewall;
 mod forwarding;
 mod instances;
@@ -110,7 +111,7 @@ impl Backend for CloudStack {
     }
 
     async fn instance(&self, machine: &str) -> Result<Option<Instance>> {
-        let vm = self.vm_of(machine).await?.filter(|vm| !vm.is_destroyed());
+        let vm = self.vm_of(machine).await?;
         Ok(vm.map(|vm| Instance { machine: machine.to_owned(), ..vm.instance() }))
     }
 

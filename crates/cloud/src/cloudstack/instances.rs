@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::CloudStack;
 use super::call::Call;
 use super::catalogue::label_value;
 use super::model::{Capabilities, Vm, Volume};
+use super::{CloudStack, failures};
 use crate::names::label;
 use crate::{Instance, Reach, Result, State, resource, wait};
 
@@ -39,6 +39,10 @@ impl Vm {
                 .chain(self.recorded_disk().map(|id| resource("volume", id)))
                 .collect(),
         }
+    }
+
+    pub fn is_live(&self) -> bool {
+        !self.is_destroyed() && self.failure().is_none()
     }
 
     fn is_busy(&self) -> bool {
@@ -79,20 +83,37 @@ impl CloudStack {
             Reach::Cluster => self.tagged_vms().await?,
             Reach::Account => self.client.list(listing()).await?,
         };
-        vms.retain(|vm| !vm.is_destroyed());
+        vms.retain(Vm::is_live);
         Ok(vms)
     }
 
-    /// By its name, which it has from the start, or else by its tags, which survive a rename.
     pub(super) async fn vm_of(&self, machine: &str) -> Result<Option<Vm>> {
-        let name = self.marks.host_name(machine);
-        let mut found: Vec<Vm> = self.client.list(listing().with("name", &name)).await?;
-        found.retain(|vm| vm.name == name && self.marks.owns_vm(vm));
-        if found.is_empty() {
-            found = self.client.list(listing().with_tags([(label::MACHINE, machine)])).await?;
-            found.retain(|vm| vm.machine() == machine && self.marks.owns_vm(vm));
+        let named = self.named(&self.marks.host_name(machine)).await?.filter(Vm::is_live);
+        if named.is_some() {
+            return Ok(named);
         }
+        Ok(self.tagged_for(machine).await?.into_iter().find(Vm::is_live))
+    }
+
+    /// Those that failed or are destroyed too. A VM has its name from the start, and tags that survive a rename.
+    pub(super) async fn vms_of(&self, machine: &str) -> Result<Vec<Vm>> {
+        let mut vms = self.tagged_for(machine).await?;
+        let newest = self.named(&self.marks.host_name_after(machine, failures::causes(&vms).len())).await?;
+        let untagged = newest.filter(|newest| vms.iter().all(|vm| vm.id != newest.id));
+        vms.extend(untagged);
+        Ok(vms)
+    }
+
+    async fn named(&self, name: &str) -> Result<Option<Vm>> {
+        let mut found: Vec<Vm> = self.client.list(listing().with("name", name)).await?;
+        found.retain(|vm| vm.name == name && self.marks.owns_vm(vm));
         Ok(found.into_iter().min_by_key(Vm::is_destroyed))
+    }
+
+    async fn tagged_for(&self, machine: &str) -> Result<Vec<Vm>> {
+        let mut found: Vec<Vm> = self.client.list(listing().with_tags([(label::MACHINE, machine)])).await?;
+        found.retain(|vm| vm.machine() == machine && self.marks.owns_vm(vm));
+        Ok(found)
     }
 
     pub(super) async fn vm_by_id(&self, id: &str) -> Result<Option<Vm>> {
@@ -114,7 +135,10 @@ impl CloudStack {
     }
 
     pub(super) async fn delete_machine(&self, machine: &str) -> Result<()> {
-        if let Some(vm) = self.vm_of(machine).await? {
+        // A failed VM goes last, since the next one's name is known by how many there are.
+        let mut vms = self.vms_of(machine).await?;
+        vms.sort_by_key(|vm| vm.failure().is_some());
+        for vm in vms {
             self.destroy(vm).await?;
         }
         self.deployments.lock().remove(machine);
@@ -132,6 +156,11 @@ impl CloudStack {
         self.delete_loose_disks(self.marks.tag()).await
     }
 
+    pub(super) async fn may_expunge(&self) -> Result<bool> {
+        let read = || self.client.get::<Capabilities>(Call::new("listCapabilities"));
+        Ok(self.capabilities.get_or_try_init(read).await?.allowuserexpungerecovervm)
+    }
+
     /// Where users may not expunge, the VM stays destroyed until CloudStack does that itself.
     pub(super) async fn destroy(&self, mut vm: Vm) -> Result<()> {
         if vm.is_busy() {
@@ -141,8 +170,7 @@ impl CloudStack {
             let Some(settled) = wait::until(&what, look).await? else { return Ok(()) };
             vm = settled;
         }
-        let read = || self.client.get::<Capabilities>(Call::new("listCapabilities"));
-        let expunge = self.capabilities.get_or_try_init(read).await?.allowuserexpungerecovervm;
+        let expunge = self.may_expunge().await?;
         if !vm.is_destroyed() {
             let call = Call::new("destroyVirtualMachine").with("id", &vm.id).maybe("expunge", expunge.then_some(true));
             self.client.run(call.with_list("volumeids", self.own_disk(&vm).await?.map(|disk| disk.id))).await?;

@@ -3,11 +3,11 @@
 use base64::prelude::*;
 use capstan_api::infrastructure::{CapstanMachineSpec, CloudStackAffinity, CloudStackMachine, CloudStackVolume};
 
-use super::CloudStack;
 use super::call::Call;
 use super::catalogue::{self, Shelf};
 use super::marks::Holder;
 use super::model::{Named, Tags, Vm, Zone};
+use super::{CloudStack, failures};
 use crate::names::{self, label};
 use crate::user_data::{self, Form};
 use crate::{Capacity, ErrorKind, Instance, InstanceRequest, Result, wait};
@@ -29,7 +29,7 @@ fn settings(spec: &CapstanMachineSpec) -> Result<&CloudStackMachine> {
         .ok_or_else(|| ErrorKind::InvalidSpec.with("the cluster needs spec.cloudstack on its machines"))
 }
 
-/// A deployment, short of the affinity group that has to be made for it.
+/// A deployment, short of its name and of the affinity group that has to be made for it.
 pub struct Plan {
     call: Call,
     groups: Vec<String>,
@@ -107,8 +107,6 @@ impl CloudStack {
             (Some(ip), _) => call.with("iptonetworklist[0].networkid", network.id()).with("iptonetworklist[0].ip", ip),
             (None, _) => call.with("networkids", network.id()),
         };
-        let name = self.marks.host_name(request.machine);
-        let call = call.with("displayname", self.marks.display_name(&name)).with("name", name);
         Ok(Plan { call: call.maybe("keypair", settings.ssh_key()).with("userdata", user_data), groups })
     }
 
@@ -134,16 +132,20 @@ impl CloudStack {
         }
     }
 
-    /// It succeeds only once the VM runs, so that a deployment which fails is cleared away and tried again.
+    /// It succeeds only once the VM runs, so that a deployment which fails is tried again.
     pub(super) async fn launch(&self, request: &InstanceRequest<'_>) -> Result<Instance> {
         let settings = settings(request.spec)?;
-        let (id, tags) = match self.vm_of(request.machine).await? {
-            Some(vm) if !vm.is_destroyed() => (vm.id, vm.tags),
-            remains => {
-                if let Some(vm) = remains {
-                    self.destroy(vm).await?;
+        let earlier = self.vms_of(request.machine).await?;
+        let (id, tags) = match earlier.iter().find(|vm| vm.is_live()) {
+            Some(vm) => (vm.id.clone(), vm.tags.clone()),
+            None => {
+                let causes = failures::causes(&earlier);
+                failures::require_another_attempt(&causes, settings)?;
+                for vm in earlier.iter().filter(|vm| vm.failure().is_none()) {
+                    self.destroy(vm.clone()).await?;
                 }
-                (self.deploy(request, settings).await?, Tags::default())
+                let name = self.marks.host_name_after(request.machine, causes.len());
+                (self.deploy(request, settings, &name).await?, Tags::default())
             }
         };
         let mut marks = vec![self.marks.tag(), (label::MACHINE, request.machine)];
@@ -161,6 +163,9 @@ impl CloudStack {
             vm.tags = vm.tags.with(&[(DATA_DISK, &disk.id)]);
         }
         self.ensure_forwards(&vm, settings.port_forwarding.as_deref().unwrap_or_default()).await?;
+        for failed in earlier.into_iter().filter(|vm| vm.failure().is_some()) {
+            self.destroy(failed).await?;
+        }
         self.deployments.lock().remove(request.machine);
         Ok(vm.instance())
     }
@@ -168,15 +173,16 @@ impl CloudStack {
     pub(super) async fn repair(&self, request: &InstanceRequest<'_>) -> Result<()> {
         let forwards = settings(request.spec)?.port_forwarding.as_deref().unwrap_or_default();
         if !forwards.is_empty()
-            && let Some(vm) = self.vm_of(request.machine).await?.filter(|vm| !vm.is_destroyed())
+            && let Some(vm) = self.vm_of(request.machine).await?
         {
             self.ensure_forwards(&vm, forwards).await?;
         }
         Ok(())
     }
 
-    async fn deploy(&self, request: &InstanceRequest<'_>, settings: &CloudStackMachine) -> Result<String> {
+    async fn deploy(&self, request: &InstanceRequest<'_>, settings: &CloudStackMachine, name: &str) -> Result<String> {
         let Plan { call, mut groups } = self.plan(request).await?;
+        let call = call.with("name", name).with("displayname", self.marks.display_name(name));
         if let Some(affinity) = settings.affinity {
             groups.push(self.ensure_affinity_group(request.group.unwrap_or_default(), affinity).await?);
         }
@@ -201,7 +207,7 @@ impl CloudStack {
             Some(vm) if vm.state == "Running" => Ok(Some(vm)),
             Some(vm) if vm.state == "Error" || vm.is_destroyed() => {
                 let failure = failure.unwrap_or_else(|| failed(&vm.state));
-                self.destroy(vm).await.and(Err(failure))
+                self.set_aside(vm, &failure).await.and(Err(failure))
             }
             Some(vm) if vm.state == "Stopped" && vm.jobid.is_none() => {
                 self.client.run(Call::new("startVirtualMachine").with("id", id)).await.map(|()| None)

@@ -44,6 +44,14 @@ impl Marks {
         }
     }
 
+    /// The host name for the VM that follows this many failed ones, which keep theirs until they are expunged.
+    pub fn host_name_after(&self, machine: &str, failures: usize) -> String {
+        match failures {
+            0 => self.host_name(machine),
+            _ => self.host_name(&format!("{machine}_{}", failures + 1)),
+        }
+    }
+
     pub fn display_name(&self, host_name: &str) -> String {
         format!("{host_name} ({})", self.name())
     }

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use super::CloudStack;
 use super::call::Call;
 use super::firewall::Wall;
+use super::instances::listing;
 use super::marks::CLUSTER;
-use super::model::{Address, Named, Network, PortRule};
+use super::model::{Address, Named, Network, PortRule, Vm};
 use super::opening::Openings;
-use crate::Result;
+use crate::{ErrorKind, Result};
 
 impl CloudStack {
     pub(super) async fn tear_down(&self) -> Result<()> {
@@ -19,7 +20,7 @@ impl CloudStack {
         }
         let networks = self.withdraw(None, None).await?;
         for network in networks.iter().filter(|network| self.marks.owns_network(network)) {
-            self.client.run(Call::new("deleteNetwork").with("id", network.id())).await?;
+            self.delete_network(network).await?;
         }
         if self.settings.vpc.is_some() {
             for list in self.own_acl_lists(None).await? {
@@ -30,6 +31,26 @@ impl CloudStack {
             }
         }
         Ok(())
+    }
+
+    /// CloudStack gives no reason for a refusal.
+    async fn delete_network(&self, network: &Network) -> Result<()> {
+        let refusal = match self.client.run(Call::new("deleteNetwork").with("id", network.id())).await {
+            Err(error) if error.kind == ErrorKind::Refused => error,
+            outcome => return outcome,
+        };
+        let vms: Vec<Vm> = self.client.list(listing().with("networkid", network.id())).await?;
+        let names: Vec<_> = vms.iter().filter(|vm| !vm.is_destroyed()).map(|vm| vm.name.as_str()).collect();
+        if !names.is_empty() {
+            return Err(ErrorKind::Refused.with(format!("{refusal}; it still has the VMs {}", names.join(", "))));
+        }
+        if self.may_expunge().await? {
+            return Err(refusal);
+        }
+        Err(ErrorKind::Pending.with(format!(
+            "Waiting for CloudStack to expunge the destroyed VMs, which by default takes one or two days. An \
+             administrator can expunge them now, or turn on allow.user.expunge.recover.vm for later ones ({refusal})"
+        )))
     }
 
     /// Removes the listeners, rules and addresses of a Service, or of the whole cluster. What is on the address `kept`

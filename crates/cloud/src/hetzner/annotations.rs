@@ -8,6 +8,7 @@ use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::Id;
+use super::balancer::LoadBalancer;
 use crate::{BalancerRequest, Error, ErrorKind, Result, ServicePort, ServiceRef};
 
 pub const PREFIX: &str = "load-balancer.hetzner.cloud/";
@@ -115,9 +116,13 @@ fn malformed(name: &str, expected: &str) -> Error {
 }
 
 impl Wishes {
-    pub fn of(request: &BalancerRequest<'_>) -> Result<Self> {
+    /// The vendor's controller also has cluster-wide settings, which only the load balancer that it made still shows.
+    /// So where no annotation speaks, an `inherited` one stays as private and as proxied as it is.
+    pub fn of(request: &BalancerRequest<'_>, inherited: Option<&LoadBalancer>) -> Result<Self> {
+        let was_private = inherited.is_some_and(|balancer| !balancer.public_net.enabled);
+        let was_proxied = inherited.is_some_and(LoadBalancer::sends_proxy_protocol);
         let mut reader = Reader { service: request.service, honoured: Vec::new() };
-        let proxy_protocol = reader.is_set("uses-proxyprotocol")?;
+        let proxy_protocol = reader.flag("uses-proxyprotocol")?.unwrap_or(was_proxied);
         let own_port = reader.get("health-check-port")?;
         // The port for the Local policy always accepts connections, so only an HTTP check of it says anything.
         let is_tcp_check = reader.choice("health-check-protocol", &["tcp", "http", "https"])?.as_deref() == Some("tcp");
@@ -135,7 +140,7 @@ impl Wishes {
             location: reader.text("location")?,
             network_zone: reader.text("network-zone")?,
             hostname: reader.text("hostname")?,
-            is_public: !reader.is_set("disable-public-network")?,
+            is_public: !reader.flag("disable-public-network")?.unwrap_or(was_private),
             use_private_ip: reader.flag("use-private-ip")?,
             private_ip: reader.get("private-ipv4")?,
             subnet: reader.get("private-subnet-ip-range")?,

@@ -92,6 +92,10 @@ impl LoadBalancer {
         self.listeners.iter().find(|listener| port_of(listener) == port)
     }
 
+    pub fn sends_proxy_protocol(&self) -> bool {
+        self.listeners.iter().any(|listener| listener["proxyprotocol"] == true)
+    }
+
     pub fn private_ip(&self) -> Option<Ipv4Addr> {
         self.private_net.first().map(|place| place.ip)
     }

@@ -92,7 +92,8 @@ impl Hetzner {
         if let Some(obstacle) = obstacle(request) {
             return self.close(&all, uid).await.and(Err(ErrorKind::Unsupported.with(obstacle)));
         }
-        let mut wishes = Wishes::of(request)?;
+        let inherited = all.iter().find(|balancer| balancer.labels.get(VENDOR_UID).is_some_and(|it| it == uid));
+        let mut wishes = Wishes::of(request, inherited)?;
         let name = wishes.name.clone().unwrap_or_else(|| default_name(uid));
         let own = all.iter().find(|balancer| self.made_for(balancer) == Some(uid));
         let named = all.iter().find(|balancer| balancer.name == name && self.made_for(balancer) != Some(uid));
@@ -238,7 +239,7 @@ impl Hetzner {
             }
             self.remove_target(balancer, server).await?;
             match self.add_target(balancer, server, is_private).await {
-                Err(error) if error.has_code("max_targets_reached") => {
+                Err(error) if error.has_code("resource_limit_exceeded") => {
                     warnings.push(format!("some nodes get no traffic; {PREFIX}type can name a larger type: {error}"));
                     break;
                 }

@@ -18,6 +18,8 @@ use crate::{Credentials, Error, ErrorKind, Result};
 const RATE: Rate = Rate { per_hour: 18_000, burst: 100 };
 /// A VM is listed with its user data, so a page of them can be large.
 const PAGE_SIZE: usize = 200;
+/// The cloud takes a minute or two to let go of the group, subnet or internet service that something deleted had used.
+const STILL_IN_USE: [u32; 4] = [9085, 9095, 1005, 1018];
 const MOST_PAGES: usize = 500;
 const LOG_ACTION: &str = "ReadApiLogs";
 pub const NOTE_HEADER: &str = "x-capstan-note";
@@ -194,12 +196,18 @@ fn read_reply(response: &Response<Bytes>) -> Result<Value> {
         ["Code", "Type", "Details"].map(|key| body["Errors"][0][key].as_str().unwrap_or_default());
     let kind = match (kind_of(status.as_u16()), code.parse()) {
         (ErrorKind::Refused, Ok(6000..7000 | 9002)) => ErrorKind::Busy,
+        (ErrorKind::Refused | ErrorKind::Unreachable, Ok(code)) if STILL_IN_USE.contains(&code) => ErrorKind::Pending,
         (ErrorKind::Refused, Ok(5023)) => ErrorKind::ImageUnavailable,
         (ErrorKind::Refused, Ok(5024)) => ErrorKind::TypeUnavailable,
         (kind, _) => kind,
     };
     let message = format!("OUTSCALE answered {status}: {code:.10} {type_:.60} {details:.300}");
-    Err(kind.with(message.trim_end_matches([' ', ':'])).coded(code))
+    let mut message = message.trim_end_matches([' ', ':']).to_owned();
+    if kind == ErrorKind::Pending {
+        message +=
+            ". It is still in use. If that lasts more than a few minutes, look for something of yours in the Net";
+    }
+    Err(kind.with(message).coded(code))
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use crate::names::label;
 use crate::{Balancer, BalancerRequest, ErrorKind, Ingress, Result, ServiceRef};
 
 const GROUP_PREFIX: &str = "service-";
-/// The vendor's controller writes `namespace/name` here.
+/// The vendor's controller writes the Service's name here, without its namespace.
 const VENDOR_SERVICE: &str = "OscK8sService";
 
 /// How a Service stands to the load balancer that it uses.
@@ -46,8 +46,9 @@ impl Outscale {
         if balancer.is_leaving() {
             return Err(ErrorKind::Pending.with(format!("Waiting for the load balancer {} to go", balancer.id)));
         }
-        let is_vendors = balancer.id == default_name(service)
-            || balancer.tags.get(VENDOR_SERVICE) == Some(&format!("{}/{}", service.namespace, service.name));
+        let has_vendors_tags =
+            balancer.tags.get(VENDOR_SERVICE) == Some(&service.name) && balancer.tags.has(&self.vendor_tag());
+        let is_vendors = balancer.id == default_name(service) || has_vendors_tags;
         let standing = if self.is_made_for(balancer, uid) || is_vendors { Standing::Owner } else { Standing::Guest };
         Ok(Some((balancer.clone(), standing)))
     }
@@ -98,7 +99,7 @@ impl Outscale {
         let attached = BTreeSet::from_iter(wish.groups.iter().chain([&group.id]).map(String::as_str));
         let attached = Vec::from_iter(attached);
         let mut tags = self.tags_for(&purpose).with(label::SERVICE_UID, uid).with(self.vendor_tag(), "owned");
-        tags = tags.with(VENDOR_SERVICE, format!("{}/{}", request.service.namespace, request.service.name));
+        tags = tags.with(VENDOR_SERVICE, &request.service.name);
         tags.0.extend(wish.tags.0.clone());
         let (mut balancer, standing) = match found {
             Some(found) => found,
