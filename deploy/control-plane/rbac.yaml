@@ -63,7 +63,8 @@ rules:
     resources: [events]
     verbs: [create, patch]
 ---
-# The kubeadm bootstrap provider reads the control plane's version before it renders a worker.
+# The kubeadm bootstrap provider reads the control plane's version before it renders a worker, and Metal3 reads a
+# machine's owner before it deletes the machine.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -83,3 +84,6 @@ subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: User
     name: system:serviceaccount:capi-kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: system:serviceaccount:capm3-system:capm3-manager

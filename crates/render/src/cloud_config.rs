@@ -3,7 +3,7 @@
 use anyhow::Result;
 use base64::prelude::*;
 use capstan_api::bootstrap::{Encoding, Filesystem, Partition, PartitionSpec, User};
-use capstan_api::kubeadm::yaml::Node;
+use capstan_api::kubeadm::yaml::{Node, Scalar};
 use capstan_budget::Budget;
 use serde_json::{Map, Value, json};
 
@@ -67,7 +67,18 @@ pub fn render(input: &Input, budget: &Budget, warnings: &mut Vec<String>) -> Res
         }
     }
     reader.finish()?;
-    Ok(format!("{HEADER}{}", map(sections).to_yaml().into_source()))
+    Ok(format!("{HEADER}{}", lay_out(sections).into_source()))
+}
+
+/// Some infrastructure providers add items to a list as text, so each list stands where upstream has it.
+fn lay_out(sections: Vec<(&str, Node<Text>)>) -> Text {
+    let mut document = Text::default();
+    for (key, value) in sections {
+        let margin = if key == "write_files" { "" } else { "  " };
+        document.push_syntax(&format!("{key}:\n{margin}"));
+        value.write(&mut document, margin);
+    }
+    document
 }
 
 fn map(fields: Vec<(&str, Node<Text>)>) -> Node<Text> {

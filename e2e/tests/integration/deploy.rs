@@ -119,13 +119,17 @@ fn crds_install_with_a_client_side_apply() -> Result<()> {
 
 /// `request` is a verb and a resource with its group, as in `get machines.cluster.x-k8s.io`.
 fn may(api: &Api, provider: Provider, request: &str) -> Result<bool> {
+    user_may(api, &provider.user(), request)
+}
+
+fn user_may(api: &Api, user: &str, request: &str) -> Result<bool> {
     let (verb, resource) = request.split_once(' ').context("no verb")?;
     let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
     let review = api.create(&json!({
         "apiVersion": "authorization.k8s.io/v1",
         "kind": "SubjectAccessReview",
         "spec": {
-            "user": provider.user(),
+            "user": user,
             "resourceAttributes": {"namespace": "default", "verb": verb, "group": group, "resource": resource},
         },
     }))?;
@@ -175,6 +179,18 @@ fn a_labelled_role_extends_the_control_plane_to_another_group() -> Result<()> {
         capstan_lab::wait::until(label, 60, || {
             may(api, Provider::ControlPlane, &request)?.then_some(()).context("the rule is not aggregated")
         })?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn metal3_may_read_the_control_plane_and_no_more() -> Result<()> {
+    const METAL3: &str = "system:serviceaccount:capm3-system:capm3-manager";
+    let api = Management::shared()?.api();
+    for (verb, allowed) in [("get", true), ("watch", true), ("patch", false)] {
+        let request = format!("{verb} capstancontrolplanes.controlplane.cluster.x-k8s.io");
+        assert_eq!(user_may(api, METAL3, &request)?, allowed, "{verb}");
     }
     Ok(())
 }

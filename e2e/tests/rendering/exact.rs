@@ -30,6 +30,22 @@ fn fields_stay_strings() -> Result<()> {
     Ok(())
 }
 
+/// Vultr's provider makes this edit to `runcmd` for every machine.
+#[test]
+#[ignore = "needs the lab"]
+fn a_provider_may_add_an_item_as_text_where_upstream_has_its_lists() -> Result<()> {
+    let spec = json!({"bootCommands": ["a\nb"], "preKubeadmCommands": ["c\n  {{ v1.instance_id }}\n"]});
+    let mut document = render(&spec, Role::Worker)?.value;
+    for (key, item) in [("bootcmd", "  - first"), ("runcmd", "  - ufw disable"), ("write_files", "-   path: /a")] {
+        document = document.replacen(&format!("\n{key}:"), &format!("\n{key}:\n{item}"), 1);
+    }
+    let config = node::read_one(&document)?;
+    assert_eq!(config["bootcmd"], json!(["first", "a\nb"]));
+    assert_eq!(config["runcmd"].as_array().unwrap()[..2], ["ufw disable", "c\n  i-1\n"]);
+    assert_eq!(config["write_files"][0], json!({"path": "/a"}));
+    Ok(())
+}
+
 #[test]
 #[ignore = "needs the lab"]
 fn text_is_kept_and_jinja_is_evaluated() -> Result<()> {

@@ -56,7 +56,7 @@ impl<T: Scalar> Node<T> {
     }
 
     /// The first line is already indented.
-    fn write(&self, out: &mut T, margin: &str) {
+    pub fn write(&self, out: &mut T, margin: &str) {
         let inner = format!("{margin}  ");
         match self {
             Self::Literal(literal) => out.push_syntax(&format!("{literal}\n")),

@@ -92,7 +92,8 @@ pub fn disks(spec: &ConfigSpec) -> Result<Value> {
     for (index, disk) in spec.disk_setup.partitions.iter().enumerate() {
         refuse(format!("partitions[{index}].tableType mbr"), disk.table_type == Some(TableType::Mbr))?;
         refuse(format!("partitions[{index}].diskLayout"), !disk.disk_layout.is_empty())?;
-        let partitions = (disk.layout == Some(true)).then(|| json!([{}]));
+        // Flatcar turns version 2 into version 3, which refuses a partition with neither a number nor a label.
+        let partitions = (disk.layout == Some(true)).then(|| json!([{"number": 1}]));
         disks.push(json!({"device": disk.device, "wipeTable": disk.overwrite, "partitions": partitions}));
     }
     let mut filesystems = Vec::new();

@@ -97,3 +97,13 @@ fn refuses_by_name_what_it_cannot_translate() {
         assert!(refusal(spec).starts_with(field), "{field}");
     }
 }
+
+#[test]
+fn a_disks_one_partition_has_a_number_in_both_versions() {
+    for version in ["v2.3", "v3"] {
+        let disks = json!({"partitions": [{"device": "/dev/sdb", "layout": true}]});
+        let data = worker(json!({"format": "ignition", "capstan": {"ignitionVersion": version}, "diskSetup": disks}));
+        let config: Value = serde_json::from_str(&data.value).unwrap();
+        assert_eq!(config["storage"]["disks"][0]["partitions"], json!([{"number": 1}]), "{version}");
+    }
+}

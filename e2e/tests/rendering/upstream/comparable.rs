@@ -40,6 +40,10 @@ pub fn cloud_config(config: &Value) -> Result<Value> {
 }
 
 pub fn ignition(mut config: Value) -> Result<Value> {
+    // Upstream gives a disk's one partition no number.
+    for disk in each(&mut config, "/storage/disks").filter(|disk| disk["partitions"] == json!([{}])) {
+        disk["partitions"][0]["number"] = 1.into();
+    }
     let mut files = Map::new();
     for file in each(&mut config, "/storage/files") {
         let path = file["path"].as_str().unwrap().to_owned();
