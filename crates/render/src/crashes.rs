@@ -6,7 +6,8 @@ use super::commands::BootCommand;
 use super::files::{Content, File};
 use super::{Input, Role};
 
-const SCRIPT: &str = "/etc/capstan/watch-components.sh";
+/// Not in `/etc/capstan`, which is read-only on a machine of the pods backend.
+const SCRIPT: &str = "/etc/capstan-watch-components.sh";
 
 pub fn file(input: &Input) -> Option<File> {
     let script = include_str!("scripts/watch-components.sh");

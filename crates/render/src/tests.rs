@@ -175,3 +175,13 @@ fn says_which_settings_have_no_effect() {
 fn refuses_a_worker_that_would_join_the_control_plane() {
     assert!(refusal(json!({"joinConfiguration": {"controlPlane": {}}})).starts_with("joinConfiguration.controlPlane"));
 }
+
+#[test]
+fn no_file_of_ours_lies_where_a_pod_machine_cannot_write() {
+    let (_, read_only) = capstan_api::infrastructure::SEED_VOLUME;
+    for role in [Role::Init, Role::ControlPlane, Role::Worker] {
+        let spec = json!({"capstan": {"strict": true, "kubeletConfiguration": {"maxPods": 9}}});
+        let data = try_render(spec, role, "v1.34.3").unwrap();
+        assert!(!data.value.contains(&format!("{read_only}/")), "{role:?}");
+    }
+}

@@ -4,7 +4,7 @@ use anyhow::Result;
 use capstan_lab::processes::parse_yaml;
 use serde_json::{Map, Value, json};
 
-const WATCHER: &str = "/etc/capstan/watch-components.sh";
+const WATCHER: &str = "/etc/capstan-watch-components.sh";
 
 pub fn cloud_config(config: &Value) -> Result<Value> {
     let mut config = config.clone();
