@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 pub use self::ccm::write_ccm;
 use self::image::Builds;
 pub use self::next::{NEW_FIELD, NEXT_VERSION, write_next};
-pub use self::stamp::{IN_IMAGES, LOCAL_REGISTRY, Stamp};
+pub use self::stamp::{LOCAL_REGISTRY, Stamp};
 use crate::command::Run;
 use crate::tools::{self, Profile};
 use crate::{cache, cmd, progress, user};

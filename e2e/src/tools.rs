@@ -19,7 +19,7 @@ pub use self::kubernetes::{
     kubernetes_version, kubernetes_versions,
 };
 pub use self::node_root::{debian_packages, debian_root, in_node_root, node_root};
-pub use self::statics::{Architecture, static_binaries};
+pub use self::statics::{Architecture, IN_IMAGES, static_binary};
 pub use self::workspace::{BINARIES_VARIABLE, Profile, artifacts_of, cargo, workspace_binary, workspace_binary_in};
 
 /// Matches `upstream/cluster-api/go.mod`.

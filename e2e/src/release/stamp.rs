@@ -13,8 +13,6 @@ use crate::tools::{self, Architecture, Profile};
 
 /// The one that `deploy/` names.
 pub const LOCAL_REGISTRY: &str = "localhost";
-pub const IN_IMAGES: [&str; 4] =
-    ["capstan-bootstrap", "capstan-control-plane", "capstan-infrastructure", "capstan-ccm"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stamp {
@@ -69,9 +67,7 @@ impl Stamp {
         let version = (self.version != VERSION).then(|| &self.version[1..]);
         let mut builds = Vec::new();
         for architecture in Architecture::ALL {
-            let programs = tools::static_binaries(&IN_IMAGES, architecture, version)?;
-            let program = programs.into_iter().find(|program| program.ends_with(name));
-            builds.push((architecture, program.with_context(|| format!("{name} has no image"))?));
+            builds.push((architecture, tools::static_binary(name, architecture, version)?));
         }
         Ok(Builds::Static(builds))
     }

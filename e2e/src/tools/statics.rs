@@ -9,6 +9,8 @@ use super::workspace::{artifacts_of, cargo, executable};
 use crate::command::Run;
 use crate::{netns, progress, user};
 
+pub const IN_IMAGES: [&str; 4] =
+    ["capstan-bootstrap", "capstan-control-plane", "capstan-infrastructure", "capstan-ccm"];
 /// Their dependencies have features that the operators do not need.
 const LAB: [&str; 4] = ["capstan-lab", "capstan-bench", "capstan-fuzz", "capstan-simulators"];
 
@@ -64,13 +66,15 @@ impl Architecture {
     }
 }
 
-/// Builds the programs `names` together, since linking one keeps a single core busy. They report `version` if it is given.
-pub fn static_binaries(names: &[&str], architecture: Architecture, version: Option<&str>) -> Result<Vec<PathBuf>> {
+/// One of [`IN_IMAGES`], which reports `version` if that is given.
+///
+/// All are built together: linking one keeps a single core busy, and another selection would compile dependencies again.
+pub fn static_binary(name: &str, architecture: Architecture, version: Option<&str>) -> Result<PathBuf> {
     let target = architecture.target();
     let mut cargo = cargo()?;
     cargo.args(["build", "--workspace", "--release", "--target", &target]);
     cargo.args(LAB.map(|lab| format!("--exclude={lab}")));
-    cargo.args(names.iter().map(|name| format!("--bin={name}")));
+    cargo.args(IN_IMAGES.map(|name| format!("--bin={name}")));
     // No other source of flags can override this one.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
     cargo.envs(version.map(|version| ("CAPSTAN_RELEASE_VERSION", version)));
@@ -79,7 +83,6 @@ pub fn static_binaries(names: &[&str], architecture: Architecture, version: Opti
         let variable = format!("CARGO_TARGET_{}_LINKER", target.replace('-', "_").to_uppercase());
         cargo.env(variable, format!("{}-linux-gnu-gcc", architecture.processor()));
     }
-    progress!("Building {} for {}", names.join(", "), architecture.name());
-    let records = artifacts_of(&mut cargo)?;
-    names.iter().map(|name| executable(&records, name)).collect()
+    progress!("Building {name} for {}", architecture.name());
+    executable(&artifacts_of(&mut cargo)?, name)
 }

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::{Architecture, apt, repository, static_binaries};
+use super::{Architecture, apt, repository, static_binary};
 use crate::command::Run;
 use crate::{netns, progress, user};
 
@@ -59,7 +59,7 @@ pub fn workspace_binary_in(profile: Profile, name: &str) -> Result<PathBuf> {
         let names = if profile == Profile::Dev && IN_EVERY_LAB.contains(&name) { &IN_EVERY_LAB[..] } else { &[name] };
         let paths = match profile {
             Profile::Dev => development_binaries(names)?,
-            Profile::Release => static_binaries(names, Architecture::of_this_machine()?, None)?,
+            Profile::Release => vec![static_binary(name, Architecture::of_this_machine()?, None)?],
         };
         built.extend(names.iter().zip(paths).map(|(name, path)| (profile, name.to_string(), path)));
     }

@@ -44,6 +44,7 @@ impl Unpacked {
         fs::set_permissions(&root, Permissions::from_mode(0o755))?;
         let relative = |file: &PathBuf| file.strip_prefix(&root).unwrap().display().to_string();
         let files = cache::files(root.path())?.iter().map(relative).collect();
+        add_devices(root.path())?;
         let name = text(&entry["annotations"]["org.opencontainers.image.ref.name"]).to_owned();
         Ok(Self { name, files, architecture, config: config["config"].take(), root })
     }
@@ -66,4 +67,10 @@ impl Unpacked {
         command.args(items(&self.config["Entrypoint"]).iter().map(text));
         Ok(command)
     }
+}
+
+/// Every container runtime supplies these, and a static program takes its random numbers from them.
+fn add_devices(root: &Path) -> Result<()> {
+    fs::create_dir(root.join("dev"))?;
+    cmd!("cp", "--archive", "/dev/random", "/dev/urandom", root.join("dev")).run()
 }

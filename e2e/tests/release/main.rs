@@ -11,8 +11,8 @@ use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result};
 use capstan_lab::command::Run;
-use capstan_lab::release::{self, IN_IMAGES, Stamp};
-use capstan_lab::tools::{self, Architecture, Profile};
+use capstan_lab::release::{self, Stamp};
+use capstan_lab::tools::{self, Architecture, IN_IMAGES, Profile};
 use capstan_lab::{cmd, images, netns, progress, wait};
 use serde_json::json;
 
