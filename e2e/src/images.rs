@@ -41,9 +41,9 @@ pub fn node_of(programs: &Programs) -> Result<String> {
 
 /// Builds a version's kube-proxy and CoreDNS as images of their own, for nodes of another version to preload.
 pub fn add_ons(programs: &Programs) -> Result<Vec<String>> {
+    let inputs = format!("{:?} {}", tools::node_root()?, programs.identity()?);
     let mut names = Vec::new();
     for add_on in preloaded::add_ons(programs)? {
-        let inputs = format!("{:?} {}", tools::node_root()?, programs.identity()?);
         ensure(&add_on.name, &inputs, |work, archive| add_on.image(work, archive))?;
         names.push(add_on.name);
     }

@@ -94,6 +94,11 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// Adds to a list, which may be absent.
+pub fn push(list: &mut Value, item: Value) {
+    *list = items(list).iter().cloned().chain([item]).collect();
+}
+
 pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::kubectl::{items, text};
+use crate::kubectl::{push, text};
 use crate::shipped;
 
 const INIT_CONFIGURATION: &str = "/run/kubeadm/kubeadm.yaml";
@@ -26,8 +26,4 @@ pub fn without_own_fields(object: &mut Value) {
         let append = format!("cat >>{INIT_CONFIGURATION} <<EOF\n\n---\n{header}\n{settings}EOF");
         push(&mut spec["preKubeadmCommands"], json!(format!("if [ -f {INIT_CONFIGURATION} ]; then {append}\nfi\n")));
     }
-}
-
-fn push(list: &mut Value, item: Value) {
-    *list = items(list).iter().cloned().chain([item]).collect();
 }

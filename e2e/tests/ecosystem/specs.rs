@@ -4,13 +4,13 @@ mod flavor;
 mod suite;
 
 use anyhow::Result;
-use capstan_lab::kubectl::text;
+use capstan_lab::kubectl::{push, text};
 use capstan_lab::lab::Lab;
 use capstan_lab::scenario::CONTROL_PLANE_LABEL;
 use capstan_lab::tools::OLD_KUBERNETES;
 use serde_json::{Value, json};
 
-use self::flavor::{Flavor, is_template, push};
+use self::flavor::{Flavor, is_template};
 
 const PLAIN: &str = "cluster-template.yaml";
 const TOPOLOGY: [&str; 2] = ["clusterclass-podman-v2.yaml", "cluster-template-topology.yaml"];

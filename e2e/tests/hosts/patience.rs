@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 const SECONDS: u64 = 1800;
 const PATCHES: &str = "/etc/kubernetes/patches";
 
-/// Changes how long things are waited for, and nothing about how the machine is set up.
+/// Waits longer, turns probes and leader election off, and uses keys that are quicker to make.
 pub fn allow_for_emulation(config: &mut Value) {
     let flags = |flags: &[(&str, &str)]| {
         let flags: Vec<_> = flags.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();

@@ -18,7 +18,7 @@ pub const WRONG_STATE: u32 = 6003;
 pub const MISSING: u32 = 7000;
 pub const IN_USE: u32 = 9002;
 // The vendor's Terraform provider retries these three, in `resource_security_group.go`, `resource_subnet.go` and
-// `resource_internet_service_link.go`. It does not show the last one's HTTP status.
+// `resource_internet_service_link.go`. The last one's HTTP status is not known.
 pub const GROUP_IN_USE: u32 = 9085;
 pub const SUBNET_IN_USE: u32 = 9095;
 pub const GATEWAY_IN_USE: u32 = 1005;

@@ -8,15 +8,13 @@ use capstan_lab::command::Run;
 use capstan_lab::kubectl::{items, text};
 use capstan_lab::scenario::Cluster;
 use capstan_lab::{images, shipped, tools};
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub const CONFIG: &str = "/etc/containerd/config.toml";
 const SCRIPT: &str = "/etc/containerd/use-routed-network.sh";
 pub const IN_A_CONTAINER: &str =
     "restrict_oom_score_adj = true\ndisable_hugetlb_controller = true\ndisable_apparmor = true";
-/// Where each kind holds a config's spec.
-pub const CONFIG_SPECS: [(&str, &str); 2] =
-    [("CapstanControlPlane", "/spec/kubeadmConfigSpec"), ("CapstanConfigTemplate", "/spec/template/spec")];
+pub const CONFIG_KINDS: [&str; 2] = ["CapstanControlPlane", "CapstanConfigTemplate"];
 
 /// The tables of image-builder's `ansible/roles/containerd/templates/etc/containerd/config.toml`: none is `cni`.
 const IMAGE_BUILDER_2: &str = r#"# Comments come first.
@@ -43,8 +41,8 @@ imports = ["/etc/containerd/conf.d/*.toml"]
 pub fn configure_as_image_builder(cluster: &mut Cluster) -> Result<()> {
     let pause = images::expected_name(tools::NEW_KUBERNETES, "pause")?;
     let content = IMAGE_BUILDER_2.replace("\"localhost/pause:1\"", &format!("{pause:?}\n{IN_A_CONTAINER}"));
-    for (kind, spec) in CONFIG_SPECS {
-        let files = cluster.object(kind)?.pointer_mut(&format!("{spec}/files")).and_then(Value::as_array_mut);
+    for kind in CONFIG_KINDS {
+        let files = shipped::config_spec(cluster.object(kind)?).and_then(|spec| spec["files"].as_array_mut());
         files.with_context(|| format!("the {kind} has no files"))?.push(json!({"path": CONFIG, "content": content}));
     }
     Ok(())
@@ -57,6 +55,7 @@ fn shipped_script() -> Result<String> {
         let script = items(&spec["files"]).iter().find(|file| file["path"] == SCRIPT);
         let is_run = items(&spec["preKubeadmCommands"]).contains(&json!(format!("sh {SCRIPT}")));
         assert_eq!(script.is_some(), is_run, "{file}");
+        assert!(is_run || !file.contains("-routed"), "{file} does not run the script");
         scripts.extend(script.map(|script| text(&script["content"]).to_owned()));
     }
     scripts.dedup();

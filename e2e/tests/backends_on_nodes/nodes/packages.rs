@@ -13,7 +13,7 @@ use capstan_lab::{cache, cmd, images};
 use tempfile::TempDir;
 
 const PORT: u16 = 8380;
-/// The units, paths and dependencies are those of kubernetes/release, in `cmd/krel/templates/latest`.
+/// As in Kubernetes' own packages, the kubelet's unit is bare and kubeadm's package adds the flags.
 const KUBELET_UNIT: &str =
     "[Service]\nExecStart=/usr/bin/kubelet\nRestart=always\nRestartSec=10\n[Install]\nWantedBy=multi-user.target\n";
 const KUBEADM_DROP_IN: &str = "[Service]

@@ -5,12 +5,12 @@ use capstan_lab::command::Run;
 use capstan_lab::kubectl::text;
 use capstan_lab::lab::Lab;
 use capstan_lab::scenario::{Cluster, Shape};
-use capstan_lab::{images, tools};
+use capstan_lab::{images, shipped, tools};
 use capstan_simulators::{hetzner, scenario};
 use serde_json::json;
 
 use super::SECONDS;
-use super::containerd::{CONFIG, CONFIG_SPECS, IN_A_CONTAINER};
+use super::containerd::{CONFIG, CONFIG_KINDS, IN_A_CONTAINER};
 use super::packages::{self, Repositories};
 
 const UPSTREAMS_PACKAGES: &str = "https://pkgs.k8s.io/core:/stable:";
@@ -40,7 +40,7 @@ fn hetzner_needs_no_image() -> Result<()> {
 
 fn use_the_labs_packages(cluster: &mut Cluster) -> Result<()> {
     let manifest = json!(cluster.objects).to_string();
-    assert_eq!(manifest.matches(UPSTREAMS_PACKAGES).count(), CONFIG_SPECS.len());
+    assert_eq!(manifest.matches(UPSTREAMS_PACKAGES).count(), CONFIG_KINDS.len());
     cluster.objects = serde_json::from_str(&manifest.replace(UPSTREAMS_PACKAGES, &packages::url("kubernetes")))?;
     Ok(())
 }
@@ -54,8 +54,8 @@ fn boot_as_a_stock_system(cluster: &mut Cluster) -> Result<()> {
     ]);
     let pause = images::expected_name(tools::NEW_KUBERNETES, "pause")?;
     let runtime = format!("[plugins.\"io.containerd.grpc.v1.cri\"]\nsandbox_image = {pause:?}\n{IN_A_CONTAINER}\n");
-    for (kind, pointer) in CONFIG_SPECS {
-        let spec = cluster.object(kind)?.pointer_mut(pointer).with_context(|| format!("the {kind} has no spec"))?;
+    for kind in CONFIG_KINDS {
+        let spec = shipped::config_spec(cluster.object(kind)?).with_context(|| format!("the {kind} has no spec"))?;
         spec["bootCommands"] = commands.clone();
         spec["capstan"]["kubeletConfiguration"] = json!({"failSwapOn": false, "imageGCHighThresholdPercent": 100});
         let mut files = spec["files"].as_array_mut().into_iter().flatten();

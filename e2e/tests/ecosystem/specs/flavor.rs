@@ -60,10 +60,6 @@ impl Flavor {
     }
 }
 
-pub fn push(list: &mut Value, item: Value) {
-    *list = kubectl::items(list).iter().cloned().chain([item]).collect();
-}
-
 pub fn is_template(object: &Value) -> bool {
     kubectl::text(&object["kind"]).ends_with("Template")
 }
