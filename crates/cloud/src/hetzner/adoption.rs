@@ -32,6 +32,13 @@ pub struct Claims {
     network: Option<Id>,
 }
 
+impl LoadBalancer {
+    /// Whether the vendor's controller made it for this Service.
+    pub fn is_vendors_for(&self, uid: &str) -> bool {
+        self.labels.get(VENDOR_UID).is_some_and(|made_for| made_for == uid)
+    }
+}
+
 impl Hetzner {
     pub(super) fn claims(&self, balancer: &LoadBalancer) -> Claims {
         let labels = &balancer.labels;
@@ -92,7 +99,7 @@ impl Hetzner {
         if balancer.lacks_type(shape).or(balancer.lacks_algorithm(shape)).is_some() {
             warnings.push(format!("the load balancer {name:?} is adopted, so it keeps its type and algorithm"));
         }
-        let was_made_for_it = balancer.labels.get(VENDOR_UID).is_some_and(|made_for| made_for == uid);
+        let was_made_for_it = balancer.is_vendors_for(uid);
         let is_taken = |port: &u16| match claims.ports.get(port) {
             Some(holder) => holder != uid,
             None => balancer.listener(*port).is_some() && !was_made_for_it,

@@ -92,7 +92,7 @@ impl Hetzner {
         if let Some(obstacle) = obstacle(request) {
             return self.close(&all, uid).await.and(Err(ErrorKind::Unsupported.with(obstacle)));
         }
-        let inherited = all.iter().find(|balancer| balancer.labels.get(VENDOR_UID).is_some_and(|it| it == uid));
+        let inherited = all.iter().find(|balancer| balancer.is_vendors_for(uid));
         let mut wishes = Wishes::of(request, inherited)?;
         let name = wishes.name.clone().unwrap_or_else(|| default_name(uid));
         let own = all.iter().find(|balancer| self.made_for(balancer) == Some(uid));
@@ -129,8 +129,7 @@ impl Hetzner {
     pub(super) async fn balancers_for(&self, uid: &str) -> Result<Vec<LoadBalancer>> {
         let mut all = self.client.list::<LoadBalancer>(&[]).await?;
         let is_inherited = |balancer: &&mut LoadBalancer| {
-            let labels = &balancer.labels;
-            labels.get(VENDOR_UID).is_some_and(|it| it == uid) && !labels.contains_key(label::CLUSTER_ID)
+            balancer.is_vendors_for(uid) && !balancer.labels.contains_key(label::CLUSTER_ID)
         };
         if let Some(balancer) = all.iter_mut().find(is_inherited).filter(|_| self.reach == Reach::Account) {
             balancer.labels.extend(self.owner.labels(&[(label::SERVICE_UID, uid)]));
