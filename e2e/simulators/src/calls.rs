@@ -70,6 +70,8 @@ pub enum Fault {
 pub enum Refusal {
     /// 401.
     Unauthorized,
+    /// The credentials are good, and may not do this.
+    Denied,
     /// 429.
     Throttled,
     /// 500.

@@ -1,5 +1,6 @@
 //! Apache CloudStack 4.18, as an ordinary user of one account sees it.
 
+mod accounts;
 mod api;
 mod balancers;
 mod catalogue;
@@ -14,6 +15,7 @@ mod state;
 mod vms;
 mod world;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -21,7 +23,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 pub use self::api::pairs as parameters_of;
-pub use self::catalogue::{IMAGE, ISOLATED_OFFERING, OFFERING, SHARED_OFFERING, ZONE};
+pub use self::catalogue::{CONSERVING_TIER_OFFERING, IMAGE, ISOLATED_OFFERING, OFFERING, SHARED_OFFERING, ZONE};
 use self::request::Parameters;
 use self::state::{Record, State, Table};
 use crate::server::{Endpoint, Security};
@@ -55,6 +57,11 @@ pub struct Settings {
     /// CloudStack expunges a destroyed VM itself after a day or two, which here takes no time. With this, the VM stays,
     /// unseen and holding its name and its network, until [`CloudStack::expunge_overdue`].
     pub delays_expunge: bool,
+    /// `listCapabilities` says that the caller may expunge, though the VMs' owner may not.
+    pub claims_expunge: bool,
+    /// The commands that the keys may use. By default they are those that the manual gives. `None` stands for all.
+    pub role: Option<BTreeSet<String>>,
+    pub vm_limit: Option<usize>,
     pub shows_free_addresses: bool,
     /// Releases before 4.18 take a load balancer rule's `cidrlist` and ignore it.
     pub filters_balancer_rules: bool,
@@ -69,6 +76,9 @@ impl Default for Settings {
             user_data_limit: 32_768,
             allows_expunge: false,
             delays_expunge: false,
+            claims_expunge: false,
+            role: Some(crate::permissions::cloudstack()),
+            vm_limit: None,
             shows_free_addresses: true,
             filters_balancer_rules: true,
             has_capacity: true,
@@ -186,7 +196,8 @@ impl Simulator for CloudStack {
                     )?;
                 }
                 let ssh = json!({"port": 22, "sourceRanges": ["192.0.2.0/24"], "description": "SSH"});
-                json!({"project": {"name": PROJECT}, "vpc": {}, "firewallRules": [ssh]})
+                let tier = json!({"offering": {"name": CONSERVING_TIER_OFFERING}});
+                json!({"project": {"name": PROJECT}, "vpc": {}, "network": tier, "firewallRules": [ssh]})
             }
             ClusterSample::BroughtNetwork => {
                 let network = self.bring_network("brought", ISOLATED_OFFERING, json!({}))?;
@@ -232,6 +243,11 @@ impl Simulator for CloudStack {
         let id = self.vm_id(provider_id)?;
         self.state().expunge(&id);
         Ok(())
+    }
+
+    fn limit_instances(&self, most: usize) -> Result<bool> {
+        self.configure(|settings| settings.vm_limit = Some(most));
+        Ok(true)
     }
 
     fn rate_limit(&self) -> Option<RateLimit> {

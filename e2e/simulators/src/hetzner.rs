@@ -3,6 +3,7 @@
 mod api;
 mod balancers;
 mod catalogue;
+mod certificates;
 mod endpoints;
 mod firewalls;
 mod images;
@@ -120,6 +121,11 @@ impl Hetzner {
     /// The next action with this command is accepted, and then fails with `code`.
     pub fn doom(&self, command: &str, code: &str) {
         self.project().doomed.insert(command.to_owned(), code.to_owned());
+    }
+
+    /// Hetzner still lists the type, and has none to give.
+    pub fn sell_out(&self, server_type: &str) {
+        self.project().sold_out.insert(server_type.to_owned());
     }
 
     /// Where there is no data plane to probe it, a running server passes health checks unless this says otherwise.

@@ -10,6 +10,7 @@ mod data_plane;
 pub mod description;
 pub mod hetzner;
 pub mod outscale;
+pub mod permissions;
 pub mod podman;
 pub mod pods;
 pub mod scenario;

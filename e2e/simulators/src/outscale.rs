@@ -1,7 +1,7 @@
 //! One OUTSCALE account in one region, after version 1.40.1 of the API's description.
 //!
 //! Everything is in a Net: the public Cloud is not simulated. The vendor publishes neither its rate limit nor the
-//! codes for authentication, throttling and most dependencies, so those are the simulator's own choice.
+//! codes for throttling and most dependencies, so those are the simulator's own choice.
 
 mod api;
 mod balancers;
@@ -11,6 +11,7 @@ mod fields;
 mod groups;
 mod inventory;
 mod nets;
+mod quotas;
 mod reads;
 mod signature;
 mod state;
@@ -25,6 +26,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 pub use self::catalogue::{IMAGE_NAME, KEYPAIR_NAME, OWN_IMAGE, VENDOR_IMAGE};
+pub use self::groups::Ipsec;
 use self::state::{REGION, State, VM};
 use crate::server::Security;
 use crate::world::World;
@@ -63,9 +65,22 @@ impl Outscale {
     }
 
     /// The real cloud takes a minute or two to let go of what a VM or a load balancer used. Until this is called
-    /// again, it refuses the removals that have this code.
+    /// again, it refuses the calls that can have this code. A new route to the internet takes a while too.
     pub fn linger(&self, code: Option<u32>) {
         self.state().lingering = code;
+    }
+
+    /// The keys have the policy that the manual gives, until this lifts it.
+    pub fn allow_everything(&self) {
+        self.gate.lock().policy = None;
+    }
+
+    pub fn set_quota(&self, name: &str, most: usize) {
+        self.state().limits.insert(name.to_owned(), most);
+    }
+
+    pub fn set_ipsec(&self, treatment: Ipsec) {
+        self.state().ipsec = treatment;
     }
 
     /// While held, `ReadApiLogs` shows no further calls.
@@ -183,6 +198,11 @@ impl Simulator for Outscale {
 
     fn delete_instance(&self, provider_id: &str) -> Result<()> {
         self.vm_id(provider_id).map(|id| self.state().terminate(&id))
+    }
+
+    fn limit_instances(&self, most: usize) -> Result<bool> {
+        self.set_quota("vm_limit", most);
+        Ok(true)
     }
 
     fn rate_limit(&self) -> Option<RateLimit> {

@@ -132,6 +132,15 @@ impl Simulator for Pods {
         self.namespace.remove(&format!("pods/{}", pod_of(provider_id)))
     }
 
+    fn limit_instances(&self, most: usize) -> Result<bool> {
+        let quota = json!({"metadata": {"name": "machines"}, "spec": {"hard": {"pods": most}}});
+        self.namespace.call("POST", "resourcequotas", Some(&quota))?;
+        // No controller here counts.
+        let status = json!({"status": {"hard": {"pods": most}, "used": {"pods": 0}}});
+        self.namespace.patch("resourcequotas/machines/status", &status)?;
+        Ok(true)
+    }
+
     fn rate_limit(&self) -> Option<RateLimit> {
         None
     }

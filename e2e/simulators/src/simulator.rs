@@ -61,6 +61,11 @@ pub trait Simulator: Any + Send + Sync {
         &[]
     }
 
+    /// Sets a quota of instances. False if the API shows none.
+    fn limit_instances(&self, _most: usize) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The limit that the API enforces, if any.
     fn rate_limit(&self) -> Option<RateLimit>;
 

@@ -19,6 +19,9 @@ use crate::server::{self, Api, Reply, Request};
 /// What Java's URL encoder escapes.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'*');
 const UNVERIFIED: &str = "unable to verify user credentials and/or request signature";
+/// What `ApiServer.commandAvailable` says where a role forbids a command.
+const UNAVAILABLE: &str =
+    "The given command either does not exist, is not available for user, or not available from ip";
 const THROTTLED: &str = "The given user has reached his/her account api limit";
 const LONGEST_USER_DATA_BY_GET: usize = 4096;
 
@@ -80,6 +83,7 @@ impl Server {
             "User data is too long for an http GET request",
         )?;
         let mut state = self.state.lock();
+        state.require_permission(parameters.command())?;
         state.advance(None);
         state.execute(parameters)
     }
@@ -104,6 +108,7 @@ impl Api for Server {
     fn refuse(&self, request: &Request, refusal: Refusal) -> Reply {
         let failure = match refusal {
             Refusal::Unauthorized => Failure::new(401, UNVERIFIED),
+            Refusal::Denied => Failure::new(401, UNAVAILABLE),
             Refusal::Throttled => Failure::new(429, THROTTLED),
             Refusal::Internal => Failure::new(500, "Internal error executing command"),
             Refusal::Quota => Failure::new(535, "Maximum number of resources for the account has been exceeded"),

@@ -16,6 +16,10 @@ fn check_balancing(p: &Parameters) -> Outcome<()> {
     check_choice(p, "protocol", &["tcp", "udp", "tcp-proxy"])
 }
 
+fn has_router(network: &Value) -> bool {
+    network["service"][0]["provider"][0].text("name").ends_with("VirtualRouter")
+}
+
 impl State {
     /// Takes a public port for a new rule, and returns the network that it leads to. Only two forwarding rules may
     /// share a port, for different protocols.
@@ -28,8 +32,12 @@ impl State {
         require(offers(&network, service), 431, format!("{service} service is not supported in the network"))?;
         let in_vpc = address["vpcid"].is_string();
         require(!(in_vpc && address["issourcenat"] == true), 431, "A VPC's source NAT address takes no rules")?;
+        self.require_one_service(&network, address, service)?;
 
         let (port, protocol) = (p.port("publicport")?, p.get("protocol").unwrap_or("tcp").trim_end_matches("-proxy"));
+        // The router's HAProxy speaks no UDP, and has its own statistics on that port.
+        let is_beyond_router = service == "Lb" && has_router(&network) && (protocol == "udp" || port == 8081);
+        require(!is_beyond_router, 431, "LB service provider cannot support this rule")?;
         let forwards = self.having(Table::Forwards, "ipaddressid", address.id());
         let forwards = forwards.filter(|rule| service == "Lb" || rule["protocol"] == protocol);
         let mut rivals = self.having(Table::BalancerRules, "publicipid", address.id()).chain(forwards);
@@ -46,6 +54,20 @@ impl State {
         }
         self.update(Table::Addresses, address.id(), json!({"associatednetworkid": network["id"]}));
         Ok(network)
+    }
+
+    /// `NetworkModelImpl.canIpUsedForNonConserveService`. Source NAT counts as a service, and the firewall does not.
+    fn require_one_service(&self, network: &Value, address: &Value, service: &str) -> Outcome<()> {
+        let mut others = match service {
+            "Lb" => self.having(Table::Forwards, "ipaddressid", address.id()),
+            _ => self.having(Table::BalancerRules, "publicipid", address.id()),
+        };
+        let is_alone = address["issourcenat"] == false && others.next().is_none();
+        require(
+            is_alone || network["networkofferingconservemode"] == true,
+            530,
+            format!("Failed to create {service} rule"),
+        )
     }
 
     pub fn create_balancer_rule(&mut self, p: &Parameters) -> Outcome {

@@ -10,6 +10,13 @@ pub const OFFERING: &str = "Large Instance";
 pub const IMAGE: &str = "kubernetes-node";
 pub const ISOLATED_OFFERING: &str = "DefaultIsolatedNetworkOfferingWithSourceNatService";
 pub const SHARED_OFFERING: &str = "DefaultSharedNetworkOffering";
+pub const CONSERVING_TIER_OFFERING: &str = "Tier with conserve mode";
+const TIER_OFFERING: &str = "DefaultIsolatedNetworkOfferingForVpcNetworks";
+const ROUTED: [&str; 7] = ["Dhcp", "Dns", "UserData", "SourceNat", "StaticNat", "PortForwarding", "Lb"];
+
+fn services(names: &[&str], walls: &[&str], provider: &str) -> Value {
+    names.iter().chain(walls).map(|name| json!({"name": name, "provider": [{"name": provider}]})).collect()
+}
 
 impl State {
     fn offer(&mut self, table: Table, record: Value) -> String {
@@ -33,24 +40,35 @@ impl State {
         self.offer(Table::DiskOfferings, json!({"name": "Custom", "disksize": 0, "iscustomized": true}));
         self.offer(Table::VpcOfferings, json!({"name": "Default VPC offering", "state": "Enabled"}));
         self.offer(Table::VpcOfferings, json!({"name": "Redundant VPC offering", "state": "Enabled"}));
-        let routed = ["Dhcp", "Dns", "UserData", "SourceNat", "StaticNat", "PortForwarding", "Lb"];
-        for (name, kind, wall, open) in [
-            (ISOLATED_OFFERING, "Isolated", Some("Firewall"), false),
-            ("Isolated with open egress", "Isolated", Some("Firewall"), true),
-            ("DefaultIsolatedNetworkOfferingForVpcNetworks", "Isolated", Some("NetworkACL"), false),
-            (SHARED_OFFERING, "Shared", None, true),
-        ] {
-            let services = routed.into_iter().take(if wall.is_some() { routed.len() } else { 3 }).chain(wall);
-            let services: Vec<_> = services.map(|name| json!({"name": name})).collect();
-            let for_vpc = wall == Some("NetworkACL");
-            let offering = json!({
-                "name": name, "guestiptype": kind, "forvpc": for_vpc, "egressdefaultpolicy": open,
-                "service": services, "state": "Enabled",
-            });
-            self.offer(Table::NetworkOfferings, offering);
-        }
+        self.stock_network_offerings();
         for name in ["default_allow", "default_deny"] {
             self.offer(Table::AclLists, json!({"name": name, "description": "Default Network ACL"}));
+        }
+    }
+
+    fn stock_network_offerings(&mut self) {
+        let isolated = services(&ROUTED, &["Firewall"], "VirtualRouter");
+        let tier = services(&ROUTED, &["NetworkACL"], "VpcVirtualRouter");
+        // From release 4.23.
+        let walled_tier = services(&ROUTED, &["NetworkACL", "Firewall"], "VpcVirtualRouter");
+        let shared = services(&ROUTED[..3], &[], "VirtualRouter");
+        for (name, differences) in [
+            (ISOLATED_OFFERING, json!({})),
+            ("Isolated with open egress", json!({"egressdefaultpolicy": true})),
+            ("Isolated without conserve mode", json!({"conservemode": false})),
+            ("Isolated with an appliance", json!({"service": services(&ROUTED, &["Firewall"], "Netscaler")})),
+            // As on any installation that was made before July 2025.
+            (TIER_OFFERING, json!({"forvpc": true, "service": tier, "conservemode": false})),
+            (CONSERVING_TIER_OFFERING, json!({"forvpc": true, "service": tier})),
+            ("Tier with a firewall", json!({"forvpc": true, "service": walled_tier})),
+            (SHARED_OFFERING, json!({"guestiptype": "Shared", "service": shared, "egressdefaultpolicy": true})),
+        ] {
+            let usual = json!({
+                "name": name, "guestiptype": "Isolated", "forvpc": false, "egressdefaultpolicy": false,
+                "conservemode": true, "service": isolated, "state": "Enabled",
+            });
+            let id = self.offer(Table::NetworkOfferings, usual);
+            self.update(Table::NetworkOfferings, &id, differences);
         }
     }
 
@@ -58,9 +76,11 @@ impl State {
     pub fn add_zone(&mut self, name: &str) {
         let zone =
             self.offer(Table::Zones, json!({"name": name, "networktype": "Advanced", "allocationstate": "Enabled"}));
-        for (template, is_ready) in [(IMAGE, true), ("kubernetes-node-downloading", false)] {
-            let template =
-                json!({"name": template, "zoneid": zone, "zonename": name, "isready": is_ready, "size": 8_u64 << 30});
+        for template in [IMAGE, "kubernetes-node-downloading", "kubernetes-node-shared"] {
+            let template = json!({
+                "name": template, "zoneid": zone, "zonename": name, "size": 8_u64 << 30,
+                "isready": !template.ends_with("downloading"), "_shared": template.ends_with("shared"),
+            });
             self.offer(Table::Templates, template);
         }
     }

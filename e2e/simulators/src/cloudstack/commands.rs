@@ -27,11 +27,13 @@ impl State {
         match p.command() {
             "listCapabilities" => Ok(json!({"capability": {
                 "cloudstackversion": "4.18.0.0",
-                "allowuserexpungerecovervm": self.settings.allows_expunge,
+                "allowuserexpungerecovervm": self.settings.allows_expunge || self.settings.claims_expunge,
                 "allowuserviewdestroyedvm": false,
                 "apilimitmax": RATE_LIMIT.burst,
                 "apilimitinterval": RATE_LIMIT.burst * 3600 / RATE_LIMIT.per_hour,
             }})),
+            "listApis" => Ok(self.list_apis()),
+            "listAccounts" => Ok(json!({"count": 1, "account": [self.with_allowances(json!({"name": "capstan"}))]})),
             "listLoadBalancerRuleInstances" => self.list_members(p),
             "queryAsyncJobResult" => self.query_job(p),
             "createTags" => self.change_tags(p, true),

@@ -67,6 +67,8 @@ impl State {
         if table == Table::Templates {
             parameters.required("templatefilter")?;
         }
+        // `executable` leaves out what another account has shared with this one.
+        let wants_shared = parameters.get("templatefilter") == Some("sharedexecutable");
         let in_scope = |record: &Value| match parameters.get("projectid") {
             _ if record["_project"] == EVERYONE => true,
             Some("-1") => record["_project"].is_string(),
@@ -83,6 +85,7 @@ impl State {
             let is_hidden = record["state"] == "Free" && !shows_free || record["state"] == "Destroyed";
             in_scope(record)
                 && !is_hidden
+                && (record["_shared"] == true) == wants_shared
                 && is_tagged(record)
                 && parameters.iter().all(|(name, value)| matches(record, name, value))
         });
@@ -107,6 +110,9 @@ impl State {
         let show = |record: &&Value| {
             let mut record = (*record).clone();
             record["jobid"] = json!(self.pending_job(record.id()));
+            if key == "project" {
+                record = self.with_allowances(record);
+            }
             shown(&record)
         };
         let items: Vec<_> = found.iter().skip((page - 1).saturating_mul(size)).take(size).map(show).collect();

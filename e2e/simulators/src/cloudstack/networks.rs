@@ -73,6 +73,7 @@ impl State {
             "state": if is_shared { "Setup" } else { "Allocated" },
             "cidr": range.to_string(), "gateway": gateway, "netmask": range.netmask(),
             "networkofferingid": offering["id"], "networkofferingname": offering["name"],
+            "networkofferingconservemode": offering["conservemode"],
             "egressdefaultpolicy": offering["egressdefaultpolicy"], "service": offering["service"],
             "vpcid": p.get("vpcid"), "aclid": p.get("aclid"), "projectid": p.get("projectid"),
             "tags": [],
@@ -88,7 +89,8 @@ impl State {
     }
 
     pub fn vms_in(&self, network: &str) -> Vec<&Value> {
-        self.all(Table::Vms).iter().filter(|vm| vm["nic"][0]["networkid"] == network).collect()
+        let is_inside = |vm: &&Value| vm.items("nic").iter().any(|nic| nic["networkid"] == network);
+        self.all(Table::Vms).iter().filter(is_inside).collect()
     }
 
     pub fn delete_network(&mut self, p: &Parameters) -> Outcome {

@@ -1,5 +1,6 @@
 //! VMs and their volumes.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use base64::prelude::*;
@@ -58,14 +59,16 @@ impl State {
             require(group["_project"] == project, 531, "The affinity group has another owner")?;
             groups.push(shown(&group));
         }
-        let (disks, nic) = (self.disk_sizes(p, &template)?, self.new_nic(p, &zone, &name)?);
+        self.require_room_for_vm()?;
+        let disks = self.disk_sizes(p, &template)?;
+        let nics = self.new_nics(p, &zone, &name)?;
         let vm = json!({
             "name": name, "displayname": p.get("displayname").unwrap_or(&name), "state": "Starting",
             "zoneid": zone["id"], "zonename": zone["name"], "projectid": project,
             "serviceofferingid": offering["id"], "serviceofferingname": offering["name"],
             "templateid": template["id"], "templatename": template["name"],
             "cpunumber": cores, "cpuspeed": speed, "memory": memory, "details": details, "keypairs": p.get("keypair"),
-            "affinitygroup": groups, "nic": [nic], "tags": [], "_userdata": user_data,
+            "affinitygroup": groups, "nic": nics, "tags": [], "_userdata": user_data,
         });
         let id = self.insert(Table::Vms, project.clone(), vm);
         self.serial += 1;
@@ -105,17 +108,28 @@ impl State {
         Ok(disks)
     }
 
-    fn new_nic(&self, p: &Parameters, zone: &Value, name: &str) -> Outcome {
-        let placed = p.maps("iptonetworklist").pop().unwrap_or_default();
+    /// The first is the default one.
+    fn new_nics(&self, p: &Parameters, zone: &Value, name: &str) -> Outcome<Vec<Value>> {
+        let mut places: Vec<_> =
+            p.list("networkids").into_iter().map(|id| BTreeMap::from([("networkid", id)])).collect();
+        let mapped = p.maps("iptonetworklist");
         require(
-            placed.is_empty() || p.get("networkids").is_none(),
+            mapped.is_empty() != places.is_empty(),
             431,
             "NetworkIds can't be specified along with ipToNetworkMap",
         )?;
-        let network = self.existing(
-            Table::Networks,
-            placed.get("networkid").map_or_else(|| p.required("networkids"), |id| Ok(id))?,
-        )?;
+        places.extend(mapped);
+        let mut nics = Vec::new();
+        for place in places {
+            let mut nic = self.new_nic(p, &place, zone, name)?;
+            nic["isdefault"] = json!(nics.is_empty());
+            nics.push(nic);
+        }
+        Ok(nics)
+    }
+
+    fn new_nic(&self, p: &Parameters, placed: &BTreeMap<&str, &str>, zone: &Value, name: &str) -> Outcome {
+        let network = self.existing(Table::Networks, placed.get("networkid").unwrap_or(&""))?;
         require(network["zoneid"] == zone["id"], 431, "The network doesn't belong to the zone")?;
         require(
             network["_project"] == EVERYONE || network["_project"] == json!(p.get("projectid")),
@@ -126,7 +140,8 @@ impl State {
         let is_unique = neighbours.iter().all(|vm| vm["name"] != name);
         require(is_unique, 431, format!("The vm with hostName {name} already exists in the network domain"))?;
         let is_free = |vms: &[&Value], ip: Ipv4Addr| {
-            network.address("gateway") != Some(ip) && vms.iter().all(|vm| vm["nic"][0].address("ipaddress") != Some(ip))
+            let mut nics = vms.iter().flat_map(|vm| vm.items("nic"));
+            network.address("gateway") != Some(ip) && nics.all(|nic| nic.address("ipaddress") != Some(ip))
         };
         let ip = match placed.get("ip").copied().or(p.get("ipaddress")) {
             Some(ip) => ip.parse().ok().filter(|ip| range_of(&network).contains(ip) && is_free(&neighbours, *ip)),
@@ -136,7 +151,7 @@ impl State {
         let ip = ip.ok_or_else(|| Failure::new(533, "Unable to acquire Guest IP address for network"))?;
         Ok(json!({
             "id": uuid(), "networkid": network["id"], "ipaddress": ip, "gateway": network["gateway"],
-            "netmask": network["netmask"], "isdefault": true,
+            "netmask": network["netmask"],
         }))
     }
 

@@ -42,7 +42,9 @@ impl State {
     pub fn world(&self) -> World {
         let mut world = World::default();
         for network in self.all(Table::Networks) {
-            let vms: Vec<_> = self.vms_in(network.id()).into_iter().filter(|vm| vm["state"] != "Destroyed").collect();
+            // Only a VM's first interface carries packets here.
+            let mut vms = self.vms_in(network.id());
+            vms.retain(|vm| vm["state"] != "Destroyed" && vm["nic"][0]["networkid"] == network["id"]);
             world.vms.extend(vms.iter().map(|vm| self.guest(vm, network)));
             world.filters.extend(self.walls(network, vms.into_iter().filter_map(address_of).collect()));
             for address in self.having(Table::Addresses, "associatednetworkid", network.id()) {

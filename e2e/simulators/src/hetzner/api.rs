@@ -92,6 +92,7 @@ impl Api for Hetzner {
     fn refuse(&self, _: &Request, refusal: Refusal) -> Reply {
         let (code, message) = match refusal {
             Refusal::Unauthorized => ("unauthorized", "unable to authenticate"),
+            Refusal::Denied => ("forbidden", "insufficient permissions for this request"),
             Refusal::Throttled => ("rate_limit_exceeded", "limit of 3600 requests per hour reached"),
             Refusal::Internal => ("server_error", "internal server error"),
             Refusal::Quota => ("resource_limit_exceeded", "server limit reached"),

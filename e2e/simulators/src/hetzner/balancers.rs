@@ -138,7 +138,8 @@ impl Project {
     fn read_service(&self, body: &Value, old: Option<&Service>) -> Result<Service, Refusal> {
         let service = Service::read(body, old)?;
         let mut certificates = service.http.iter().flat_map(|http| &http.certificates);
-        valid(certificates.all(|id| self.certificates.get(*id).is_ok()), "certificate not found").map(|()| service)
+        let are_usable = certificates.all(|id| self.certificates.get(*id).is_ok_and(|it| it.is_usable()));
+        valid(are_usable, "certificate not found").map(|()| service)
     }
 
     fn add_service(&self, balancer: &mut Balancer, body: &Value) -> Result<(), Refusal> {

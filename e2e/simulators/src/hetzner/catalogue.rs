@@ -83,11 +83,11 @@ impl ServerType {
         !self.europe_only || location.zone == "eu-central"
     }
 
-    pub fn json(&self) -> Value {
+    pub fn json(&self, is_available: bool) -> Value {
         let locations = LOCATIONS.iter().filter(|location| self.is_offered_in(location));
         let offer = |it: &Location| {
             json!({
-                "id": it.id, "name": it.name, "deprecation": null, "available": true, "recommended": false,
+                "id": it.id, "name": it.name, "deprecation": null, "available": is_available, "recommended": false,
             })
         };
         let locations: Vec<_> = locations.map(offer).collect();

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::catalogue::{BALANCER_TYPES, BalancerType, LOCATIONS, Location, SERVER_TYPES, ServerType};
+use super::catalogue::{BALANCER_TYPES, BalancerType, LOCATIONS, Location, SERVER_TYPES};
 use super::images::Image;
 use super::labels::Labels;
 use super::project::Project;
@@ -11,6 +11,8 @@ use super::table::Id;
 use super::volumes;
 use super::wire::{Outcome, Query, Refusal, parse, refuse, require, valid};
 
+/// A page's default size, and the most that hcloud-go asks for at once.
+const ACTIONS_PER_CALL: usize = 25;
 const GROUPS_PER_PROJECT: usize = 50;
 
 /// The body that creates one of the kinds that are little more than a name.
@@ -23,8 +25,6 @@ struct Simple {
     #[serde(rename = "type")]
     kind: Option<String>,
     public_key: Option<String>,
-    certificate: Option<String>,
-    private_key: Option<String>,
 }
 
 fn singular(collection: &str) -> &str {
@@ -39,7 +39,8 @@ impl Project {
             ("GET", ["actions"]) => {
                 let ids = query.all("id").map(id).collect::<Result<Vec<_>, _>>()?;
                 valid(!ids.is_empty(), "actions can be listed only by ID")?;
-                Ok((200, json!({"actions": ids.into_iter().flat_map(|id| self.action(id)).collect::<Vec<_>>()})))
+                let actions = ids.into_iter().take(ACTIONS_PER_CALL).flat_map(|id| self.action(id));
+                Ok((200, json!({"actions": actions.collect::<Vec<_>>()})))
             }
             ("GET", ["actions", text] | [_, "actions", text]) => Ok((200, json!({"action": self.action(id(text)?)?}))),
             ("GET", [collection]) => query.page(collection, self.all(collection)?),
@@ -48,6 +49,7 @@ impl Project {
             ("PUT", [collection, text]) => self.update(collection, id(text)?, body),
             ("DELETE", [collection, text]) => self.delete(collection, id(text)?),
             ("POST", [collection, text, "actions", "change_protection"]) => self.protect(collection, id(text)?, body),
+            ("POST", ["certificates", text, "actions", "retry"]) => self.retry_certificate(id(text)?),
             ("POST", ["servers", text, "actions", action]) => self.server_action(id(text)?, action, body),
             ("POST", ["networks", text, "actions", action]) => self.network_action(id(text)?, action, body),
             ("POST", ["firewalls", text, "actions", action]) => self.firewall_action(id(text)?, action, body),
@@ -59,15 +61,9 @@ impl Project {
 
     pub fn all(&self, collection: &str) -> Result<Vec<Value>, Refusal> {
         let key = |public_key: &str| json!({"public_key": public_key, "fingerprint": "00:00"});
-        let certificate = |pem: &str| {
-            json!({
-                "certificate": pem, "type": "uploaded", "domain_names": [], "used_by": [],
-                "fingerprint": null, "not_valid_before": null, "not_valid_after": null,
-            })
-        };
         Ok(match collection {
             "locations" => LOCATIONS.iter().map(Location::json).collect(),
-            "server_types" => SERVER_TYPES.iter().map(ServerType::json).collect(),
+            "server_types" => SERVER_TYPES.iter().map(|it| self.type_json(it)).collect(),
             "load_balancer_types" => BALANCER_TYPES.iter().map(BalancerType::json).collect(),
             "images" => self.images.iter().map(Image::json).collect(),
             "servers" => self.servers.iter().map(|it| self.server_json(it)).collect(),
@@ -77,7 +73,7 @@ impl Project {
             "volumes" => self.volumes.iter().map(volumes::json).collect(),
             "placement_groups" => self.placement_groups.iter().map(|it| self.group_json(it)).collect(),
             "ssh_keys" => self.ssh_keys.iter().map(|it| it.json(key(it))).collect(),
-            "certificates" => self.certificates.iter().map(|it| it.json(certificate(it))).collect(),
+            "certificates" => self.certificates.iter().map(|it| self.certificate_json(it)).collect(),
             _ => return refuse("not_found", "no such endpoint"),
         })
     }
@@ -95,24 +91,23 @@ impl Project {
             "firewalls" => self.create_firewall(body),
             "load_balancers" => self.create_balancer(body),
             "volumes" => self.create_volume(body),
+            "certificates" => self.create_certificate(body),
             _ => self.create_simple(collection, parse(body)?),
         }
     }
 
     fn create_simple(&mut self, collection: &str, simple: Simple) -> Outcome {
-        let (Simple { name, labels, kind, public_key, certificate, private_key }, id) = (simple, self.next_id());
-        match (collection, kind.as_deref(), public_key, private_key.and(certificate)) {
-            ("placement_groups", Some("spread"), None, None) => {
+        let Simple { name, labels, kind, public_key } = simple;
+        let id = self.next_id();
+        match (collection, kind.as_deref(), public_key) {
+            ("placement_groups", Some("spread"), None) => {
                 let has_room = self.placement_groups.iter().count() < GROUPS_PER_PROJECT;
                 require(has_room, "resource_limit_exceeded", "placement group limit reached")?;
                 self.placement_groups.insert(id, name, labels, ())?;
             }
-            ("ssh_keys", None, Some(key), None) => {
+            ("ssh_keys", None, Some(key)) => {
                 require(self.ssh_keys.iter().all(|it| **it != key), "uniqueness_error", "the key already exists")?;
                 self.ssh_keys.insert(id, name, labels, key)?;
-            }
-            ("certificates", None | Some("uploaded"), None, Some(pem)) => {
-                self.certificates.insert(id, name, labels, pem)?
             }
             _ => return refuse("invalid_input", "these fields make nothing here"),
         }
@@ -179,7 +174,10 @@ impl Project {
                 self.placement_groups.remove(id)
             }
             "ssh_keys" => self.ssh_keys.remove(id),
-            "certificates" => self.certificates.remove(id),
+            "certificates" => {
+                self.require_unused_certificate(id)?;
+                self.certificates.remove(id)
+            }
             _ => return refuse("forbidden", "the catalogue cannot be changed"),
         };
         Ok((204, Value::Null))

@@ -172,8 +172,14 @@ impl Project {
             }
             _ => return refuse("not_found", "no such action"),
         };
+        let servers: Vec<_> = changed.applied_to.iter().flat_map(|servers| self.resolve(servers)).collect();
         let effect = move |project: &mut Self| project.firewalls.get_mut(id).map(|it| **it = changed);
-        let (status, reply) = self.act(command, ("firewall", id), effect)?;
-        Ok((status, json!({"actions": [reply["action"]]})))
+        let (status, mut reply) = self.act(command, ("firewall", id), effect)?;
+        let mut actions = vec![reply["action"].take()];
+        // As in the description's example, new rules bring one more action for each server.
+        for server in servers.into_iter().filter(|_| action == "set_rules") {
+            actions.push(self.begin("apply_firewall", ("firewall_target", server), |_, _| Ok(())));
+        }
+        Ok((status, json!({"actions": actions})))
     }
 }

@@ -102,6 +102,9 @@ impl Project {
     }
 
     fn list_balancers(&self, all: &mut Inventory) {
+        for (id, name) in self.certificates.iter().map(|certificate| (certificate.id, &certificate.name)) {
+            all.add(Item::new("certificate", id, name, Impossible), move |it| Ok(it.certificates.remove(id)));
+        }
         for balancer in self.balancers.iter() {
             let (id, name) = (balancer.id, &balancer.name);
             all.add(Item::new("load-balancer", id, name, Reported), move |it| Ok(it.balancers.remove(id)));

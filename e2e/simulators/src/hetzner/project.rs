@@ -1,6 +1,6 @@
 //! One project's resources, and the actions that change them after a while.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::balancers::Balancer;
+use super::certificates::Certificate;
 use super::firewalls::Firewall;
 use super::images::Image;
 use super::networks::Network;
@@ -29,12 +30,13 @@ pub struct Project {
     pub placement_groups: Table<()>,
     /// Each holds its public key.
     pub ssh_keys: Table<String>,
-    /// Each holds its PEM text.
-    pub certificates: Table<String>,
+    pub certificates: Table<Certificate>,
     pub images: Vec<Image>,
     pub host: Arc<Host>,
     /// The next action with one of these commands is accepted, and then fails with this code.
     pub doomed: BTreeMap<String, String>,
+    /// The names of server types.
+    pub sold_out: BTreeSet<String>,
     actions: BTreeMap<Id, Action>,
     last_id: Id,
 }
@@ -65,6 +67,7 @@ impl Project {
             images: Image::stock(),
             host,
             doomed: BTreeMap::new(),
+            sold_out: BTreeSet::new(),
             actions: BTreeMap::new(),
             // Real IDs no longer fit in 32 bits.
             last_id: 5_000_000_000,

@@ -90,7 +90,7 @@ impl Project {
         let group = server.placement_group.and_then(|group| self.placement_groups.get(group).ok());
         server.json(json!({
             "status": server.status,
-            "server_type": server.kind.json(),
+            "server_type": self.type_json(server.kind),
             "image": server.image.json(),
             "location": server.location.json(),
             "primary_disk_size": server.kind.disk,
@@ -108,6 +108,10 @@ impl Project {
             "backup_window": null, "iso": null, "rescue_enabled": false,
             "included_traffic": 0, "ingoing_traffic": 0, "outgoing_traffic": 0,
         }))
+    }
+
+    pub fn type_json(&self, kind: &ServerType) -> Value {
+        kind.json(!self.sold_out.contains(kind.name))
     }
 
     pub fn group_members(&self, group: Id) -> Vec<Id> {
@@ -155,6 +159,7 @@ impl Project {
         let kind = ServerType::find(&create.server_type)?;
         let location = create.location.as_ref().map_or(Ok(&LOCATIONS[1]), Location::find)?;
         valid(kind.is_offered_in(location), "unsupported location for server type")?;
+        require(!self.sold_out.contains(kind.name), "resource_unavailable", "error during placement")?;
         let image =
             self.images.iter().find(|it| create.image.is(it.id, it.name) && it.architecture == kind.architecture);
         let image = image.ok_or_else(|| invalid("no such image for the server type's architecture"))?.clone();

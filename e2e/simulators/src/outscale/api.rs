@@ -1,5 +1,6 @@
 //! The wire: who may call, how often, and which action does what.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -8,7 +9,7 @@ use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::error::{ACCESS_DENIED, Error, INTERNAL, Outcome, THROTTLED, error, require};
+use super::error::{ACCESS_DENIED, Error, INTERNAL, NOT_IN_POLICY, Outcome, THROTTLED, TOO_MANY, error, require};
 use super::state::{ACCOUNT, GATEWAY, KINDS, State};
 use super::{ACCESS_KEY, Outscale, RATE_LIMIT, SECRET_KEY, signature};
 use crate::Api;
@@ -19,8 +20,9 @@ use crate::server::{self, Reply, Request};
 pub const ELB_PATH: &str = "/lbu";
 const FAILURES_BEFORE_LOCKOUT: u32 = 4;
 
-/// The rate limit, and the lockout after bad signatures.
+/// The policy, the rate limit, and the lockout after bad signatures.
 pub struct Gate {
+    pub policy: Option<BTreeSet<String>>,
     allowance: f64,
     refilled: Instant,
     failures: u32,
@@ -29,7 +31,15 @@ pub struct Gate {
 
 impl Gate {
     pub fn new() -> Self {
-        Self { allowance: RATE_LIMIT.burst.into(), refilled: Instant::now(), failures: 0, locked_until: Instant::now() }
+        let now = Instant::now();
+        let policy = Some(crate::permissions::outscale());
+        Self { policy, allowance: RATE_LIMIT.burst.into(), refilled: now, failures: 0, locked_until: now }
+    }
+
+    fn permit(&self, action: &str) -> Outcome<()> {
+        let name =
+            action.strip_prefix("ELB ").map_or(format!("api:{action}"), |it| format!("elasticloadbalancing:{it}"));
+        require(self.policy.as_ref().is_none_or(|policy| policy.contains(&name)), NOT_IN_POLICY, "")
     }
 
     fn admit(&mut self, request: &Request, services: &[&str]) -> Outcome<()> {
@@ -77,9 +87,10 @@ impl Api for Outscale {
     fn refuse(&self, request: &Request, refusal: Refusal) -> Reply {
         let code = match refusal {
             Refusal::Unauthorized => ACCESS_DENIED,
+            Refusal::Denied => NOT_IN_POLICY,
             Refusal::Throttled => THROTTLED,
             Refusal::Internal => INTERNAL,
-            Refusal::Quota => 10_010,
+            Refusal::Quota => TOO_MANY,
         };
         failure(request, &error(code, ""))
     }
@@ -87,7 +98,9 @@ impl Api for Outscale {
     async fn handle(&self, request: Request) -> Reply {
         let is_elb = request.uri().path() == ELB_PATH;
         let services: &[&str] = if is_elb { &["elasticloadbalancing"] } else { &["api", "oapi"] };
-        if let Err(refusal) = self.gate.lock().admit(&request, services) {
+        let (action, _) = self.classify(&request);
+        let admitted = self.gate.lock().admit(&request, services);
+        if let Err(refusal) = admitted.and_then(|()| self.gate.lock().permit(&action)) {
             return failure(&request, &refusal);
         }
         let mut state = self.state();
@@ -97,7 +110,6 @@ impl Api for Outscale {
                 Err(code) => elb_error(400, code),
             };
         }
-        let (action, _) = self.classify(&request);
         let outcome = match serde_json::from_slice::<Value>(request.body()) {
             Ok(body) if body.is_object() && request.method() == http::Method::POST => state.call(&action, &body),
             _ => Err(error(4045, "a call is a POST of a JSON object")),
@@ -125,16 +137,12 @@ fn elb_error(status: u16, code: &str) -> Reply {
     (StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST), body).into_response()
 }
 
+/// The description does not promise that the log keeps any header but the user agent, so it keeps no other.
 pub fn log_entry(headers: &http::HeaderMap, action: &str, status: u16) -> Value {
-    let lines = headers.iter().map(|(name, value)| match name.as_str() {
-        "authorization" => "Authorization: *****".to_owned(),
-        name => format!("{name}: {}", value.to_str().unwrap_or_default()),
-    });
     json!({
         "AccountId": ACCOUNT, "QueryAccessKey": ACCESS_KEY, "QueryApiName": "oapi", "QueryCallName": action,
         "QueryDate": Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.3fZ").to_string(), "ResponseStatusCode": status,
         "QueryUserAgent": headers.get("user-agent").and_then(|agent| agent.to_str().ok()).unwrap_or_default(),
-        "QueryHeaderRaw": lines.collect::<Vec<_>>().join("\\n"),
     })
 }
 
@@ -143,9 +151,11 @@ impl State {
         if let Some(kind) = KINDS.iter().find(|kind| action.strip_prefix("Read") == Some(kind.plural)) {
             return self.read(kind, request);
         }
+        self.require_quota(action)?;
         let adds = ["Create", "Link", "Register"].iter().any(|verb| action.starts_with(verb));
         match action {
             "ReadAccounts" => Ok(json!({"Accounts": [{"AccountId": ACCOUNT}]})),
+            "ReadQuotas" => Ok(self.read_quotas()),
             "ReadApiLogs" => self.read_log(request),
             "CreateTags" | "DeleteTags" => self.change_tags(request, "ResourceIds", adds),
             "CreateNet" => self.create_net(request),

@@ -10,6 +10,9 @@ pub const OWN_IMAGE: &str = "ami-0000000a";
 /// Published by the account with the alias `Outscale`.
 pub const VENDOR_IMAGE: &str = "ami-0000000b";
 const STRANGERS_IMAGE: &str = "ami-0000000c";
+const STRANGER: &str = "999999999999";
+/// The account that publishes OUTSCALE's Kubernetes images in this region.
+const OPEN_SOURCE: &str = "671899555720";
 pub const KEYPAIR_NAME: &str = "operations";
 pub const IMAGE_GIB: u16 = 10;
 
@@ -24,14 +27,18 @@ impl State {
         {
             self.add(VM_TYPE, json!({"VmTypeName": name, "VcoreCount": cores, "MemorySize": memory, "Gpu": gpus}));
         }
-        for (id, account, alias) in [
-            (STRANGERS_IMAGE, "999999999999", ""),
-            (VENDOR_IMAGE, "000000000001", "Outscale"),
-            (OWN_IMAGE, ACCOUNT, ""),
+        for (id, name, account, alias) in [
+            (STRANGERS_IMAGE, IMAGE_NAME, STRANGER, ""),
+            (VENDOR_IMAGE, IMAGE_NAME, "000000000001", "Outscale"),
+            (OWN_IMAGE, IMAGE_NAME, ACCOUNT, ""),
+            ("ami-00000010", "ubuntu-2204-kubernetes-v1.34.3-2025-12-15", OPEN_SOURCE, ""),
+            ("ami-00000011", "ubuntu-2204-kubernetes-v1.34.3-2026-01-12", OPEN_SOURCE, ""),
+            ("ami-00000012", "ubuntu-2204-kubernetes-v1.34.30-2026-09-14", OPEN_SOURCE, ""),
+            ("ami-00000013", "ubuntu-2204-kubernetes-v1.34.3-2026-02-09", STRANGER, ""),
         ] {
             let root = json!({"DeviceName": "/dev/sda1", "Bsu": {"VolumeSize": IMAGE_GIB, "VolumeType": "standard"}});
             let image = json!({
-                "ImageId": id, "ImageName": IMAGE_NAME, "AccountId": account, "AccountAlias": alias,
+                "ImageId": id, "ImageName": name, "AccountId": account, "AccountAlias": alias,
                 "State": "available",
                 "Architecture": "x86_64", "RootDeviceName": "/dev/sda1", "BlockDeviceMappings": [root],
             });

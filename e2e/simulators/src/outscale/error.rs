@@ -11,6 +11,8 @@ pub struct Error {
 }
 
 pub const ACCESS_DENIED: u32 = 1;
+/// The vendor's own tests expect this where a policy forbids a call.
+pub const NOT_IN_POLICY: u32 = 4;
 pub const THROTTLED: u32 = 6;
 pub const INTERNAL: u32 = 2000;
 pub const BAD_VALUE: u32 = 4047;
@@ -22,6 +24,9 @@ pub const IN_USE: u32 = 9002;
 pub const GROUP_IN_USE: u32 = 9085;
 pub const SUBNET_IN_USE: u32 = 9095;
 pub const GATEWAY_IN_USE: u32 = 1005;
+/// The Terraform provider retries this too, in `resource_nat_service.go`.
+pub const NO_ROUTE_TO_INTERNET: u32 = 9045;
+pub const TOO_MANY: u32 = 10_010;
 
 pub fn error(code: u32, details: impl Into<String>) -> Error {
     Error { code, details: details.into() }
@@ -34,7 +39,7 @@ pub fn require(holds: bool, code: u32, details: &str) -> Outcome<()> {
 impl Error {
     fn class(&self) -> (u16, &'static str) {
         match self.code {
-            ACCESS_DENIED => (401, "AccessDenied"),
+            ACCESS_DENIED | NOT_IN_POLICY => (401, "AccessDenied"),
             THROTTLED => (429, "RequestLimitExceeded"),
             4000..5000 => (400, "InvalidParameterValue"),
             5000..6000 => (400, "InvalidResource"),

@@ -7,6 +7,15 @@ use super::error::{GROUP_IN_USE, Outcome, error, require};
 use super::fields::Fields;
 use super::state::{ACCOUNT, BALANCER, GROUP, NET, State, VM};
 
+/// No source says what becomes of a rule for IP protocol 50, so a test can choose.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ipsec {
+    ByNumber,
+    /// It is shown as `esp`.
+    ByName,
+    Refused,
+}
+
 /// A rule with a single peer: an IP range, or a group's ID.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Permission {
@@ -96,13 +105,17 @@ impl State {
         let changes =
             Permission::all_in(request["Rules"].as_array().map_or(std::slice::from_ref(request), |rules| rules));
         require(!changes.is_empty(), 7000, "Rules")?;
-        for change in changes {
+        for mut change in changes {
+            require(change.protocol != "50" || self.ipsec != Ipsec::Refused, 4053, "50")?;
             let (protocol, (from, to)) = (change.protocol.as_str(), change.ports);
             let has_ports = matches!(protocol, "tcp" | "udp");
             require(has_ports || matches!(protocol, "icmp" | "-1") || protocol.parse::<u8>().is_ok(), 4053, protocol)?;
             require(!has_ports || (0 <= from && from <= to && to <= 65_535), 4051, "FromPortRange")?;
             if change.peer.parse::<Ipv4Net>().is_err() {
                 self.groups_for(&[&change.peer], group)?;
+            }
+            if change.protocol == "50" && self.ipsec == Ipsec::ByName {
+                "esp".clone_into(&mut change.protocol);
             }
             require(permissions.contains(&change) != add, if add { 9005 } else { 5008 }, &change.peer)?;
             if add { permissions.push(change) } else { permissions.retain(|other| *other != change) }

@@ -3,7 +3,7 @@
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
-use super::error::{GATEWAY_IN_USE, IN_USE, Outcome, SUBNET_IN_USE, WRONG_STATE, error, require};
+use super::error::{GATEWAY_IN_USE, IN_USE, NO_ROUTE_TO_INTERNET, Outcome, SUBNET_IN_USE, WRONG_STATE, error, require};
 use super::fields::Fields;
 use super::state::{BALANCER, GATEWAY, GROUP, IP, NAT, NET, REGION, SUBNET, SUBREGION, State, TABLE, VM};
 
@@ -154,7 +154,7 @@ impl State {
     }
 
     pub(super) fn delete_ip(&mut self, request: &Value) -> Outcome {
-        let ip = self.ip(request)?;
+        let ip = self.ip(request).map_err(|missing| error(5080, missing.details))?;
         require(ip["LinkPublicIpId"].is_null(), 9031, ip.text("PublicIp"))?;
         self.forget(IP, "PublicIpId", ip.text("PublicIpId"));
         Ok(json!({}))
@@ -165,7 +165,9 @@ impl State {
             return Ok(json!({"NatService": made.first()}));
         }
         let subnet = self.named(SUBNET, request)?.clone();
-        require(self.default_route(&subnet).is_some_and(|route| route["GatewayId"].is_string()), 9045, "SubnetId")?;
+        let is_public = self.default_route(&subnet).is_some_and(|route| route["GatewayId"].is_string());
+        require(is_public, NO_ROUTE_TO_INTERNET, "SubnetId")?;
+        self.require_let_go(NO_ROUTE_TO_INTERNET)?;
         require(self.having(NAT, "SubnetId", subnet.text("SubnetId")).next().is_none(), 9037, "SubnetId")?;
         let ip = self.claim_ip(request)?;
         let nat = json!({

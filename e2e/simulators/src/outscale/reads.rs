@@ -35,7 +35,9 @@ impl State {
         };
         let ids = request.texts(key);
         require(!ids.is_empty(), 7000, key)?;
-        require(ids.iter().all(|id| self.resources.iter().any(|resource| is(resource, id))), 5044, key)?;
+        if let Some(id) = ids.iter().find(|id| !self.resources.iter().any(|resource| is(resource, id))) {
+            return Err(Kind::of(id).missing(id));
+        }
         for resource in self.resources.iter_mut().filter(|resource| ids.iter().any(|id| is(resource, id))) {
             for tag in request.list("Tags") {
                 if set {

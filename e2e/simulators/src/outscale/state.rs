@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::error::{Outcome, error, require};
 use super::fields::Fields;
+use super::groups::Ipsec;
 use crate::Host;
 
 pub const REGION: &str = "eu-west-2";
@@ -33,7 +34,7 @@ const fn kind(plural: &'static str, id_field: &'static str, prefix: &'static str
 
 pub const NET: &Kind = &kind("Nets", "NetId", "vpc", 5065);
 pub const SUBNET: &Kind = &kind("Subnets", "SubnetId", "subnet", 5057);
-pub const GATEWAY: &Kind = &kind("InternetServices", "InternetServiceId", "igw", 5019);
+pub const GATEWAY: &Kind = &kind("InternetServices", "InternetServiceId", "igw", 5001);
 pub const NAT: &Kind = &kind("NatServices", "NatServiceId", "nat", 5032);
 pub const IP: &Kind = &kind("PublicIps", "PublicIpId", "eipalloc", 5025);
 pub const TABLE: &Kind = &kind("RouteTables", "RouteTableId", "rtb", 5046);
@@ -77,6 +78,9 @@ pub struct State {
     pub log_shown: Option<usize>,
     /// The code with which one kind of thing is still refused, though all that used it is gone.
     pub lingering: Option<u32>,
+    /// By the quota's name.
+    pub limits: BTreeMap<String, usize>,
+    pub ipsec: Ipsec,
     serial: u32,
 }
 
@@ -91,6 +95,8 @@ impl State {
             log: Vec::new(),
             log_shown: None,
             lingering: None,
+            limits: BTreeMap::new(),
+            ipsec: Ipsec::ByNumber,
             serial: rand::random::<u32>() >> 1,
         };
         state.stock_catalogue();
@@ -217,7 +223,13 @@ impl State {
 }
 
 impl Kind {
-    fn missing(&self, id: &str) -> super::error::Error {
+    /// The kind whose IDs look like this one. A load balancer has only a name.
+    pub fn of(id: &str) -> &'static Self {
+        let prefix = id.split_once('-').map(|(prefix, _)| prefix);
+        KINDS.into_iter().find(|kind| Some(kind.prefix) == prefix).unwrap_or(BALANCER)
+    }
+
+    pub fn missing(&self, id: &str) -> super::error::Error {
         error(self.not_found, format!("The {} '{id}' doesn't exist.", self.id_field))
     }
 }

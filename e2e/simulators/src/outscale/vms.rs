@@ -35,6 +35,11 @@ pub fn split_user_data(holder: &Value) -> Outcome<(Vec<String>, Vec<u8>)> {
     Ok((lines, if is_hidden { rest.to_vec() } else { data.clone() }))
 }
 
+/// The vendor's examples show only the cloud's own tags and plain words in user data, so no other is taken.
+fn is_sure_to_be_taken(key: &str, value: &str) -> bool {
+    !value.is_empty() && (key.starts_with("osc.fcu.") || key.bytes().all(|letter| letter.is_ascii_lowercase()))
+}
+
 impl State {
     pub(super) fn create_vms(&mut self, request: &Value) -> Outcome {
         if let Some(made) = self.replay(VM, request)? {
@@ -72,7 +77,9 @@ impl State {
             vm["KeypairName"] = self.named(KEYPAIR, request)?["KeypairName"].clone();
         }
         for line in split_user_data(request)?.0 {
-            if let Some((key, value)) = line.strip_prefix("tags.").and_then(|tag| tag.split_once('=')) {
+            if let Some((key, value)) = line.strip_prefix("tags.").and_then(|tag| tag.split_once('='))
+                && is_sure_to_be_taken(key, value)
+            {
                 vm.set_tag(key, value);
             }
         }

@@ -101,8 +101,16 @@ impl State {
         [(Direction::Inbound, "InboundRules"), (Direction::Outbound, "OutboundRules")].map(|(direction, key)| {
             let groups = groups_of(user).into_iter().filter_map(|id| self.get(GROUP, id).ok());
             let permissions = groups.flat_map(|group| Permission::all_in(group.list(key)));
-            Filter { guards: guards.clone(), direction, rules: permissions.map(|rule| self.rule(&rule)).collect() }
+            let rules = permissions.map(|rule| self.rule(&rule)).chain(self.unfiltered_neighbours(user));
+            Filter { guards: guards.clone(), direction, rules: rules.collect() }
         })
+    }
+
+    /// Groups do not filter within a VM's own subnet unless its Net has this tag.
+    fn unfiltered_neighbours(&self, vm: &Value) -> Option<Rule> {
+        let is_filtered = self.named(NET, vm).ok()?.tag("osc.fcu.enable_lan_security_groups").is_some();
+        let range = self.named(SUBNET, vm).ok()?.parsed("IpRange").ok()?;
+        (!is_filtered).then(|| Rule { protocol: None, ports: Rule::ALL_PORTS, peers: vec![range] })
     }
 
     fn rule(&self, permission: &Permission) -> Rule {
@@ -110,6 +118,7 @@ impl State {
             "tcp" => Some(Protocol::Tcp),
             "udp" => Some(Protocol::Udp),
             "icmp" => Some(Protocol::Icmp),
+            "esp" => Some(Protocol::Other(50)),
             number => number.parse().ok().map(Protocol::Other),
         };
         let (from, to) = permission.ports;

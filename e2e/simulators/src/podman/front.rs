@@ -70,6 +70,7 @@ impl Api for Front {
     fn refuse(&self, _: &Request, refusal: Refusal) -> Reply {
         match refusal {
             Refusal::Unauthorized => server::json(401, &json!("unauthorized")),
+            Refusal::Denied => server::json(403, &json!("forbidden")),
             Refusal::Throttled => server::json(429, &json!("too many requests")),
             Refusal::Internal => failure("an internal error occurred"),
             Refusal::Quota => failure("disk quota exceeded"),

@@ -74,6 +74,9 @@ impl Api for Front {
     fn refuse(&self, _: &Request, refusal: Refusal) -> Reply {
         match refusal {
             Refusal::Unauthorized => failure(401, "Unauthorized", "Unauthorized"),
+            Refusal::Denied => {
+                failure(403, "Forbidden", r#"pods is forbidden: User "a" cannot create resource "pods""#)
+            }
             Refusal::Throttled => failure(429, "TooManyRequests", "too many requests"),
             Refusal::Internal => failure(500, "InternalError", "an internal error occurred"),
             Refusal::Quota => failure(403, "Forbidden", "exceeded quota"),
