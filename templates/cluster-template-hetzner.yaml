@@ -81,7 +81,8 @@ spec:
           address=$(ip -4 -o address | grep -oP -m1 'inet \K(10|192\.168|172\.(1[6-9]|2\d|3[01]))\.[\d.]+') && break
           sleep 1
         done
-        [ -z "$address" ] || sed -i "s/PRIVATE_ADDRESS/$address/" /run/kubeadm/kubeadm*.yaml
+        [ -n "$address" ] || { echo "The server has no address in the private network" >&2; exit 1; }
+        sed -i "s/PRIVATE_ADDRESS/$address/" /run/kubeadm/kubeadm*.yaml
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: CapstanMachineTemplate
@@ -147,6 +148,14 @@ spec:
           kubeletExtraArgs:
             - name: cloud-provider
               value: external
+      preKubeadmCommands:
+        # Without its private address, a Node would be ready and out of reach.
+        - |
+          for try in $(seq 60); do
+            address=$(ip -4 -o address | grep -oP -m1 'inet \K(10|192\.168|172\.(1[6-9]|2\d|3[01]))\.[\d.]+') && break
+            sleep 1
+          done
+          [ -n "$address" ] || { echo "The server has no address in the private network" >&2; exit 1; }
 ---
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineHealthCheck

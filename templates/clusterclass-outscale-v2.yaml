@@ -65,7 +65,7 @@ spec:
       schema:
         openAPIV3Schema:
           type: object
-          description: The machines' image, by ID, or by name and owner. The owner is your own account by default.
+          description: The machines' image, as in a CapstanMachine's spec.outscale.image.
           minProperties: 1
           properties:
             id:
@@ -74,6 +74,8 @@ spec:
               type: string
             owner:
               type: string
+            outscaleOpenSource:
+              type: boolean
     - name: controlPlaneType
       required: true
       schema:

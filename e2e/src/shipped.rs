@@ -1,12 +1,13 @@
-//! The templates and classes that a release ships, with their variables unfilled.
+//! The templates and classes that a release ships.
 
 use std::fs;
 
 use anyhow::Result;
 use serde_json::Value;
 
+use crate::command::Run;
 use crate::kubectl::{self, text};
-use crate::{cache, tools};
+use crate::{cache, cmd, tools};
 
 /// Where each kind, ours or upstream's, holds a config's spec.
 const CONFIG_SPECS: [(&str, &str); 4] = [
@@ -16,12 +17,21 @@ const CONFIG_SPECS: [(&str, &str); 4] = [
     ("ConfigTemplate", "/spec/template/spec"),
 ];
 
+/// A file of `templates/`, with its variables filled in by clusterctl.
+pub fn generate<'a>(file: &str, variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<String> {
+    let home = tempfile::tempdir()?;
+    let mut generate = cmd!(tools::clusterctl()?, "generate", "yaml", "--from");
+    generate.arg(tools::repository().join("templates").join(file)).envs(variables);
+    generate.env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true");
+    generate.env("HOME", home.path()).env("XDG_CONFIG_HOME", home.path()).text()
+}
+
 pub fn config_spec(object: &mut Value) -> Option<&mut Value> {
     let (_, pointer) = CONFIG_SPECS.iter().find(|(suffix, _)| text(&object["kind"]).ends_with(suffix))?;
     object.pointer_mut(pointer)
 }
 
-/// Every config's spec, with the name of its file.
+/// Every config's spec, with its variables unfilled, and the name of its file.
 pub fn config_specs() -> Result<Vec<(String, Value)>> {
     let mut specs = Vec::new();
     for (file, mut objects) in files()? {

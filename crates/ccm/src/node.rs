@@ -141,7 +141,8 @@ fn addresses(node: &Node, instance: &Instance) -> Result<Vec<NodeAddress>, Refus
         _ if is_called(instance, node.name()) => Some(entry("Hostname", node.name().to_owned())),
         hostname => Some(entry("Hostname", hostname.to_owned())),
     };
-    Ok(ips.chain(hostname).collect())
+    let resolvable = instance.internal_dns.clone().map(|name| entry("InternalDNS", name));
+    Ok(ips.chain(resolvable).chain(hostname).collect())
 }
 
 #[cfg(test)]
@@ -169,6 +170,13 @@ mod tests {
         assert_eq!(listed(&wanted), "InternalIP=10.89.0.3 ExternalIP=192.0.2.3 Hostname=a");
         let moved = Instance { failure_domain: Some("west".into()), ..instances().remove(0) };
         assert_eq!(plan(&wanted, &moved, None), Ok(wanted));
+    }
+
+    #[test]
+    fn a_name_that_the_cloud_resolves_is_listed() {
+        let instance = Instance { internal_dns: Some("a.internal".into()), ..instances().remove(0) };
+        let wanted = plan(&tainted(json!({})), &instance, None).unwrap();
+        assert_eq!(listed(&wanted), "InternalIP=10.89.0.3 ExternalIP=192.0.2.3 InternalDNS=a.internal Hostname=a");
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod execute;
 pub mod plan;
+mod selector;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
@@ -87,7 +88,8 @@ impl ServiceController {
             }
             endpoints = Some(cache.all());
         }
-        let steps = services.into_iter().map(|service| (service, plan(service, &pairs, endpoints.as_deref())));
+        let selector_key = cloud.backend.node_selector_annotation();
+        let steps = services.into_iter().map(|it| (it, plan(it, &pairs, endpoints.as_deref(), selector_key)));
         let next = self.execute(manager, cloud, steps.collect(), now, report).await;
         Ok(next.map_or(list_due, |next| next.min(list_due)))
     }

@@ -30,6 +30,8 @@ impl Watches {
         let nodes = connection.cache(CacheOptions::default().trimmed(trim::node));
         follow(&nodes, &wake, Lane::Nodes, |old, new| old.map(identity) != new.map(identity));
         follow(&nodes, &wake, Lane::Services, |old, new| old.map(plan::as_target) != new.map(plan::as_target));
+        // A Service may select its Nodes by label.
+        follow(&nodes, &wake, Lane::Services, |old, new| old.map(labels) != new.map(labels));
         let (services, endpoints, certificate_requests) = Default::default();
         Self { connection, nodes, services, endpoints, certificate_requests, wake }
     }
@@ -92,6 +94,10 @@ fn follow<K: Object>(
         }
     });
     cache.on_health_change(move || on_health_change(lane));
+}
+
+fn labels(node: &Node) -> &impl PartialEq {
+    &node.metadata.labels
 }
 
 /// All that the controllers read of a Node. Heartbeats change none of it.

@@ -1,6 +1,7 @@
 //! How Capstan's programs call out: whom they trust, which proxy they take, and how soon they try again.
 
 mod backoff;
+mod deadline;
 pub mod http;
 pub mod kubernetes;
 pub mod proxy;
@@ -9,6 +10,7 @@ mod refusals;
 pub mod tls;
 
 pub use backoff::Backoff;
+pub use deadline::within;
 pub use references::References;
 pub use refusals::{Confidential, shortened};
 

@@ -8,7 +8,7 @@ use capstan_api::infrastructure::{CapstanMachineSpec, CloudResource};
 use capstan_api::version::Version;
 use ipnet::IpNet;
 
-use crate::{Balancer, BalancerRequest, Error, ErrorKind, Result, ServiceRef};
+use crate::{Balancer, BalancerRequest, Error, ErrorKind, Result, ServiceRef, Survey, SurveyRequest};
 
 /// One cluster's part of a cloud.
 ///
@@ -21,6 +21,9 @@ pub trait Backend: Send + Sync {
     fn pace(&self) -> Pace {
         Pace { instances: Duration::from_secs(30), repair: Duration::from_secs(30) }
     }
+
+    /// Finds all that can be known against a whole new cluster, with calls that change nothing.
+    async fn survey(&self, request: &SurveyRequest<'_>, survey: &mut Survey);
 
     /// Finds what would stop [`Self::ensure_cluster`], and creates nothing that would need deleting.
     async fn check_cluster(&self, request: &ClusterRequest<'_>) -> Result<()>;
@@ -91,6 +94,11 @@ pub trait Backend: Send + Sync {
         true
     }
 
+    /// The annotation whose label selector limits the Nodes that get a Service's traffic.
+    fn node_selector_annotation(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Creates, updates or repairs a Service's load balancer. Source ranges that cannot be enforced are
     /// [`ErrorKind::Unsupported`], and the Service's ports are then not left open. A load balancer that the
     /// annotations name and that is out of [`crate::Reach`] is [`ErrorKind::NotAllowed`], and nothing changes.
@@ -153,6 +161,8 @@ pub struct Instance {
     pub machine: String,
     pub provider_id: String,
     pub hostname: String,
+    /// A name that the cloud resolves to the internal address.
+    pub internal_dns: Option<String>,
     pub internal_ip: Option<IpAddr>,
     pub external_ips: Vec<IpAddr>,
     pub failure_domain: Option<String>,

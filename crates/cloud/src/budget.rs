@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use capstan_client::Backoff;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::MutexGuard;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::{Error, ErrorKind, Pace, Result};
 
@@ -14,7 +15,9 @@ use crate::{Error, ErrorKind, Pace, Result};
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 /// The part of the budget that only deletions may spend.
 const RESERVED: f64 = 0.2;
-const LOCKOUT: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
+const LOCKOUT: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(300));
+/// A refusal comes sooner than this, so a cloud that is merely slow holds nobody for long.
+const TRIAL: Duration = Duration::from_secs(3);
 
 tokio::task_local! {
     static URGENT: ();
@@ -32,7 +35,10 @@ pub struct Rate {
     pub burst: u32,
 }
 
-pub struct Budget(Mutex<Ledger>);
+pub struct Budget {
+    ledger: Mutex<Ledger>,
+    trial: tokio::sync::Mutex<()>,
+}
 
 struct Ledger {
     rate: Rate,
@@ -40,6 +46,8 @@ struct Ledger {
     reserve: Lane,
     paused_until: Instant,
     rejection: Option<Rejection>,
+    /// The cloud took the credentials when it last answered.
+    is_proven: bool,
 }
 
 /// Clouds lock an account out after a few failed logins, so a refusal is remembered for a while.
@@ -71,32 +79,42 @@ impl Budget {
     pub fn of(identity: String, rate: Rate) -> Arc<Self> {
         static ACCOUNTS: LazyLock<Mutex<HashMap<String, Arc<Budget>>>> = LazyLock::new(Mutex::default);
         let (mut accounts, now) = (ACCOUNTS.lock(), Instant::now());
-        accounts.retain(|_, budget| Arc::strong_count(budget) > 1 || budget.0.lock().common.refilled_at > now);
+        accounts.retain(|_, budget| Arc::strong_count(budget) > 1 || budget.ledger.lock().matters_after(now));
         let budget = accounts.entry(identity).or_insert_with(|| {
             let lane = |share| Lane { share, refilled_at: now };
             let (common, reserve) = (lane(1.0 - RESERVED), lane(RESERVED));
-            Arc::new(Self(Mutex::new(Ledger { rate, common, reserve, paused_until: now, rejection: None })))
+            let ledger = Ledger { rate, common, reserve, paused_until: now, rejection: None, is_proven: false };
+            Arc::new(Self { ledger: Mutex::new(ledger), trial: tokio::sync::Mutex::default() })
         });
-        budget.0.lock().rate = rate;
+        budget.ledger.lock().rate = rate;
         budget.clone()
+    }
+
+    /// Until the cloud has taken the credentials, calls go one at a time: a few wrong ones at once lock an account.
+    pub async fn sole_trial(&self) -> Option<MutexGuard<'_, ()>> {
+        let is_proven = || self.ledger.lock().is_proven;
+        if is_proven() {
+            return None;
+        }
+        timeout(TRIAL, self.trial.lock()).await.ok().filter(|_| !is_proven())
     }
 
     /// Waits for a turn to make one call.
     pub async fn take(&self) -> Result<()> {
-        let turn = self.0.lock().book(URGENT.try_with(|()| ()).is_ok(), Instant::now())?;
+        let turn = self.ledger.lock().book(URGENT.try_with(|()| ()).is_ok(), Instant::now())?;
         sleep_until(turn).await;
         Ok(())
     }
 
     /// The cloud has asked for a rest.
     pub fn pause(&self, span: Duration) {
-        let mut ledger = self.0.lock();
+        let mut ledger = self.ledger.lock();
         ledger.paused_until = ledger.paused_until.max(Instant::now() + span.min(Duration::from_secs(3600)));
     }
 
     /// The cloud says that only so many calls are left, as other programs share the account.
     pub fn limit_to(&self, remaining: u32) {
-        let mut ledger = self.0.lock();
+        let mut ledger = self.ledger.lock();
         let burst = f64::from(ledger.rate.burst);
         let spent = (burst - f64::from(remaining)).clamp(0.0, burst * (1.0 - RESERVED));
         let refilled_at = Instant::now() + ledger.common.cost(ledger.rate).mul_f64(spent);
@@ -105,8 +123,9 @@ impl Budget {
 
     /// Records whether the cloud took the credentials.
     pub fn record_login(&self, refusal: Option<&Error>) {
-        let mut ledger = self.0.lock();
+        let mut ledger = self.ledger.lock();
         let now = Instant::now();
+        ledger.is_proven = refusal.is_none();
         let earlier_refusals = match &ledger.rejection {
             Some(last) if last.until > now && refusal.is_some() => return,
             Some(last) => last.earlier_refusals.saturating_add(1),
@@ -119,13 +138,17 @@ impl Budget {
     /// The more clusters share an account, the less often each of them looks.
     pub fn pace(self: &Arc<Self>) -> Pace {
         let clusters = Arc::strong_count(self).saturating_sub(1) as f64;
-        let seconds = (20.0 * clusters).max(90.0) * 3600.0 / f64::from(self.0.lock().rate.per_hour.max(1));
+        let seconds = (20.0 * clusters).max(90.0) * 3600.0 / f64::from(self.ledger.lock().rate.per_hour.max(1));
         let bounded = |seconds: f64, least| Duration::from_secs_f64(seconds.clamp(least, 3600.0));
         Pace { instances: bounded(seconds, 5.0), repair: bounded(10.0 * seconds, 10.0) }
     }
 }
 
 impl Ledger {
+    fn matters_after(&self, now: Instant) -> bool {
+        self.common.refilled_at > now || self.rejection.as_ref().is_some_and(|rejection| rejection.until > now)
+    }
+
     fn book(&mut self, urgent: bool, now: Instant) -> Result<Instant> {
         if let Some(rejection) = self.rejection.as_ref().filter(|rejection| rejection.until > now) {
             return Err(rejection.error.clone());
@@ -153,7 +176,7 @@ mod tests {
     fn granted(budget: &Budget, urgent: bool, start: Instant, seconds: u64) -> usize {
         let end = start + Duration::from_secs(seconds);
         let turns = (0..=seconds).flat_map(|second| {
-            std::iter::from_fn(move || budget.0.lock().book(urgent, start + Duration::from_secs(second)).ok())
+            std::iter::from_fn(move || budget.ledger.lock().book(urgent, start + Duration::from_secs(second)).ok())
         });
         turns.filter(|turn| *turn <= end).count()
     }
@@ -186,8 +209,8 @@ mod tests {
         let (budget, refusal) = (Budget::of("refused".into(), RATE), ErrorKind::InvalidCredentials.with("no"));
         budget.record_login(Some(&refusal));
         let now = Instant::now();
-        let until = budget.0.lock().rejection.as_ref().unwrap().until;
-        assert_eq!(budget.0.lock().book(true, until - Duration::from_millis(1)), Err(refusal));
-        assert!(budget.0.lock().book(true, now + Duration::from_secs(2)).is_ok());
+        let until = budget.ledger.lock().rejection.as_ref().unwrap().until;
+        assert_eq!(budget.ledger.lock().book(true, until - Duration::from_millis(1)), Err(refusal));
+        assert!(budget.ledger.lock().book(true, now + Duration::from_secs(10)).is_ok());
     }
 }

@@ -9,6 +9,7 @@ mod failures;
 mod firewall;
 mod forwarding;
 mod instances;
+mod interfaces;
 mod launch;
 mod listeners;
 mod marks;
@@ -16,6 +17,7 @@ mod model;
 mod network;
 mod opening;
 mod services;
+mod survey;
 mod teardown;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,10 +30,10 @@ use tokio::sync::OnceCell;
 
 use self::client::Client;
 use self::marks::Marks;
-use self::model::{Capabilities, Vm, Zone};
+use self::model::{Vm, Zone};
 use crate::{
     Adoptable, Backend, Balancer, BalancerRequest, Capacity, ClusterRequest, ClusterResources, Context, Instance,
-    InstanceRequest, Pace, Reach, Result, ServiceRef,
+    InstanceRequest, Pace, Reach, Result, ServiceRef, Survey, SurveyRequest,
 };
 
 pub struct CloudStack {
@@ -43,7 +45,7 @@ pub struct CloudStack {
     adoptable: Adoptable,
     home: OnceCell<Zone>,
     known_zones: Mutex<Vec<Zone>>,
-    capabilities: OnceCell<Capabilities>,
+    may_expunge: OnceCell<bool>,
     catalogue: catalogue::Remembered,
     /// The jobs of unfinished deployments, by machine. Only a job says why one failed.
     deployments: Mutex<BTreeMap<String, String>>,
@@ -63,7 +65,7 @@ impl CloudStack {
             adoptable: context.adoptable(),
             home: OnceCell::new(),
             known_zones: Mutex::default(),
-            capabilities: OnceCell::new(),
+            may_expunge: OnceCell::new(),
             catalogue: Mutex::default(),
             deployments: Mutex::default(),
             affinity_turn: Default::default(),
@@ -78,8 +80,12 @@ impl Backend for CloudStack {
         self.client.pace()
     }
 
+    async fn survey(&self, request: &SurveyRequest<'_>, survey: &mut Survey) {
+        self.survey_account(request, survey).await;
+    }
+
     async fn check_cluster(&self, _request: &ClusterRequest<'_>) -> Result<()> {
-        self.check_shared().await
+        self.check_networks(&self.checked_zones().await?).await
     }
 
     async fn ensure_cluster(&self, request: &ClusterRequest<'_>) -> Result<ClusterResources> {

@@ -29,6 +29,8 @@ impl Error {
 pub enum ErrorKind {
     BackendDisabled,
     InvalidCredentials,
+    /// The credentials are good, and may not do this.
+    Denied,
     InvalidSpec,
     /// No answer came, so the request may or may not have taken effect.
     Unreachable,
@@ -66,6 +68,7 @@ impl ErrorKind {
         match self {
             Self::BackendDisabled => "BackendDisabled",
             Self::InvalidCredentials => "InvalidCredentials",
+            Self::Denied => "PermissionDenied",
             Self::InvalidSpec => "InvalidSpec",
             Self::Unreachable => capstan_api::infrastructure::BACKEND_UNREACHABLE,
             Self::Refused => "BackendError",

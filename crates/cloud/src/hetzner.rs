@@ -7,6 +7,7 @@ mod adoption;
 mod annotations;
 mod balancer;
 mod catalogue;
+mod certificates;
 mod client;
 mod endpoint;
 mod firewall;
@@ -17,6 +18,7 @@ mod routes;
 mod server;
 mod servers;
 mod services;
+mod survey;
 mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,13 +28,15 @@ use capstan_api::infrastructure::{CapstanMachineSpec, HetznerCluster};
 use ipnet::IpNet;
 use parking_lot::Mutex;
 
+use self::certificates::CertificateWish;
 use self::client::Client;
 use self::labels::Owner;
 use self::network::Network;
 use self::server::{Server, provider_id, server_id};
 use crate::{
     Adoptable, Backend, Balancer, BalancerRequest, Capacity, ClusterRequest, ClusterResources, Context, Error,
-    ErrorKind, Instance, InstanceRequest, Pace, Reach, Result, Route, ServiceRef, credentials, resource,
+    ErrorKind, Instance, InstanceRequest, Pace, Reach, Result, Route, ServiceRef, Survey, SurveyRequest, credentials,
+    resource,
 };
 
 type Id = i64;
@@ -86,6 +90,10 @@ impl Backend for Hetzner {
         self.client.pace()
     }
 
+    async fn survey(&self, request: &SurveyRequest<'_>, survey: &mut Survey) {
+        self.survey_project(request, survey).await;
+    }
+
     async fn check_cluster(&self, request: &ClusterRequest<'_>) -> Result<()> {
         self.check_network(request.pod_ranges).await?;
         match self.settings.has_load_balancer() {
@@ -110,6 +118,7 @@ impl Backend for Hetzner {
 
     async fn delete_cluster(&self) -> Result<()> {
         self.delete_balancers().await?;
+        self.delete_certificates().await?;
         self.delete_machines(&self.owner.selector(&[])).await?;
         self.delete_pod_routes().await?;
         self.delete_firewall().await?;
@@ -169,15 +178,22 @@ impl Backend for Hetzner {
         self.sync_routes(routes, pod_ranges).await
     }
 
+    fn node_selector_annotation(&self) -> Option<&'static str> {
+        Some("load-balancer.hetzner.cloud/node-selector")
+    }
+
     async fn ensure_service(&self, request: &BalancerRequest<'_>) -> Result<Balancer> {
         self.serve(request).await
     }
 
     async fn delete_service(&self, service: &ServiceRef) -> Result<()> {
-        self.withdraw(&self.balancers_for(&service.uid).await?, &service.uid).await
+        self.withdraw(&self.balancers_for(&service.uid).await?, &service.uid).await?;
+        self.prune_certificates(&service.uid, &CertificateWish::None).await
     }
 
     async fn service_uids(&self) -> Result<BTreeSet<String>> {
-        Ok(self.client.list(&[]).await?.iter().flat_map(|balancer| self.services_of(balancer)).collect())
+        let balancers = self.client.list(&[]).await?;
+        let balanced = balancers.iter().flat_map(|balancer| self.services_of(balancer));
+        Ok(balanced.chain(self.services_with_certificates().await?).collect())
     }
 }

@@ -14,6 +14,7 @@ mod podman;
 mod pods;
 mod service;
 mod silence;
+mod survey;
 mod tls;
 mod transport;
 mod user_data;
@@ -30,6 +31,7 @@ pub use credentials::Credentials;
 pub use error::{Error, ErrorKind, Result};
 pub use inventory::Inventory;
 pub use service::*;
+pub use survey::{Finding, MachineGroup, Survey, SurveyRequest, Topic, Verdict};
 
 /// What whoever runs the operator allows its users.
 #[derive(Clone, Debug, Default)]

@@ -24,10 +24,12 @@ mod routes;
 mod services;
 mod signature;
 mod subnets;
+mod survey;
 mod tags;
 mod vms;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
 use capstan_api::infrastructure::{CapstanMachineSpec, OutscaleCluster};
@@ -40,7 +42,7 @@ use self::client::Client;
 use self::model::Vm;
 use crate::{
     Adoptable, Backend, Balancer, BalancerRequest, Capacity, ClusterRequest, ClusterResources, Context, Error,
-    Instance, InstanceRequest, Pace, Reach, Result, Route, ServiceRef,
+    Instance, InstanceRequest, Pace, Reach, Result, Route, ServiceRef, Survey, SurveyRequest,
 };
 
 pub struct Outscale {
@@ -53,6 +55,7 @@ pub struct Outscale {
     adoptable: Adoptable,
     account_id: OnceCell<String>,
     horizon: Mutex<Horizon>,
+    refuses_ipsec: AtomicBool,
 }
 
 impl Outscale {
@@ -67,6 +70,7 @@ impl Outscale {
             adoptable: context.adoptable(),
             account_id: OnceCell::new(),
             horizon: Mutex::new(Horizon::now()),
+            refuses_ipsec: AtomicBool::new(false),
         })
     }
 }
@@ -75,6 +79,10 @@ impl Outscale {
 impl Backend for Outscale {
     fn pace(&self) -> Pace {
         self.client.transport.budget.pace()
+    }
+
+    async fn survey(&self, request: &SurveyRequest<'_>, survey: &mut Survey) {
+        self.survey_account(request, survey).await;
     }
 
     async fn check_cluster(&self, request: &ClusterRequest<'_>) -> Result<()> {
@@ -122,11 +130,11 @@ impl Backend for Outscale {
 
     /// AWS's own IDs look the same but for the region, and this account would call any of those gone.
     fn parse_provider_id(&self, id: &str) -> Option<String> {
-        let (subregion, vm) = id.strip_prefix("aws:///")?.split_once('/')?;
+        let (subregion, vm) = id.strip_prefix("aws:///").or(id.strip_prefix("aws://"))?.split_once('/')?;
         let is_here = subregion.strip_prefix(self.client.region()).is_some_and(|letter| letter.len() == 1);
         let is_vm =
             vm.strip_prefix("i-").is_some_and(|digits| digits.len() == 8 && u32::from_str_radix(digits, 16).is_ok());
-        (is_here && is_vm).then(|| id.to_owned())
+        (is_here && is_vm).then(|| format!("aws:///{subregion}/{vm}"))
     }
 
     async fn is_gone(&self, provider_id: &str) -> Result<bool> {

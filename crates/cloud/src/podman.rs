@@ -19,6 +19,7 @@ mod node_proxy;
 mod preload;
 mod routes;
 mod services;
+mod survey;
 mod transport;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,7 +37,8 @@ use self::names::Names;
 use self::node_proxy::NodeProxy;
 use crate::{
     Backend, Balancer, BalancerRequest, BootProgress, Capacity, ClusterRequest, ClusterResources, Context, Error,
-    ErrorKind, Instance, InstanceRequest, Pace, Reach, Result, Route, ServiceRef, State, resource, user_data,
+    ErrorKind, Instance, InstanceRequest, Pace, Reach, Result, Route, ServiceRef, State, Survey, SurveyRequest,
+    resource, user_data,
 };
 
 pub struct Podman {
@@ -86,11 +88,12 @@ impl Backend for Podman {
         Pace { instances: Duration::from_secs(10), repair: Duration::from_secs(15) }
     }
 
+    async fn survey(&self, request: &SurveyRequest<'_>, survey: &mut Survey) {
+        self.survey_host(request, survey).await;
+    }
+
     async fn check_cluster(&self, _: &ClusterRequest<'_>) -> Result<()> {
-        if self.info().await?.host.security.rootless {
-            let problem = "this Podman runs rootless, so nothing outside it could reach the cluster's endpoint";
-            return Err(ErrorKind::InvalidCredentials.with(problem));
-        }
+        self.require_root().await?;
         if self.settings.existing_network().is_some() {
             self.subnet().await?;
         }

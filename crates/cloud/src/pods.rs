@@ -8,6 +8,7 @@ mod instances;
 mod manifest;
 mod names;
 mod services;
+mod survey;
 mod targets;
 
 use std::collections::BTreeSet;
@@ -21,7 +22,7 @@ use self::host::{CLAIMS, Host, PODS, SECRETS, SERVICES};
 use self::names::Names;
 use crate::{
     Backend, Balancer, BalancerRequest, BootProgress, Capacity, ClusterRequest, ClusterResources, Context, ErrorKind,
-    Instance, InstanceRequest, Pace, Reach, Result, ServiceRef, wait,
+    Instance, InstanceRequest, Pace, Reach, Result, ServiceRef, Survey, SurveyRequest, wait,
 };
 
 pub struct Pods {
@@ -79,6 +80,10 @@ impl Backend for Pods {
 
     fn probes_node_health(&self) -> bool {
         false
+    }
+
+    async fn survey(&self, request: &SurveyRequest<'_>, survey: &mut Survey) {
+        self.survey_namespace(request, survey).await;
     }
 
     async fn check_cluster(&self, request: &ClusterRequest<'_>) -> Result<()> {

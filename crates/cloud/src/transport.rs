@@ -83,6 +83,7 @@ impl Transport {
         loop {
             // Before the budget, whose wait would hold a worker too.
             self.line.admit(DEADLINE).map_err(|silence| self.unreachable(silence).during(name))?;
+            let trial = self.budget.sole_trial().await;
             self.budget.take().await?;
             let request = request().map_err(|_| ErrorKind::InvalidSpec.with(format!("{name} cannot be encoded")))?;
             let (outcome, rest) = match self.exchange(request).await {
@@ -105,6 +106,7 @@ impl Transport {
                 ErrorKind::Throttled => self.budget.pause(rest.or(delay).unwrap_or(Duration::from_secs(5))),
                 _ => {}
             }
+            drop(trial);
             let had_no_effect = matches!(error.kind, ErrorKind::Throttled | ErrorKind::Busy);
             match delay.filter(|_| had_no_effect || error.kind == ErrorKind::Unreachable && repeat == Repeat::Safe) {
                 Some(delay) => sleep(delay).await,

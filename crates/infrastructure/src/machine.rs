@@ -257,7 +257,9 @@ fn record(instance: &Instance, status: &mut CapstanMachineStatus) {
     status.initialization = Some(Initialization { provisioned: true });
     let internal = instance.internal_ip.iter().map(|address| (AddressType::InternalIP, address.to_string()));
     let external = instance.external_ips.iter().map(|address| (AddressType::ExternalIP, address.to_string()));
-    let addresses = internal.chain(external).chain([(AddressType::Hostname, instance.hostname.clone())]);
+    let resolvable = instance.internal_dns.clone().map(|name| (AddressType::InternalDNS, name));
+    let addresses =
+        internal.chain(external).chain(resolvable).chain([(AddressType::Hostname, instance.hostname.clone())]);
     status.addresses = addresses.map(|(type_, address)| MachineAddress { type_, address }).collect();
     status.failure_domain.clone_from(&instance.failure_domain);
     status.resources.clone_from(&instance.resources);

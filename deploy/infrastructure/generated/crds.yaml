@@ -51,7 +51,9 @@ spec:
                 description: Which cloud controllers the operator runs for this cluster, from the management cluster.
                 properties:
                   allowedLoadBalancers:
-                    description: Load balancers that exist already and that the cluster's Services may use, by name. They are never deleted.
+                    description: |-
+                      Load balancers that exist already and that the cluster's Services may use, by name. They are never deleted.
+                      It also lists the domains for which they may order a certificate from Hetzner.
                     items:
                       type: string
                     maxItems: 100
@@ -408,6 +410,13 @@ spec:
                           With `id` it picks one of that network's subnets, and by default Hetzner picks.
                         type: string
                     type: object
+                  serviceDefaults:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      What a Service's load balancer gets where the Service has no annotation of that name. The keys lack the prefix
+                      `load-balancer.hetzner.cloud/`, as in `disable-public-network: "true"`.
+                    type: object
                 type: object
               identityRef:
                 description: |-
@@ -443,6 +452,11 @@ spec:
                           name:
                             description: The image's exact name.
                             type: string
+                          outscaleOpenSource:
+                            description: |-
+                              Looks among the Kubernetes images that OUTSCALE publishes in the region. With no name, it takes the newest for
+                              the Machine's version, so an upgrade needs no new template.
+                            type: boolean
                           owner:
                             description: |-
                               The ID or alias of the account whose image has that name. The default is your own, because anyone can
@@ -825,7 +839,9 @@ spec:
                         description: Which cloud controllers the operator runs for this cluster, from the management cluster.
                         properties:
                           allowedLoadBalancers:
-                            description: Load balancers that exist already and that the cluster's Services may use, by name. They are never deleted.
+                            description: |-
+                              Load balancers that exist already and that the cluster's Services may use, by name. They are never deleted.
+                              It also lists the domains for which they may order a certificate from Hetzner.
                             items:
                               type: string
                             maxItems: 100
@@ -1182,6 +1198,13 @@ spec:
                                   With `id` it picks one of that network's subnets, and by default Hetzner picks.
                                 type: string
                             type: object
+                          serviceDefaults:
+                            additionalProperties:
+                              type: string
+                            description: |-
+                              What a Service's load balancer gets where the Service has no annotation of that name. The keys lack the prefix
+                              `load-balancer.hetzner.cloud/`, as in `disable-public-network: "true"`.
+                            type: object
                         type: object
                       identityRef:
                         description: |-
@@ -1217,6 +1240,11 @@ spec:
                                   name:
                                     description: The image's exact name.
                                     type: string
+                                  outscaleOpenSource:
+                                    description: |-
+                                      Looks among the Kubernetes images that OUTSCALE publishes in the region. With no name, it takes the newest for
+                                      the Machine's version, so an upgrade needs no new template.
+                                    type: boolean
                                   owner:
                                     description: |-
                                       The ID or alias of the account whose image has that name. The default is your own, because anyone can
@@ -1513,6 +1541,25 @@ spec:
               cloudstack:
                 description: 'Runs the machine as a CloudStack VM. It cannot be changed: replace the machine.'
                 properties:
+                  additionalNetworks:
+                    description: |-
+                      Networks of yours that the machine joins too, each through a further interface, in this order. The cluster's
+                      network stays the default one, and gives the Node its address.
+                    items:
+                      description: A network that exists already, by `id` or by `name`.
+                      properties:
+                        id:
+                          description: Its UUID.
+                          type: string
+                        name:
+                          description: Its exact name, looked up in the machine's zone.
+                          type: string
+                        privateIP:
+                          description: A fixed address in it. A template cannot hold one.
+                          type: string
+                      type: object
+                    maxItems: 7
+                    type: array
                   affinity:
                     description: |-
                       Places the machines of one control plane, MachineDeployment or pool on different hosts or on one, through an
@@ -1736,6 +1783,11 @@ spec:
                       name:
                         description: The image's exact name.
                         type: string
+                      outscaleOpenSource:
+                        description: |-
+                          Looks among the Kubernetes images that OUTSCALE publishes in the region. With no name, it takes the newest for
+                          the Machine's version, so an upgrade needs no new template.
+                        type: boolean
                       owner:
                         description: |-
                           The ID or alias of the account whose image has that name. The default is your own, because anyone can
@@ -2097,6 +2149,25 @@ spec:
                       cloudstack:
                         description: 'Runs the machine as a CloudStack VM. It cannot be changed: replace the machine.'
                         properties:
+                          additionalNetworks:
+                            description: |-
+                              Networks of yours that the machine joins too, each through a further interface, in this order. The cluster's
+                              network stays the default one, and gives the Node its address.
+                            items:
+                              description: A network that exists already, by `id` or by `name`.
+                              properties:
+                                id:
+                                  description: Its UUID.
+                                  type: string
+                                name:
+                                  description: Its exact name, looked up in the machine's zone.
+                                  type: string
+                                privateIP:
+                                  description: A fixed address in it. A template cannot hold one.
+                                  type: string
+                              type: object
+                            maxItems: 7
+                            type: array
                           affinity:
                             description: |-
                               Places the machines of one control plane, MachineDeployment or pool on different hosts or on one, through an
@@ -2320,6 +2391,11 @@ spec:
                               name:
                                 description: The image's exact name.
                                 type: string
+                              outscaleOpenSource:
+                                description: |-
+                                  Looks among the Kubernetes images that OUTSCALE publishes in the region. With no name, it takes the newest for
+                                  the Machine's version, so an upgrade needs no new template.
+                                type: boolean
                               owner:
                                 description: |-
                                   The ID or alias of the account whose image has that name. The default is your own, because anyone can
@@ -2632,6 +2708,25 @@ spec:
                   cloudstack:
                     description: 'Runs the machine as a CloudStack VM. It cannot be changed: replace the machine.'
                     properties:
+                      additionalNetworks:
+                        description: |-
+                          Networks of yours that the machine joins too, each through a further interface, in this order. The cluster's
+                          network stays the default one, and gives the Node its address.
+                        items:
+                          description: A network that exists already, by `id` or by `name`.
+                          properties:
+                            id:
+                              description: Its UUID.
+                              type: string
+                            name:
+                              description: Its exact name, looked up in the machine's zone.
+                              type: string
+                            privateIP:
+                              description: A fixed address in it. A template cannot hold one.
+                              type: string
+                          type: object
+                        maxItems: 7
+                        type: array
                       affinity:
                         description: |-
                           Places the machines of one control plane, MachineDeployment or pool on different hosts or on one, through an
@@ -2855,6 +2950,11 @@ spec:
                           name:
                             description: The image's exact name.
                             type: string
+                          outscaleOpenSource:
+                            description: |-
+                              Looks among the Kubernetes images that OUTSCALE publishes in the region. With no name, it takes the newest for
+                              the Machine's version, so an upgrade needs no new template.
+                            type: boolean
                           owner:
                             description: |-
                               The ID or alias of the account whose image has that name. The default is your own, because anyone can
@@ -3205,6 +3305,25 @@ spec:
                           cloudstack:
                             description: 'Runs the machine as a CloudStack VM. It cannot be changed: replace the machine.'
                             properties:
+                              additionalNetworks:
+                                description: |-
+                                  Networks of yours that the machine joins too, each through a further interface, in this order. The cluster's
+                                  network stays the default one, and gives the Node its address.
+                                items:
+                                  description: A network that exists already, by `id` or by `name`.
+                                  properties:
+                                    id:
+                                      description: Its UUID.
+                                      type: string
+                                    name:
+                                      description: Its exact name, looked up in the machine's zone.
+                                      type: string
+                                    privateIP:
+                                      description: A fixed address in it. A template cannot hold one.
+                                      type: string
+                                  type: object
+                                maxItems: 7
+                                type: array
                               affinity:
                                 description: |-
                                   Places the machines of one control plane, MachineDeployment or pool on different hosts or on one, through an
@@ -3428,6 +3547,11 @@ spec:
                                   name:
                                     description: The image's exact name.
                                     type: string
+                                  outscaleOpenSource:
+                                    description: |-
+                                      Looks among the Kubernetes images that OUTSCALE publishes in the region. With no name, it takes the newest for
+                                      the Machine's version, so an upgrade needs no new template.
+                                    type: boolean
                                   owner:
                                     description: |-
                                       The ID or alias of the account whose image has that name. The default is your own, because anyone can

@@ -38,6 +38,7 @@ table! {
     services::a_node_without_an_instance_is_skipped: hetzner, outscale, cloudstack, pods, podman;
     services::source_ranges_are_never_left_open: hetzner, outscale, cloudstack, pods, podman;
     services::local_traffic_goes_only_to_pods_nodes: hetzner, outscale, cloudstack, pods, podman;
+    services::a_selector_limits_the_targets: hetzner;
     services::drift_is_repaired: hetzner, outscale, cloudstack, pods, podman;
     sharing::another_clusters_things_are_refused: hetzner, outscale, cloudstack, pods, podman;
     // The backends on which a Service can name a load balancer, and that have firewalls.

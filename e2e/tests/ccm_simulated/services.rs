@@ -178,3 +178,23 @@ pub fn drift_is_repaired(cloud: Cloud) -> Result<()> {
     assert!(!removed.is_empty());
     scene.finish()
 }
+
+pub fn a_selector_limits_the_targets(cloud: Cloud) -> Result<()> {
+    let scene = Scene::new(cloud, ClusterSample::Minimal)?;
+    let workers = scene.workers(2)?;
+    let select =
+        |selector| json!({"metadata": {"annotations": {"load-balancer.hetzner.cloud/node-selector": selector}}});
+    let label = |index: usize| {
+        scene.api.patch("Node", &workers[index].machine, &json!({"metadata": {"labels": {"pool": "edge"}}}))
+    };
+    label(0)?;
+    let web = scene.create(with(service("web"), select("pool in (edge, ingress)")))?;
+    scene.served("web", &workers[..1])?;
+    assert!(require_event(&scene.api, &web, &["LoadBalancerSettingIgnored"]).is_err());
+    label(1)?;
+    scene.served("web", &workers)?;
+    scene.api.patch("Service", "web", &select("pool in (edge"))?;
+    scene.told(&web, &["Warning", "node-selector is malformed"])?;
+    scene.served("web", &workers)?;
+    scene.finish()
+}

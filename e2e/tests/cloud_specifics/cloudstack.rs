@@ -1,6 +1,7 @@
 //! What is particular to CloudStack: the backend against its simulator, with no operator and no real node.
 
 mod clusters;
+mod installations;
 mod listing;
 mod machines;
 mod recovery;

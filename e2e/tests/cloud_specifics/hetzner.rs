@@ -1,5 +1,6 @@
 //! What is particular to Hetzner, with the backend called directly. No server boots here.
 
+mod certificates;
 mod cluster;
 mod machines;
 mod routes;

@@ -5,3 +5,4 @@ mod cloudstack;
 mod description;
 mod hetzner;
 mod outscale;
+mod permissions;

@@ -14,7 +14,7 @@ use capstan_lab::command::Run;
 use capstan_lab::podman::Podman;
 use capstan_lab::processes::{Api, Management, Provider, Sandbox, condition, parse_yaml};
 use capstan_lab::proxy::Proxy;
-use capstan_lab::{cmd, progress, tools, wait};
+use capstan_lab::{progress, tools, wait};
 use serde_json::Value;
 
 use self::saboteur::Saboteur;
@@ -67,17 +67,13 @@ fn a_cluster_comes_and_goes_though_every_write_is_the_last() -> Result<()> {
 }
 
 fn template(management: &Management) -> Result<String> {
-    let mut generate = cmd!(tools::clusterctl()?, "generate", "yaml", "--from");
-    generate.arg(tools::repository().join("templates/cluster-template.yaml")).envs([
-        ("CLUSTERCTL_DISABLE_VERSIONCHECK", "true"),
+    let variables = [
         ("CLUSTER_NAME", CLUSTER),
-        ("NAMESPACE", "default"),
         ("KUBERNETES_VERSION", tools::NEW_KUBERNETES),
         ("CONTROL_PLANE_MACHINE_COUNT", &CONTROL_PLANES.to_string()),
         ("WORKER_MACHINE_COUNT", &(MACHINES - CONTROL_PLANES).to_string()),
-    ]);
-    generate.env("HOME", management.folder()).env("XDG_CONFIG_HOME", management.folder());
-    management.sandbox().within(|| generate.text())
+    ];
+    management.sandbox().within(|| capstan_lab::shipped::generate("cluster-template.yaml", variables))
 }
 
 /// Restarts the operators as a kubelet would, without its back-off, until `check` passes.

@@ -121,6 +121,10 @@ pub struct CloudStackMachine {
     /// A fixed address in the network. A template cannot hold one.
     #[serde(rename = "privateIP")]
     pub private_ip: Option<String>,
+    /// Networks of yours that the machine joins too, each through a further interface, in this order. The cluster's
+    /// network stays the default one, and gives the Node its address.
+    #[schemars(length(max = 7))]
+    pub additional_networks: Option<Vec<CloudStackMachineNetwork>>,
     /// Places the machines of one control plane, MachineDeployment or pool on different hosts or on one, through an
     /// affinity group that is made for them.
     pub affinity: Option<CloudStackAffinity>,
@@ -134,6 +138,19 @@ pub struct CloudStackMachine {
     pub details: Option<BTreeMap<String, String>>,
     /// True always sends the user data gzipped, and false never does. By default it is gzipped when too large.
     pub compress_user_data: Option<bool>,
+}
+
+/// A network that exists already, by `id` or by `name`.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CloudStackMachineNetwork {
+    /// Its UUID.
+    pub id: Option<String>,
+    /// Its exact name, looked up in the machine's zone.
+    pub name: Option<String>,
+    /// A fixed address in it. A template cannot hold one.
+    #[serde(rename = "privateIP")]
+    pub private_ip: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -219,7 +236,17 @@ impl CloudStackCluster {
     }
 }
 
+impl CloudStackMachineNetwork {
+    pub fn reference(&self) -> CloudStackRef {
+        CloudStackRef { id: self.id.clone(), name: self.name.clone() }
+    }
+}
+
 impl CloudStackMachine {
+    pub fn has_fixed_address(&self) -> bool {
+        self.private_ip.is_some() || self.additional_networks.iter().flatten().any(|it| it.private_ip.is_some())
+    }
+
     pub fn root_gib(&self) -> Option<u32> {
         self.root_volume.as_ref().map(|volume| volume.size_gib)
     }

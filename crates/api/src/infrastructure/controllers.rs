@@ -21,6 +21,7 @@ pub struct CloudControllers {
     /// Node's instance. Off by default.
     pub serving_certificates: Option<bool>,
     /// Load balancers that exist already and that the cluster's Services may use, by name. They are never deleted.
+    /// It also lists the domains for which they may order a certificate from Hetzner.
     #[schemars(length(max = 100))]
     pub allowed_load_balancers: Option<Vec<String>>,
 }

@@ -36,6 +36,9 @@ pub struct HetznerCluster {
     /// What else may reach the machines' public addresses, such as SSH. The private network is never filtered.
     #[schemars(length(max = 49))]
     pub firewall_rules: Option<Vec<FirewallRule>>,
+    /// What a Service's load balancer gets where the Service has no annotation of that name. The keys lack the prefix
+    /// `load-balancer.hetzner.cloud/`, as in `disable-public-network: "true"`.
+    pub service_defaults: Option<BTreeMap<String, String>>,
 }
 
 #[skip_serializing_none]

@@ -137,9 +137,10 @@ pub struct OutscaleMachine {
     pub affinity: Option<OutscaleAffinity>,
 }
 
-/// An image, by ID or by name.
+/// An image, by ID or by name, or one of OUTSCALE's own.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct OutscaleImage {
     /// The image's ID, such as ami-12345678.
     pub id: Option<String>,
@@ -148,6 +149,9 @@ pub struct OutscaleImage {
     /// The ID or alias of the account whose image has that name. The default is your own, because anyone can
     /// publish an image under any name.
     pub owner: Option<String>,
+    /// Looks among the Kubernetes images that OUTSCALE publishes in the region. With no name, it takes the newest for
+    /// the Machine's version, so an upgrade needs no new template.
+    pub outscale_open_source: Option<bool>,
 }
 
 #[skip_serializing_none]
@@ -205,6 +209,12 @@ impl OutscaleCluster {
 
     pub fn is_internal(&self) -> bool {
         self.load_balancer.as_ref().and_then(|balancer| balancer.internal).unwrap_or(false)
+    }
+}
+
+impl OutscaleImage {
+    pub fn is_open_source(&self) -> bool {
+        self.outscale_open_source == Some(true)
     }
 }
 

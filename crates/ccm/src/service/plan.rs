@@ -11,7 +11,9 @@ use capstan_cloud::{BalancerRequest, Ingress, Instance, ServicePort, ServiceRef}
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Service, ServiceSpec};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::core::SelectorExt;
 
+use super::selector;
 use crate::matching::{Pair, has_taint, provider_id, uid};
 
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
@@ -79,14 +81,26 @@ pub fn as_target(node: &Node) -> Option<(&str, Option<&str>)> {
 }
 
 /// `endpoints` are given for a cloud that cannot ask the Nodes which of them have a pod of the Service.
-pub fn plan(service: &Service, pairs: &[Pair<'_>], endpoints: Option<&[Arc<EndpointSlice>]>) -> ServiceStep {
+/// `selector_key` is the cloud's annotation for a selector of Nodes.
+pub fn plan(
+    service: &Service,
+    pairs: &[Pair<'_>],
+    endpoints: Option<&[Arc<EndpointSlice>]>,
+    selector_key: Option<&str>,
+) -> ServiceStep {
     let Some(spec) = service.spec.as_ref().filter(|_| wants_balancer(service)) else { return ServiceStep::Delete };
     let mut settings = match settings(service, spec) {
         Ok(settings) => settings,
         Err(problem) => return ServiceStep::Refuse(problem.to_string()),
     };
+    let selector = match selector::parse(selector_key.and_then(|key| service.annotation(key)).unwrap_or_default()) {
+        Ok(selector) => selector,
+        Err(problem) => return ServiceStep::Refuse(format!("the annotation node-selector is malformed: {problem}")),
+    };
     let hosts = endpoints.filter(|_| settings.health_check_port.take().is_some()).map(|all| hosts(service, all));
-    let is_target = |node: &Node| as_target(node).is_some() && hosts.as_ref().is_none_or(|it| it.contains(node.name()));
+    let has_pod = |node: &Node| hosts.as_ref().is_none_or(|it| it.contains(node.name()));
+    let is_target =
+        |node: &Node| as_target(node).is_some() && selector.matches(kube::ResourceExt::labels(node)) && has_pod(node);
     let mut targets = Targets::default();
     for (node, instance) in pairs.iter().filter(|(node, _)| is_target(node)) {
         match instance {

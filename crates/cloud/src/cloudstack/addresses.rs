@@ -52,9 +52,12 @@ impl CloudStack {
 
     /// Acquires `chosen`, or any free address. Call [`Self::settle_acquisition`] first.
     pub(super) async fn acquire(&self, network: &Network, owner: &str, chosen: Option<Ipv4Addr>) -> Result<Address> {
+        if network.vpcid.is_none() && !network.shares_addresses() {
+            self.ensure_source_nat(network, chosen).await?;
+        }
         let ip = match chosen {
             Some(ip) => Some(ip),
-            None => self.free_address(network, owner).await?,
+            None => self.free_address(network, owner, None).await?,
         };
         let (key, text) = (self.marks.notes(SUBJECT) + owner, ip.map(|ip| ip.to_string()));
         let note: Vec<_> = text.iter().map(|text| (key.as_str(), text.as_str())).collect();
@@ -70,6 +73,16 @@ impl CloudStack {
         };
         self.retag("deleteTags", network.holder(), note).await?;
         acquired
+    }
+
+    /// A network's first address serves source NAT, and is the network's as if its first VM had brought it.
+    async fn ensure_source_nat(&self, network: &Network, spared: Option<Ipv4Addr>) -> Result<()> {
+        if self.source_nat(network).await?.is_some() {
+            return Ok(());
+        }
+        let ip = self.free_address(network, CLUSTER, spared).await?;
+        let call = Call::in_project("associateIpAddress").with("networkid", network.id());
+        self.client.run(call.maybe("ipaddress", ip)).await
     }
 
     /// Finishes an acquisition that was cut short, so that its address is tagged or known never to have been ours.
@@ -90,13 +103,13 @@ impl CloudStack {
     }
 
     /// `None` if this cloud does not show its free addresses.
-    async fn free_address(&self, network: &Network, owner: &str) -> Result<Option<Ipv4Addr>> {
+    async fn free_address(&self, network: &Network, owner: &str, spared: Option<Ipv4Addr>) -> Result<Option<Ipv4Addr>> {
         let call = |call: Call| {
             let call = call.with("allocatedonly", false).with("forvirtualnetwork", true).with("state", "Free");
             call.with("zoneid", &network.zoneid)
         };
         let mut free = self.addresses(call).await?;
-        free.retain(|address| address.state == "Free");
+        free.retain(|address| address.state == "Free" && address.ipaddress != spared);
         // Each attempt ranks them differently, so that clusters seldom collide and one bad address blocks nobody.
         let seed = format!("{}/{owner}/{}", self.marks.cluster_id, jiff::Timestamp::now());
         Ok(free

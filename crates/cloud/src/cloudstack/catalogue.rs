@@ -74,10 +74,10 @@ impl CloudStack {
         if let Some((_, entry)) = self.catalogue.lock().get(&key) {
             return Ok(entry.clone());
         }
-        let found: Vec<Entry> = match &wanted.id {
-            Some(id) => self.client.list_by_id(call, id).await?,
-            None => self.client.list(call.maybe("name", wanted.name.as_ref())).await?,
-        };
+        let mut found = self.entries(call.clone(), wanted).await?;
+        if matches!(shelf, Shelf::Template) && !found.iter().any(|entry| entry.named.is(wanted)) {
+            found = self.entries(call.with("templatefilter", "sharedexecutable"), wanted).await?;
+        }
         let place = |error: crate::Error| match zone {
             Some(zone) => error.during(&format!("in the zone {}", zone.name)),
             None => error,
@@ -88,6 +88,13 @@ impl CloudStack {
         }
         self.catalogue.lock().insert(key, (Instant::now(), entry.clone()));
         Ok(entry)
+    }
+
+    async fn entries(&self, call: Call, wanted: &CloudStackRef) -> Result<Vec<Entry>> {
+        match &wanted.id {
+            Some(id) => self.client.list_by_id(call, id).await,
+            None => self.client.list(call.maybe("name", wanted.name.as_ref())).await,
+        }
     }
 
     pub(super) async fn zones(&self) -> Result<Vec<Zone>> {

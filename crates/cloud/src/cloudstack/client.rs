@@ -25,7 +25,7 @@ const PAGE_SIZE: usize = 500;
 const MOST_PAGES: usize = 1000;
 const LONGEST_ERROR: usize = 500;
 
-const BAD_PARAMETER: &str = "431";
+pub const BAD_PARAMETER: &str = "431";
 
 pub struct Client {
     transport: Transport,
@@ -90,6 +90,11 @@ impl Client {
         self.pages(self.scoped(call).await?).await
     }
 
+    /// For a list command that takes no page.
+    pub async fn unpaged<T: DeserializeOwned>(&self, call: Call) -> Result<Vec<T>> {
+        decode(call.command, Value::Array(listed(self.send(&call).await?)))
+    }
+
     /// An ID that never existed is an error to CloudStack, and so is an unknown project, which must stay one.
     pub async fn list_by_id<T: DeserializeOwned>(&self, call: Call, id: &str) -> Result<Vec<T>> {
         or_none(self.pages(self.scoped(call).await?.with("id", id)).await)
@@ -123,14 +128,20 @@ impl Client {
         }
     }
 
-    async fn scoped(&self, call: Call) -> Result<Call> {
-        let Some(project) = self.project.as_ref().filter(|_| call.takes_project) else { return Ok(call) };
+    /// `None` if the account itself owns everything.
+    pub async fn project_id(&self) -> Result<Option<&String>> {
+        let Some(project) = &self.project else { return Ok(None) };
         let look_up = async {
             let call = Call::new("listProjects").with("listall", true).maybe("id", project.id.as_ref());
             let projects: Vec<Named> = or_none(self.pages(call.maybe("name", project.name.as_ref())).await)?;
             the_one(projects, |it| it, project, "project", ErrorKind::InvalidSpec).map(|project| project.id)
         };
-        Ok(call.with("projectid", self.project_id.get_or_try_init(|| look_up).await?))
+        self.project_id.get_or_try_init(|| look_up).await.map(Some)
+    }
+
+    async fn scoped(&self, call: Call) -> Result<Call> {
+        let project = if call.takes_project { self.project_id().await? } else { None };
+        Ok(call.maybe("projectid", project))
     }
 
     async fn pages<T: DeserializeOwned>(&self, call: Call) -> Result<Vec<T>> {
@@ -152,9 +163,7 @@ impl Client {
         let mut items = Vec::new();
         for page in 1..=MOST_PAGES {
             let reply = self.send(&call.clone().with("page", page).with("pagesize", size)).await?;
-            let page =
-                reply.into_iter().find_map(|(_, value)| if let Value::Array(page) = value { Some(page) } else { None });
-            let page = page.filter(|page| *page != items).unwrap_or_default();
+            let page = Some(listed(reply)).filter(|page| *page != items).unwrap_or_default();
             let is_last = page.len() != size;
             items.extend(page);
             if is_last {
@@ -197,6 +206,9 @@ impl Client {
         let Failure { errorcode, errortext } = serde_json::from_value(content).unwrap_or_default();
         let text: String = errortext.replace(&self.keys.api, "<key>").chars().take(LONGEST_ERROR).collect();
         let code = errorcode.unwrap_or(status);
+        // Releases differ in the code with which a role's refusal comes.
+        let is_denied = code == 432 || code == 401 && text.contains("not available");
+        let kind = if is_denied { ErrorKind::Denied } else { kind };
         kind.with(format!("{text} (error {code})")).coded(code)
     }
 }
@@ -206,6 +218,12 @@ fn or_none<T>(listing: Result<Vec<T>>) -> Result<Vec<T>> {
         Err(error) if error.has_code(BAD_PARAMETER) && error.message.contains("parameter id value") => Ok(Vec::new()),
         listing => listing,
     }
+}
+
+/// The list within a reply, whatever its key. An empty one is left out.
+fn listed(reply: Map<String, Value>) -> Vec<Value> {
+    let list = |value| if let Value::Array(items) = value { Some(items) } else { None };
+    reply.into_values().find_map(list).unwrap_or_default()
 }
 
 /// The object within a result, whatever its key.

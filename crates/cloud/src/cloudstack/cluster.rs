@@ -11,6 +11,7 @@ use super::firewall::Wall;
 use super::listeners::{Front, Listener};
 use super::marks::CLUSTER;
 use super::model::{Address, Network, PortRule, Vm, Zone};
+use super::network::walled_tier;
 use super::opening::{ALL_PORTS, ANYWHERE, Opening, Openings, PROTOCOLS, ipv4};
 use crate::membership::{self, Candidate, Membership};
 use crate::names::label;
@@ -21,15 +22,24 @@ fn invalid(problem: String) -> Error {
 }
 
 impl CloudStack {
-    pub(super) async fn check_shared(&self) -> Result<()> {
+    /// The home zone, and then the others.
+    pub(super) async fn checked_zones(&self) -> Result<Vec<Zone>> {
         let home = self.home_zone().await?;
         for domain in self.domains.iter().filter(|domain| domain.control_plane != Some(false)) {
             self.check_control_plane_zone(&domain.name).await?;
         }
-        for zone in [home.clone()].into_iter().chain(self.other_zones().await?) {
-            match self.network_in(&zone).await? {
+        Ok([home.clone()].into_iter().chain(self.other_zones().await?).collect())
+    }
+
+    pub(super) async fn check_networks(&self, zones: &[Zone]) -> Result<()> {
+        let home = self.home_zone().await?;
+        for zone in zones {
+            match self.network_in(zone).await? {
+                Some(network) if network.vpcid.is_some() && network.offers("Firewall") => {
+                    return Err(walled_tier(&network.named.name));
+                }
                 Some(network) => self.check_network(&network, zone.id == home.id).await?,
-                None => self.check_new_network(&zone).await?,
+                None => self.check_new_network(zone).await?,
             }
         }
         Ok(())
@@ -52,6 +62,11 @@ impl CloudStack {
         let lacks = |what: &str| Err(invalid(format!("the network {:?} {what}", network.named.name)));
         if is_home && self.settings.is_balanced() && !network.offers("Lb") {
             return lacks("has no load balancer; set loadBalancer.enabled to false and supply the endpoint");
+        }
+        if let Some(chosen) = self.settings.public_ip().filter(|_| is_home && !network.shares_addresses())
+            && self.source_nat(network).await? == Some(chosen)
+        {
+            return lacks("has no conserve mode, so its source NAT address cannot be loadBalancer.publicIP too");
         }
         let (inward, outward) = (!self.extra_openings().is_empty(), self.settings.egress_rules.is_some());
         if network.vpcid.is_some() {
@@ -94,7 +109,7 @@ impl CloudStack {
                         .await?
                 }
             }
-            let rules = self.sync_listeners(&front, &self.api_rules(&address).await?, &others).await?;
+            let rules = self.sync_listeners(&front, &self.api_rules(&address).await?, &others).await?.rules;
             resources.extend(self.marks.address_owner(&address).map(|_| resource("publicIPAddress", &address.id)));
             resources.extend(rules.iter().map(|id| resource("loadBalancerRule", id)));
             endpoint = Some(ApiEndpoint { host: address.text(), port: self.settings.load_balancer_port().into() });

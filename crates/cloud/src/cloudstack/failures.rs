@@ -26,7 +26,7 @@ pub fn causes(vms: &[Vm]) -> Vec<&str> {
 
 pub fn require_another_attempt(causes: &[&str], settings: &CloudStackMachine) -> Result<()> {
     // A failed VM keeps its address too.
-    let most = if settings.private_ip.is_some() { 1 } else { MOST_ATTEMPTS };
+    let most = if settings.has_fixed_address() { 1 } else { MOST_ATTEMPTS };
     match causes.first() {
         Some(cause) if causes.len() >= most => {
             Err(ErrorKind::Refused.with(format!("{cause}. No attempt is left; to try again, delete the Machine")))
@@ -38,8 +38,11 @@ pub fn require_another_attempt(causes: &[&str], settings: &CloudStackMachine) ->
 impl CloudStack {
     /// Makes way for the next attempt.
     pub(super) async fn set_aside(&self, vm: Vm, failure: &Error) -> Result<()> {
-        if self.may_expunge().await? || vm.is_destroyed() {
+        if vm.is_destroyed() {
             return self.destroy(vm).await;
+        }
+        if self.try_to_expunge(&vm, false).await? {
+            return Ok(());
         }
         // A tag holds 255 characters.
         self.tag(vm.holder(), &[(FAILURE, &format!("{:.255}", failure.message))]).await

@@ -4,12 +4,27 @@ use capstan_api::infrastructure::CloudStackPortForward;
 
 use super::CloudStack;
 use super::call::Call;
-use super::model::{Address, PortRule, Vm};
+use super::model::{Address, PortRule, Vm, Zone};
 use crate::{ErrorKind, Result};
 
 impl CloudStack {
     pub(super) async fn forwards_on(&self, address: &Address) -> Result<Vec<PortRule>> {
         self.client.list(Call::in_project("listPortForwardingRules").with("ipaddressid", &address.id)).await
+    }
+
+    pub(super) async fn check_forwarding(&self, zone: &Zone) -> Result<()> {
+        let refuse = |problem: &str| Err(ErrorKind::InvalidSpec.with(format!("portForwarding {problem}")));
+        let home = self.home_zone().await?;
+        if !self.settings.is_balanced() {
+            return refuse("needs the cluster's public address, and it has none");
+        }
+        if zone.id != home.id {
+            return refuse(&format!("works only in the zone {}", home.name));
+        }
+        if !self.shares_addresses_in(zone).await? {
+            return refuse("shares the endpoint's address, so it needs a network offering with conserve mode");
+        }
+        Ok(())
     }
 
     pub(super) async fn ensure_forwards(&self, vm: &Vm, wanted: &[CloudStackPortForward]) -> Result<()> {

@@ -7,7 +7,7 @@ use super::catalogue::label_value;
 use super::model::{Capabilities, Vm, Volume};
 use super::{CloudStack, failures};
 use crate::names::label;
-use crate::{Instance, Reach, Result, State, resource, wait};
+use crate::{ErrorKind, Instance, Reach, Result, State, resource, wait};
 
 const PROVIDER: &str = "cloudstack:///";
 
@@ -21,6 +21,7 @@ impl Vm {
             machine: self.machine().to_owned(),
             provider_id: format!("{PROVIDER}{}", self.id),
             hostname: self.name.clone(),
+            internal_dns: None,
             internal_ip: self.default_nic().and_then(|nic| nic.ipaddress).map(IpAddr::V4),
             external_ips: self.publicip.map(IpAddr::V4).into_iter().collect(),
             failure_domain: label_value(&self.zonename),
@@ -156,9 +157,33 @@ impl CloudStack {
         self.delete_loose_disks(self.marks.tag()).await
     }
 
-    pub(super) async fn may_expunge(&self) -> Result<bool> {
-        let read = || self.client.get::<Capabilities>(Call::new("listCapabilities"));
-        Ok(self.capabilities.get_or_try_init(read).await?.allowuserexpungerecovervm)
+    /// Whether it is worth trying. CloudStack tells of the caller's right, and then checks the owner's.
+    async fn may_expunge(&self) -> Result<bool> {
+        let read = async || match self.client.get::<Capabilities>(Call::new("listCapabilities")).await {
+            Err(error) if error.kind == ErrorKind::Denied => Ok(true),
+            outcome => outcome.map(|capabilities| capabilities.allowuserexpungerecovervm),
+        };
+        self.may_expunge.get_or_try_init(read).await.copied()
+    }
+
+    /// False if CloudStack will not expunge it.
+    pub(super) async fn try_to_expunge(&self, vm: &Vm, is_destroyed: bool) -> Result<bool> {
+        if !self.may_expunge().await? {
+            return Ok(false);
+        }
+        let call = match is_destroyed {
+            true => Call::new("expungeVirtualMachine").with("id", &vm.id),
+            false => self.destruction(vm).await?.with("expunge", true),
+        };
+        match self.client.run(call).await {
+            Err(error) if matches!(error.kind, ErrorKind::Refused | ErrorKind::Denied) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    async fn destruction(&self, vm: &Vm) -> Result<Call> {
+        let disk = self.own_disk(vm).await?.map(|disk| disk.id);
+        Ok(Call::new("destroyVirtualMachine").with("id", &vm.id).with_list("volumeids", disk))
     }
 
     /// Where users may not expunge, the VM stays destroyed until CloudStack does that itself.
@@ -170,14 +195,17 @@ impl CloudStack {
             let Some(settled) = wait::until(&what, look).await? else { return Ok(()) };
             vm = settled;
         }
-        let expunge = self.may_expunge().await?;
         if !vm.is_destroyed() {
-            let call = Call::new("destroyVirtualMachine").with("id", &vm.id).maybe("expunge", expunge.then_some(true));
-            self.client.run(call.with_list("volumeids", self.own_disk(&vm).await?.map(|disk| disk.id))).await?;
-        } else if expunge && vm.state == "Destroyed" {
-            self.client.run(Call::new("expungeVirtualMachine").with("id", &vm.id)).await?;
+            if self.try_to_expunge(&vm, false).await? {
+                return Ok(());
+            }
+            self.client.run(self.destruction(&vm).await?).await?;
         }
-        if expunge { Ok(()) } else { self.delete_forwards(&vm).await }
+        // The refusal may have had a cause that has passed.
+        if vm.state != "Expunging" && self.try_to_expunge(&vm, true).await? {
+            return Ok(());
+        }
+        self.delete_forwards(&vm).await
     }
 
     /// The data disk that came with the VM, as against those that a CSI driver has attached. Until it is tagged, it

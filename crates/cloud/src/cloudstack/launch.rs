@@ -5,6 +5,7 @@ use capstan_api::infrastructure::{CapstanMachineSpec, CloudStackAffinity, CloudS
 
 use super::call::Call;
 use super::catalogue::{self, Shelf};
+use super::interfaces::{self, Interface};
 use super::marks::Holder;
 use super::model::{Named, Tags, Vm, Zone};
 use super::{CloudStack, failures};
@@ -23,7 +24,7 @@ impl Vm {
     }
 }
 
-fn settings(spec: &CapstanMachineSpec) -> Result<&CloudStackMachine> {
+pub fn settings(spec: &CapstanMachineSpec) -> Result<&CloudStackMachine> {
     spec.cloudstack
         .as_ref()
         .ok_or_else(|| ErrorKind::InvalidSpec.with("the cluster needs spec.cloudstack on its machines"))
@@ -33,6 +34,7 @@ fn settings(spec: &CapstanMachineSpec) -> Result<&CloudStackMachine> {
 pub struct Plan {
     call: Call,
     groups: Vec<String>,
+    additional_interfaces: Vec<Interface>,
 }
 
 impl CloudStack {
@@ -67,25 +69,33 @@ impl CloudStack {
     pub(super) async fn plan(&self, request: &InstanceRequest<'_>) -> Result<Plan> {
         let settings = settings(request.spec)?;
         let user_data = self.encode_user_data(request, settings)?;
-        if settings.port_forwarding.iter().flatten().next().is_some() && !self.settings.is_balanced() {
-            return Err(
-                ErrorKind::InvalidSpec.with("portForwarding needs the cluster's public address, and it has none")
-            );
-        }
-        let home = self.home_zone().await?;
+        let zone = self.zone_of(request).await?;
+        let mut plan = self.plan_in(settings, &zone).await?;
+        let own = Interface::new(&self.require_network(&zone).await?, settings.private_ip.as_deref())?;
+        let all: Vec<_> = [own].into_iter().chain(plan.additional_interfaces.drain(..)).collect();
+        plan.call = interfaces::attach(plan.call, &all)?.with("userdata", user_data);
+        Ok(plan)
+    }
+
+    pub(super) async fn zone_of(&self, request: &InstanceRequest<'_>) -> Result<Zone> {
         let zone = match request.failure_domain {
             Some(name) => self.zone(name).await?,
-            None => home.clone(),
+            None => self.home_zone().await?.clone(),
         };
         if request.control_plane {
             self.check_control_plane_zone(&zone.name).await?;
         }
-        if settings.port_forwarding.iter().flatten().next().is_some() && zone.id != home.id {
-            return Err(ErrorKind::InvalidSpec.with(format!("portForwarding works only in the zone {}", home.name)));
+        Ok(zone)
+    }
+
+    /// The part of a plan that needs nothing of the cluster to exist.
+    pub(super) async fn plan_in(&self, settings: &CloudStackMachine, zone: &Zone) -> Result<Plan> {
+        if settings.port_forwarding.iter().flatten().next().is_some() {
+            self.check_forwarding(zone).await?;
         }
-        let (_, mut call) = self.size_in(settings, &zone).await?;
+        let (_, mut call) = self.size_in(settings, zone).await?;
         if let Some(disk) = settings.data_disk() {
-            call = self.with_disk(call, disk, &zone).await?;
+            call = self.with_disk(call, disk, zone).await?;
         }
         if let Some(key) = settings.ssh_key() {
             self.require_key_pair(key).await?;
@@ -97,17 +107,8 @@ impl CloudStack {
         for (key, value) in settings.details.iter().flatten() {
             call = call.with(format!("details[0].{key}"), value);
         }
-        let network = self.require_network(&zone).await?;
-        call = match (&settings.private_ip, network.cidr) {
-            (Some(ip), Some(range)) if !ip.parse::<std::net::Ipv4Addr>().is_ok_and(|ip| range.contains(&ip)) => {
-                return Err(
-                    ErrorKind::InvalidSpec.with(format!("privateIP {ip} is outside the network's range {range}"))
-                );
-            }
-            (Some(ip), _) => call.with("iptonetworklist[0].networkid", network.id()).with("iptonetworklist[0].ip", ip),
-            (None, _) => call.with("networkids", network.id()),
-        };
-        Ok(Plan { call: call.maybe("keypair", settings.ssh_key()).with("userdata", user_data), groups })
+        let additional_interfaces = self.additional_interfaces(settings, zone).await?;
+        Ok(Plan { call: call.maybe("keypair", settings.ssh_key()), groups, additional_interfaces })
     }
 
     fn encode_user_data(&self, request: &InstanceRequest<'_>, settings: &CloudStackMachine) -> Result<String> {
@@ -181,7 +182,7 @@ impl CloudStack {
     }
 
     async fn deploy(&self, request: &InstanceRequest<'_>, settings: &CloudStackMachine, name: &str) -> Result<String> {
-        let Plan { call, mut groups } = self.plan(request).await?;
+        let Plan { call, mut groups, .. } = self.plan(request).await?;
         let call = call.with("name", name).with("displayname", self.marks.display_name(name));
         if let Some(affinity) = settings.affinity {
             groups.push(self.ensure_affinity_group(request.group.unwrap_or_default(), affinity).await?);

@@ -7,10 +7,11 @@ use ipnet::Ipv4Net;
 
 use super::CloudStack;
 use super::call::Call;
+use super::client::BAD_PARAMETER;
 use super::firewall::Wall;
 use super::model::{Address, Named, Network, PortRule};
 use super::opening::{ANYWHERE, Opening, Openings};
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub struct Listener {
     pub name: String,
@@ -31,6 +32,13 @@ pub struct Front<'a> {
     pub sources: &'a [Ipv4Net],
     /// What the rules are for, in words.
     pub note: &'a str,
+}
+
+pub struct Listening {
+    /// Their IDs.
+    pub rules: Vec<String>,
+    /// The ports that CloudStack will not balance, such as the one for its router's statistics.
+    pub refused: Vec<(u16, Error)>,
 }
 
 impl Listener {
@@ -92,13 +100,14 @@ impl CloudStack {
         Ok(Vec::new())
     }
 
-    /// Makes the front's listeners the only ones among `existing`, which are its owner's. Returns their IDs.
+    /// Makes the front's listeners the only ones among `existing`, which are its owner's. A port that is refused
+    /// is an error only if no other is served.
     pub(super) async fn sync_listeners(
         &self,
         front: &Front<'_>,
         existing: &[PortRule],
         others: &[Opening],
-    ) -> Result<Vec<String>> {
+    ) -> Result<Listening> {
         // Ports and source ranges cannot be edited, so a rule that differs in those is made again.
         let fits = |rule: &PortRule, listener: &Listener| {
             let filters_well = same_ranges(&rule.cidrlist, front.sources)
@@ -110,7 +119,8 @@ impl CloudStack {
         for rule in existing.iter().filter(|rule| !front.listeners.iter().any(|listener| fits(rule, listener))) {
             self.delete_listener(rule).await?;
         }
-        let mut ids = Vec::new();
+        let mut rules = Vec::new();
+        let mut refused = Vec::new();
         for listener in front.listeners {
             let description = self.marks.listener_description(front.owner);
             let editable = |command| {
@@ -119,16 +129,22 @@ impl CloudStack {
             };
             let Some(rule) = existing.iter().find(|rule| fits(rule, listener)) else {
                 let sources = if front.is_guarded(listener, others) { &[] } else { front.sources };
-                ids.push(self.create_listener(editable("createLoadBalancerRule"), front, listener, sources).await?);
+                match self.create_listener(editable("createLoadBalancerRule"), front, listener, sources).await {
+                    Err(error) if error.has_code(BAD_PARAMETER) => refused.push((listener.port, error)),
+                    outcome => rules.push(outcome?),
+                }
                 continue;
             };
             let is = (rule.algorithm.as_str(), rule.protocol.as_str(), &rule.description);
             if is != (listener.algorithm, listener.wire_protocol(), &description) {
                 self.client.run(editable("updateLoadBalancerRule").with("id", &rule.id)).await?;
             }
-            ids.push(rule.id.clone());
+            rules.push(rule.id.clone());
         }
-        Ok(ids)
+        match refused.first() {
+            Some((_, error)) if rules.is_empty() => Err(error.clone()),
+            _ => Ok(Listening { rules, refused }),
+        }
     }
 
     async fn create_listener(

@@ -126,6 +126,10 @@ pub struct Entry {
     pub isready: Option<bool>,
     /// Since release 4.20.
     pub arch: Option<String>,
+    /// A network offering's, as is `service`.
+    #[serde(deserialize_with = "lenient")]
+    pub conservemode: Option<bool>,
+    pub service: Services,
 }
 
 /// A guest network, or a VPC.
@@ -143,14 +147,32 @@ pub struct Network {
     /// When true, egress rules block what they match.
     #[serde(deserialize_with = "flag")]
     pub egressdefaultpolicy: bool,
-    service: Vec<NetworkService>,
+    #[serde(deserialize_with = "lenient")]
+    networkofferingconservemode: Option<bool>,
+    service: Services,
     pub tags: Tags,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct NetworkService {
+struct Service {
     name: String,
+    provider: Vec<Provider>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Provider {
+    name: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+pub struct Services(Vec<Service>);
+
+impl Services {
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|service| service.name == name)
+    }
 }
 
 impl Network {
@@ -159,7 +181,18 @@ impl Network {
     }
 
     pub fn offers(&self, service: &str) -> bool {
-        self.service.iter().any(|offered| offered.name == service)
+        self.service.has(service)
+    }
+
+    /// Without conserve mode, an address serves only one of source NAT, load balancing and port forwarding.
+    pub fn shares_addresses(&self) -> bool {
+        self.networkofferingconservemode != Some(false)
+    }
+
+    /// A virtual router does not, and is what a network has unless it says otherwise.
+    pub fn balances_udp(&self) -> bool {
+        let mut providers = self.service.0.iter().filter(|service| service.name == "Lb").flat_map(|it| &it.provider);
+        providers.any(|provider| !provider.name.ends_with("VirtualRouter"))
     }
 
     pub fn has_firewall(&self) -> bool {

@@ -7,8 +7,8 @@ use super::CloudStack;
 use super::call::Call;
 use super::catalogue::{Shelf, by_name, zone_names};
 use super::marks::{CLUSTER, Holder};
-use super::model::{AclList, Network, Zone, the_one};
-use crate::{ErrorKind, Result};
+use super::model::{AclList, Entry, Network, Zone, the_one};
+use crate::{Error, ErrorKind, Result};
 
 const ISOLATED_OFFERING: &str = "DefaultIsolatedNetworkOfferingWithSourceNatService";
 const TIER_OFFERING: &str = "DefaultIsolatedNetworkOfferingForVpcNetworks";
@@ -16,6 +16,12 @@ const VPC_OFFERING: &str = "Default VPC offering";
 const VPC_RANGE: &str = "10.0.0.0/16";
 /// The attribute by which a failure domain names a network of its own.
 const NETWORK_ATTRIBUTE: &str = "network";
+
+/// From release 4.23 a tier can have a firewall at its addresses too, which we would leave shut.
+pub fn walled_tier(name: &str) -> Error {
+    ErrorKind::Unsupported
+        .with(format!("{name:?} gives a VPC tier the Firewall service; only access lists are managed"))
+}
 
 impl CloudStack {
     /// The zone of the load balancers. Once there is an endpoint, no change to the failure domains moves it.
@@ -59,13 +65,13 @@ impl CloudStack {
         Ok(zones)
     }
 
-    fn brought_in(&self, zone: &Zone) -> Option<CloudStackRef> {
+    pub(super) fn brought_in(&self, zone: &Zone) -> Option<CloudStackRef> {
         let domain = self.domains.iter().find(|domain| zone.is(&domain.name));
         let named = domain.and_then(|domain| domain.attributes.as_ref()?.get(NETWORK_ATTRIBUTE));
         named.map(|name| by_name(name)).or_else(|| self.settings.brought_network())
     }
 
-    async fn brought(
+    pub(super) async fn brought(
         &self,
         command: &'static str,
         what: &str,
@@ -111,7 +117,10 @@ impl CloudStack {
 
     /// Finds what would stop [`Self::create_network`].
     pub(super) async fn check_new_network(&self, zone: &Zone) -> Result<()> {
-        self.network_offering(zone).await?;
+        let offering = self.network_offering(zone).await?;
+        if self.settings.vpc.is_some() && offering.service.has("Firewall") {
+            return Err(walled_tier(&offering.named.name));
+        }
         match self.settings.vpc.as_ref().map(|vpc| (vpc, vpc.brought())) {
             Some((_, Some(wanted))) => {
                 self.tier_range(&self.brought("listVPCs", "VPC", &wanted, Some(zone)).await?).await.map(drop)
@@ -121,10 +130,18 @@ impl CloudStack {
         }
     }
 
-    async fn network_offering(&self, zone: &Zone) -> Result<String> {
+    /// Of the zone's network, or of the one that will be made there.
+    pub(super) async fn shares_addresses_in(&self, zone: &Zone) -> Result<bool> {
+        match self.network_in(zone).await? {
+            Some(network) => Ok(network.shares_addresses()),
+            None => Ok(self.network_offering(zone).await?.conservemode != Some(false)),
+        }
+    }
+
+    async fn network_offering(&self, zone: &Zone) -> Result<Entry> {
         let default = by_name(if self.settings.vpc.is_some() { TIER_OFFERING } else { ISOLATED_OFFERING });
         let chosen = self.settings.network.as_ref().and_then(|network| network.offering.as_ref());
-        Ok(self.look_up(Shelf::NetworkOffering, chosen.unwrap_or(&default), Some(zone)).await?.named.id)
+        self.look_up(Shelf::NetworkOffering, chosen.unwrap_or(&default), Some(zone)).await
     }
 
     async fn vpc_offering(&self, vpc: &CloudStackNetwork, zone: &Zone) -> Result<String> {
@@ -142,7 +159,8 @@ impl CloudStack {
     }
 
     pub(super) async fn create_network(&self, zone: &Zone) -> Result<Network> {
-        let mut call = self.marked("createNetwork", zone).with("networkofferingid", self.network_offering(zone).await?);
+        let offering = self.network_offering(zone).await?;
+        let mut call = self.marked("createNetwork", zone).with("networkofferingid", offering.named.id);
         let mut range = self.chosen_range();
         if let Some(settings) = &self.settings.vpc {
             let vpc = self.ensure_vpc(settings, zone).await?;

@@ -7,12 +7,12 @@ use capstan_api::infrastructure::Protocol;
 use ipnet::{IpNet, Ipv4Net};
 
 use super::call::Call;
-use super::listeners::{Front, Listener};
+use super::listeners::{Front, Listener, Listening};
 use super::marks::CLUSTER;
 use super::model::{Address, Network, PortRule, Vm};
 use super::opening::{ANYWHERE, ipv4};
 use super::{CloudStack, instances};
-use crate::{Balancer, BalancerRequest, ErrorKind, Ingress, Reach, Result, ServiceRef};
+use crate::{Balancer, BalancerRequest, ErrorKind, Ingress, Reach, Result, ServicePort, ServiceRef};
 
 const PREFIX: &str = "service.beta.kubernetes.io/cloudstack-load-balancer-";
 const PROXY_PROTOCOL: &str = "proxy-protocol";
@@ -52,11 +52,11 @@ fn sources(request: &BalancerRequest<'_>) -> Result<Vec<Ipv4Net>> {
 /// The ports that can be served, given the rules of `others` on the same address.
 fn listeners(
     request: &BalancerRequest<'_>,
+    mut ports: Vec<ServicePort>,
     proxy: bool,
     others: &[PortRule],
     warnings: &mut Vec<String>,
 ) -> Vec<Listener> {
-    let mut ports = request.ports.to_vec();
     ports.sort();
     let mut listeners: Vec<Listener> = Vec::new();
     for port in ports {
@@ -111,6 +111,13 @@ impl CloudStack {
 
         let network = self.service_network(request).await?;
         let rules = self.all_listeners().await?;
+        let ports = self.servable_ports(request, &network, &rules, &mut warnings);
+        if ports.is_empty() && !request.ports.is_empty() {
+            self.close_ports(service).await?;
+            return Err(
+                ErrorKind::Unsupported.with("the virtual router balances only TCP, and the Service has no TCP port")
+            );
+        }
         let address = self.service_address(request, &network, &rules).await?;
         let is_elsewhere = |rule: &PortRule| rule.publicipid != address.id && self.is_rule_of(service, rule);
         if rules.iter().any(is_elsewhere) {
@@ -121,7 +128,7 @@ impl CloudStack {
         if self.marks.address_owner(&address) != Some(&service.uid) {
             others.extend(self.forwards_on(&address).await?);
         }
-        let listeners = listeners(request, proxy, &others, &mut warnings);
+        let listeners = listeners(request, ports, proxy, &others, &mut warnings);
         let note = format!("Service {}/{}", service.namespace, service.name);
         let front = Front {
             network: &network,
@@ -132,7 +139,8 @@ impl CloudStack {
             note: &note,
         };
         let opened_by_others = self.sync_inward(&front, front.openings()).await?;
-        let rules = self.sync_listeners(&front, &existing, &opened_by_others).await?;
+        let Listening { rules, refused } = self.sync_listeners(&front, &existing, &opened_by_others).await?;
+        warnings.extend(refused.iter().map(|(port, error)| format!("port {port} is not served: {error}")));
         let targets = self.targets_in(&network, request, &mut warnings).await?;
         for rule in rules {
             self.change_members(&rule, &self.members(&rule).await?, &targets).await?;
@@ -140,6 +148,23 @@ impl CloudStack {
         let ingress =
             address.ipaddress.map(IpAddr::V4).map(if proxy { Ingress::ProxiedAddress } else { Ingress::Address });
         Ok(Balancer { ingress: hostname.map(Ingress::Hostname).or(ingress).into_iter().collect(), warnings })
+    }
+
+    fn servable_ports(
+        &self,
+        request: &BalancerRequest<'_>,
+        network: &Network,
+        rules: &[PortRule],
+        warnings: &mut Vec<String>,
+    ) -> Vec<ServicePort> {
+        // A rule that is there proves it, whatever the network says of itself.
+        let has_udp = rules.iter().any(|rule| rule.protocol == "udp" && self.is_rule_of(request.service, rule));
+        let is_servable = |port: &ServicePort| port.protocol == Protocol::Tcp || has_udp || network.balances_udp();
+        let (ports, others): (Vec<_>, Vec<_>) = request.ports.iter().copied().partition(is_servable);
+        let warning =
+            |it: &ServicePort| format!("UDP port {} is not served: the virtual router balances only TCP", it.port);
+        warnings.extend(others.iter().map(warning));
+        ports
     }
 
     /// The address stays, so that mending the Service does not change it.

@@ -44,12 +44,10 @@ impl CloudStack {
         if !names.is_empty() {
             return Err(ErrorKind::Refused.with(format!("{refusal}; it still has the VMs {}", names.join(", "))));
         }
-        if self.may_expunge().await? {
-            return Err(refusal);
-        }
         Err(ErrorKind::Pending.with(format!(
-            "Waiting for CloudStack to expunge the destroyed VMs, which by default takes one or two days. An \
-             administrator can expunge them now, or turn on allow.user.expunge.recover.vm for later ones ({refusal})"
+            "Waiting for CloudStack to let go of the network. Destroyed VMs hold it until they are expunged, which by \
+             default takes one or two days. An administrator can expunge them now, or turn on \
+             allow.user.expunge.recover.vm for later ones ({refusal})"
         )))
     }
 

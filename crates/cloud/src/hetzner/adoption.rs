@@ -23,6 +23,8 @@ const TARGETS: &str = "capstan.cluster.x-k8s.io/targets";
 const NETWORK: &str = "capstan.cluster.x-k8s.io/network";
 /// Hetzner's own controller marks a Service's load balancer with this.
 pub const VENDOR_UID: &str = "hcloud-ccm/service-uid";
+/// On an inherited load balancer that sends the PROXY protocol, which only its listeners would otherwise show.
+pub const PROXIED: &str = "capstan.cluster.x-k8s.io/proxied";
 
 /// What a cluster has added to a load balancer.
 #[derive(Clone, Default)]
@@ -37,9 +39,26 @@ impl LoadBalancer {
     pub fn is_vendors_for(&self, uid: &str) -> bool {
         self.labels.get(VENDOR_UID).is_some_and(|made_for| made_for == uid)
     }
+
+    pub fn sends_proxy_protocol(&self) -> bool {
+        match self.listeners.is_empty() {
+            true => self.labels.contains_key(PROXIED),
+            false => self.listeners.iter().any(|listener| listener["proxyprotocol"] == true),
+        }
+    }
 }
 
 impl Hetzner {
+    /// Call this before an inherited load balancer may lose its last listener.
+    pub(super) async fn remember_proxying(&self, balancer: &LoadBalancer, is_proxied: bool) -> Result<()> {
+        if !balancer.labels.contains_key(VENDOR_UID) || balancer.labels.contains_key(PROXIED) == is_proxied {
+            return Ok(());
+        }
+        let mut labels = balancer.labels.clone();
+        labels::write(&mut labels, PROXIED, if is_proxied { "true" } else { "" });
+        self.client.relabel::<LoadBalancer>(balancer.id, &labels).await
+    }
+
     pub(super) fn claims(&self, balancer: &LoadBalancer) -> Claims {
         let labels = &balancer.labels;
         if labels.get(USED_BY) != Some(&self.owner.cluster_id) {

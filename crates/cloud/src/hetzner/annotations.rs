@@ -1,5 +1,6 @@
 //! What a Service asks for through the annotations of Hetzner's own controller.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::str::FromStr;
 
@@ -9,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::Id;
 use super::balancer::LoadBalancer;
+use super::certificates::{CertificateWish, Order};
 use crate::{BalancerRequest, Error, ErrorKind, Result, ServicePort, ServiceRef};
 
 pub const PREFIX: &str = "load-balancer.hetzner.cloud/";
@@ -28,8 +30,7 @@ pub struct Wishes {
     pub shows_private_ip: bool,
     pub shows_ipv6: bool,
     pub proxy_protocol: bool,
-    /// Names or IDs.
-    pub certificates: Vec<String>,
+    pub certificates: CertificateWish,
     pub warnings: Vec<String>,
     /// All that the Service's listeners share.
     listener: Value,
@@ -109,6 +110,34 @@ impl Reader<'_> {
         }
         Ok(listener)
     }
+
+    fn certificates(&mut self) -> Result<CertificateWish> {
+        const EXISTING: &str = "http-certificates";
+        const DOMAINS: &str = "http-managed-certificate-domains";
+        if self.choice("certificate-type", &["uploaded", "managed"])?.as_deref() != Some("managed") {
+            let missing = || malformed(EXISTING, "the names or IDs of existing certificates, as the protocol is https");
+            return self.list(EXISTING)?.map(CertificateWish::Existing).ok_or_else(missing);
+        }
+        let domains = self.list(DOMAINS)?.filter(|domains| !domains.contains(&String::new()));
+        let domains = domains.ok_or_else(|| malformed(DOMAINS, "a list of domains, as the certificate is managed"))?;
+        Ok(CertificateWish::Managed(Order {
+            name: self.text("http-managed-certificate-name")?,
+            domains: domains.iter().map(|domain| domain.to_ascii_lowercase()).collect(),
+            is_staging: self.is_set("http-managed-certificate-acme-staging")?,
+        }))
+    }
+}
+
+/// The Service as if it had each of the cluster's `defaults` that it does not overrule.
+fn with_defaults(service: &ServiceRef, defaults: Option<&BTreeMap<String, String>>) -> ServiceRef {
+    const PLACES: [&str; 2] = ["location", "network-zone"];
+    let has = |name: &str| service.annotations.get(&format!("{PREFIX}{name}")).is_some_and(|value| !value.is_empty());
+    let is_overruled = |name: &str| if PLACES.contains(&name) { PLACES.into_iter().any(has) } else { has(name) };
+    let mut completed = service.clone();
+    for (name, value) in defaults.into_iter().flatten().filter(|(name, _)| !is_overruled(name)) {
+        completed.annotations.insert(format!("{PREFIX}{name}"), value.clone());
+    }
+    completed
 }
 
 fn malformed(name: &str, expected: &str) -> Error {
@@ -117,22 +146,24 @@ fn malformed(name: &str, expected: &str) -> Error {
 
 impl Wishes {
     /// The vendor's controller also has cluster-wide settings, which only the load balancer that it made still shows.
-    /// So where no annotation speaks, an `inherited` one stays as private and as proxied as it is.
-    pub fn of(request: &BalancerRequest<'_>, inherited: Option<&LoadBalancer>) -> Result<Self> {
+    /// So where neither an annotation nor a default speaks, an `inherited` one stays as private and as proxied as it is.
+    pub fn of(
+        request: &BalancerRequest<'_>,
+        defaults: Option<&BTreeMap<String, String>>,
+        inherited: Option<&LoadBalancer>,
+    ) -> Result<Self> {
         let was_private = inherited.is_some_and(|balancer| !balancer.public_net.enabled);
         let was_proxied = inherited.is_some_and(LoadBalancer::sends_proxy_protocol);
-        let mut reader = Reader { service: request.service, honoured: Vec::new() };
+        let service = with_defaults(request.service, defaults);
+        // The service controller has applied the selector.
+        let mut reader = Reader { service: &service, honoured: vec!["node-selector"] };
         let proxy_protocol = reader.flag("uses-proxyprotocol")?.unwrap_or(was_proxied);
         let own_port = reader.get("health-check-port")?;
         // The port for the Local policy always accepts connections, so only an HTTP check of it says anything.
         let is_tcp_check = reader.choice("health-check-protocol", &["tcp", "http", "https"])?.as_deref() == Some("tcp");
         let local_port = request.health_check_port.filter(|_| own_port.is_none() && !is_tcp_check);
         let listener = reader.listener(proxy_protocol, local_port.is_some())?;
-        let mut certificates = Vec::new();
-        if listener["protocol"] == "https" {
-            let expected = "the names or IDs of existing certificates, as the protocol is https";
-            certificates = reader.list("http-certificates")?.ok_or_else(|| malformed("http-certificates", expected))?;
-        }
+        let certificates = if listener["protocol"] == "https" { reader.certificates()? } else { CertificateWish::None };
         let mut wishes = Self {
             name: reader.text("name")?,
             kind: reader.text("type")?,

@@ -92,8 +92,8 @@ impl LoadBalancer {
         self.listeners.iter().find(|listener| port_of(listener) == port)
     }
 
-    pub fn sends_proxy_protocol(&self) -> bool {
-        self.listeners.iter().any(|listener| listener["proxyprotocol"] == true)
+    pub fn has_certificates(&self) -> bool {
+        self.listeners.iter().any(|listener| listener["protocol"] == "https")
     }
 
     pub fn private_ip(&self) -> Option<Ipv4Addr> {

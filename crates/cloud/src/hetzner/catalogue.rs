@@ -1,6 +1,6 @@
 //! What a spec names and the cluster does not own: locations, types, images and keys.
 
-use capstan_api::infrastructure::HetznerImage;
+use capstan_api::infrastructure::{HetznerImage, HetznerMachine};
 use capstan_api::version::Version;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -33,7 +33,13 @@ pub struct ServerType {
     memory: f64,
     disk: f64,
     architecture: String,
-    locations: Vec<Named>,
+    locations: Vec<Offer>,
+}
+
+#[derive(Deserialize)]
+struct Offer {
+    name: String,
+    available: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -92,6 +98,14 @@ impl ServerType {
             false => Err(ErrorKind::TypeUnavailable.with(format!("{location} has no server type {:?}", self.name))),
         }
     }
+
+    pub fn require_in_stock(&self, location: &str) -> Result<()> {
+        if self.locations.iter().any(|offered| offered.name == location && offered.available == Some(false)) {
+            let problem = format!("the server type {:?} is sold out in {location} for now", self.name);
+            return Err(ErrorKind::TypeUnavailable.with(problem));
+        }
+        Ok(())
+    }
 }
 
 impl Hetzner {
@@ -111,8 +125,11 @@ impl Hetzner {
         self.named::<BalancerType>(name, ErrorKind::TypeUnavailable).await.map(drop)
     }
 
-    pub(super) async fn require_ssh_key(&self, name: &str) -> Result<()> {
-        self.named::<SshKey>(name, ErrorKind::InvalidSpec).await.map(drop)
+    pub(super) async fn require_ssh_keys(&self, settings: &HetznerMachine) -> Result<()> {
+        for name in settings.ssh_keys.iter().flatten() {
+            self.named::<SshKey>(name, ErrorKind::InvalidSpec).await?;
+        }
+        Ok(())
     }
 
     async fn named<R: Resource>(&self, name: &str, missing: ErrorKind) -> Result<R> {

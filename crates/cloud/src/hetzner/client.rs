@@ -22,6 +22,8 @@ const URL: &str = "https://api.hetzner.cloud/v1";
 /// No hour then has more than the 3600 calls that a project is allowed.
 const RATE: Rate = Rate { per_hour: 3000, burst: 600 };
 const MOST_PAGES: u32 = 200;
+/// As many as the vendor's client asks about at once.
+const ACTIONS_PER_CALL: usize = 25;
 const CATALOGUE_LIFETIME: Duration = Duration::from_secs(60);
 
 pub const NOT_FOUND: &str = "not_found";
@@ -138,13 +140,21 @@ impl Client {
         }
     }
 
-    /// Waits for all of `actions`, with one call for each look.
     pub async fn finish(&self, begun: Vec<Action>) -> Result<()> {
-        if have_succeeded(&begun)? {
+        for batch in begun.chunks(ACTIONS_PER_CALL) {
+            self.finish_batch(batch).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes one call for each look.
+    async fn finish_batch(&self, begun: &[Action]) -> Result<()> {
+        if have_succeeded(begun)? {
             return Ok(());
         }
         let ids: Vec<_> = begun.iter().map(|action| format!("id={}", action.id)).collect();
-        let commands: Vec<_> = begun.iter().map(|action| action.command.as_str()).collect();
+        let mut commands: Vec<_> = begun.iter().map(|action| action.command.as_str()).collect();
+        commands.dedup();
         let path = format!("/actions?{}", ids.join("&"));
         // A look at once would nearly always be wasted.
         tokio::time::sleep(Duration::from_millis(100)).await;
@@ -205,6 +215,7 @@ impl Failure {
 
 fn kind_of(status: u16, code: &str) -> ErrorKind {
     match (status, code) {
+        (_, "token_readonly" | "forbidden") => ErrorKind::Denied,
         (401, _) => ErrorKind::InvalidCredentials,
         (429, _) => ErrorKind::Throttled,
         (_, "locked" | "conflict") => ErrorKind::Busy,

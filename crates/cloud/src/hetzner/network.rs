@@ -153,15 +153,23 @@ impl Hetzner {
         }
     }
 
-    pub(super) async fn check_network(&self, pod_ranges: &[IpNet]) -> Result<()> {
-        let invalid = |problem: String| Err(ErrorKind::InvalidSpec.with(problem));
-        let (home, subnet) = (self.location(), self.settings.subnet());
+    /// The one that all of the cluster's locations are in.
+    pub(super) async fn network_zone(&self) -> Result<String> {
+        let home = self.location();
         let zone = self.zone_of(home).await?;
         for domain in &self.failure_domains {
             if self.zone_of(domain).await? != zone {
-                return invalid(format!("{domain} and {home} are in different network zones, which no network spans"));
+                let problem = format!("{domain} and {home} are in different network zones, which no network spans");
+                return Err(ErrorKind::InvalidSpec.with(problem));
             }
         }
+        Ok(zone)
+    }
+
+    pub(super) async fn check_network(&self, pod_ranges: &[IpNet]) -> Result<()> {
+        let invalid = |problem: String| Err(ErrorKind::InvalidSpec.with(problem));
+        let subnet = self.settings.subnet();
+        let zone = self.network_zone().await?;
         let (range, subnets) = match self.settings.network_id() {
             None => (self.settings.cidr(), Vec::from_iter(subnet)),
             Some(id) => {

@@ -97,6 +97,7 @@ impl Server {
             machine: self.machine(owner),
             provider_id: provider_id(self.id),
             hostname: self.name.clone(),
+            internal_dns: None,
             internal_ip: self.address(network).map(IpAddr::from),
             external_ips: ipv4.into_iter().chain(ipv6).collect(),
             failure_domain: Some(location.clone()),

@@ -14,7 +14,7 @@ use super::server::{ADDRESS, Server, VOLUME, VOLUMES};
 use super::{Hetzner, Id};
 use crate::names::{host_name, label};
 use crate::user_data::{self, Form};
-use crate::{ErrorKind, Instance, InstanceRequest, Result};
+use crate::{Error, ErrorKind, Instance, InstanceRequest, Result, wait};
 
 const USER_DATA_LIMIT: usize = 32 * 1024;
 
@@ -37,6 +37,10 @@ fn encode(form: Form<'_>) -> Option<String> {
     }
 }
 
+fn as_sold_out(error: Error) -> Error {
+    if error.has_code("resource_unavailable") { Error { kind: ErrorKind::TypeUnavailable, ..error } } else { error }
+}
+
 impl Hetzner {
     pub(super) async fn server(&self, machine: &str) -> Result<Option<Server>> {
         Ok(self.client.labelled(&self.owner.machine_selector(machine)).await?.pop())
@@ -51,10 +55,13 @@ impl Hetzner {
         let user_data = user_data::fit(request, USER_DATA_LIMIT, encode)?;
         let (zone, server_type) = (self.zone_of(location).await?, self.server_type(settings.server_type()).await?);
         server_type.require_in(location)?;
-        let image = self.image(settings.image.as_ref(), request.kubernetes_version.as_ref(), &server_type).await?;
-        for key in settings.ssh_keys.iter().flatten() {
-            self.require_ssh_key(key).await?;
+        if let Err(sold_out) = server_type.require_in_stock(location)
+            && self.server(request.machine).await?.is_none()
+        {
+            return Err(sold_out);
         }
+        let image = self.image(settings.image.as_ref(), request.kubernetes_version.as_ref(), &server_type).await?;
+        self.require_ssh_keys(settings).await?;
         let (subnet, address) = (self.settings.subnet(), settings.private_ip.as_ref().and_then(|ip| ip.parse().ok()));
         let mut network = self.network().await?;
         if network.require_room(&zone, subnet, address).is_err() {
@@ -84,11 +91,19 @@ impl Hetzner {
         if server.labels.insert(ADDRESS.to_owned(), address.to_string()).is_none() {
             self.client.relabel::<Server>(id, &server.labels).await?;
         }
-        if server.status == "off" {
-            self.client.begin_action::<Server>(id, "poweron", None).await?;
-            server.status = "starting".to_owned();
+        if server.status == "running" {
+            return Ok(server);
         }
-        Ok(server)
+        wait::until(&format!("the server {name} to start"), || self.once_running(id)).await
+    }
+
+    /// Hetzner sometimes makes a server and fails to start it.
+    async fn once_running(&self, id: Id) -> Result<Option<Server>> {
+        let server = self.client.reread::<Server>(id).await?;
+        if server.status == "off" && !server.locked {
+            self.client.begin_action::<Server>(id, "poweron", None).await?;
+        }
+        Ok(Some(server).filter(|server| server.status == "running"))
     }
 
     async fn create_server(
@@ -125,10 +140,10 @@ impl Hetzner {
             turn = Some(self.placement_turn.lock().await);
             body["placement_group"] = Value::from(self.placement_group(group).await?);
         }
-        let (server, mut actions) = self.client.begin::<Server>(&body).await?;
+        let (server, mut actions) = self.client.begin::<Server>(&body).await.map_err(as_sold_out)?;
         drop(turn);
         actions.retain(|action| action.command != "start_server");
-        self.client.finish(actions).await?;
+        self.client.finish(actions).await.map_err(as_sold_out)?;
         self.client.reread(server.id).await
     }
 

@@ -4,29 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use capstan_api::infrastructure::Protocol;
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::adoption::VENDOR_UID;
+use super::adoption::{PROXIED, VENDOR_UID};
 use super::annotations::{PREFIX, Wishes};
 use super::balancer::{LoadBalancer, Shape, Target, port_of};
-use super::client::Resource;
-use super::labels::Labels;
+use super::certificates::CertificateWish;
 use super::server::server_id;
 use super::{Hetzner, Id};
 use crate::names::label;
 use crate::{Balancer, BalancerRequest, ErrorKind, Ingress, Reach, Result};
-
-#[derive(Deserialize)]
-struct Certificate {
-    id: Id,
-    name: String,
-    labels: Labels,
-}
-
-impl Resource for Certificate {
-    const NAME: &str = "certificate";
-}
 
 /// Kubernetes' own choice, so that a load balancer which the vendor's controller made is found.
 fn default_name(uid: &str) -> String {
@@ -55,7 +42,7 @@ fn ingress(balancer: &LoadBalancer, wishes: &Wishes) -> Vec<Ingress> {
         balancer.private_ip().filter(|_| wishes.shows_private_ip || !public.enabled).map(IpAddr::from),
     ];
     // A short cut to the pods would skip the proxy protocol's header, or the end of TLS.
-    let is_proxied = wishes.proxy_protocol || !wishes.certificates.is_empty();
+    let is_proxied = wishes.proxy_protocol || !matches!(wishes.certificates, CertificateWish::None);
     addresses.into_iter().flatten().map(if is_proxied { Ingress::ProxiedAddress } else { Ingress::Address }).collect()
 }
 
@@ -93,7 +80,7 @@ impl Hetzner {
             return self.close(&all, uid).await.and(Err(ErrorKind::Unsupported.with(obstacle)));
         }
         let inherited = all.iter().find(|balancer| balancer.is_vendors_for(uid));
-        let mut wishes = Wishes::of(request, inherited)?;
+        let mut wishes = Wishes::of(request, self.settings.service_defaults.as_ref(), inherited)?;
         let name = wishes.name.clone().unwrap_or_else(|| default_name(uid));
         let own = all.iter().find(|balancer| self.made_for(balancer) == Some(uid));
         let named = all.iter().find(|balancer| balancer.name == name && self.made_for(balancer) != Some(uid));
@@ -101,7 +88,7 @@ impl Hetzner {
 
         let mut warnings = std::mem::take(&mut wishes.warnings);
         let (shape, targets) = self.plan(request, &wishes, &mut warnings).await?;
-        let certificates = self.certificates(&wishes.certificates).await?;
+        let certificates = self.certificates(uid, &wishes.certificates, &mut warnings).await?;
         let ports = request.ports.iter().filter(|port| port.protocol == Protocol::Tcp);
         let listeners: Vec<_> = ports.map(|port| wishes.listener(port, &certificates)).collect();
         let balancer = match (named, own) {
@@ -111,15 +98,21 @@ impl Hetzner {
                     Some(own) => own.clone(),
                     None => self.create_for(request, &name, &wishes, &shape).await?,
                 };
+                self.remember_proxying(&balancer, wishes.proxy_protocol).await?;
                 if wishes.name.is_some() && balancer.name != name {
                     self.client.rename::<LoadBalancer>(balancer.id, &name).await?;
                 }
                 self.furnish(balancer, &shape, &listeners, &targets, &mut warnings).await?
             }
         };
+        let mut its_own = all.iter().filter(|balancer| self.services_of(balancer).contains(uid));
+        let had_certificates = its_own.any(LoadBalancer::has_certificates);
         // The Service may have named another load balancer before.
         all.retain(|other| other.id != balancer.id);
         self.withdraw(&all, uid).await?;
+        if had_certificates || matches!(wishes.certificates, CertificateWish::Managed(_)) {
+            self.prune_certificates(uid, &wishes.certificates).await?;
+        }
         warnings.extend(fixed_differences(&balancer, &wishes, request.address));
         Ok(Balancer { ingress: ingress(&balancer, &wishes), warnings })
     }
@@ -166,21 +159,6 @@ impl Hetzner {
         Ok((Shape { kind, algorithm, is_public: wishes.is_public, attach }, targets.collect()))
     }
 
-    /// A hosted Service may use only the certificates that the user has labelled with the cluster's ID.
-    async fn certificates(&self, wanted: &[String]) -> Result<Vec<Id>> {
-        let mut all = if wanted.is_empty() { vec![] } else { self.client.list::<Certificate>(&[]).await? };
-        all.retain(|certificate| self.reach == Reach::Account || self.owner.owns(&certificate.labels));
-        let find = |wanted: &String| {
-            let found = all.iter().find(|it| it.name == *wanted || it.id.to_string() == *wanted);
-            found.map(|it| it.id).ok_or_else(|| match self.reach {
-                Reach::Account => ErrorKind::InvalidSpec.with(format!("there is no certificate {wanted:?}")),
-                Reach::Cluster => ErrorKind::NotAllowed
-                    .with(format!("no certificate {wanted:?} has the label {}", self.owner.selector(&[]))),
-            })
-        };
-        wanted.iter().map(find).collect()
-    }
-
     async fn create_for(
         &self,
         request: &BalancerRequest<'_>,
@@ -217,10 +195,12 @@ impl Hetzner {
         }
         balancer.targets.retain(|target| target.server().is_none_or(|server| targets.contains_key(&server)));
         let balancer = self.reshape(balancer, shape).await?;
+        // Targets go first, so that a listener which Hetzner refuses does not leave the others with none.
+        self.put_targets(&balancer, targets, warnings).await?;
         for listener in listeners {
             self.put_listener(&balancer, listener).await?;
         }
-        self.put_targets(&balancer, targets, warnings).await.map(|()| balancer)
+        Ok(balancer)
     }
 
     /// A server that Hetzner refuses as a target does not keep the others out.
@@ -255,6 +235,7 @@ impl Hetzner {
     async fn close(&self, all: &[LoadBalancer], uid: &str) -> Result<()> {
         for balancer in all {
             if self.made_for(balancer) == Some(uid) {
+                self.remember_proxying(balancer, balancer.sends_proxy_protocol()).await?;
                 for port in balancer.listeners.iter().map(port_of) {
                     self.remove_listener(balancer, port).await?;
                 }
@@ -273,7 +254,9 @@ impl Hetzner {
                 let shape = Shape { kind: None, algorithm: None, is_public: balancer.public_net.enabled, attach: None };
                 let mut labels =
                     self.furnish(balancer.clone(), &shape, &[], &BTreeMap::new(), &mut vec![]).await?.labels;
-                labels.retain(|key, _| ![label::CLUSTER_ID, label::SERVICE_UID, VENDOR_UID].contains(&key.as_str()));
+                labels.retain(|key, _| {
+                    ![label::CLUSTER_ID, label::SERVICE_UID, VENDOR_UID, PROXIED].contains(&key.as_str())
+                });
                 self.client.relabel::<LoadBalancer>(balancer.id, &labels).await?;
             } else {
                 self.client.delete::<LoadBalancer>(balancer.id).await?;

@@ -11,6 +11,10 @@ pub fn balancer_type(internal: bool) -> &'static str {
 }
 
 impl LoadBalancer {
+    pub fn is_starting(&self) -> bool {
+        matches!(self.state.as_str(), "provisioning" | "starting")
+    }
+
     pub fn is_leaving(&self) -> bool {
         self.state == "deleting"
     }

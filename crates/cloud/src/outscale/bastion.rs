@@ -6,13 +6,10 @@ use serde_json::json;
 use super::Outscale;
 use super::firewall::{BASTION, Groups};
 use super::model::{Subnet, Vm};
-use super::tags::AUTO_ATTACH;
+use super::tags::{AUTO_ATTACH, SETTINGS};
 use super::vms::encode_user_data;
 use crate::names::digest;
 use crate::{ErrorKind, Result, resource};
-
-/// A digest of the settings that the VM was made from.
-const SETTINGS: &str = "capstan.cluster.x-k8s.io/settings";
 
 impl Outscale {
     pub(super) async fn check_bastion(&self, bastion: &OutscaleBastion) -> Result<String> {
@@ -20,7 +17,7 @@ impl Outscale {
         for name in &bastion.ssh_keys {
             self.require_keypair(name).await?;
         }
-        Ok(self.image(&bastion.image).await?.id)
+        Ok(self.image(&bastion.image, None).await?.id)
     }
 
     pub(super) async fn ensure_bastion(
@@ -38,19 +35,19 @@ impl Outscale {
             return self.client.delete(group).await;
         };
         let image = &bastion.image;
+        let owner = if image.is_open_source() { Some("open source") } else { image.owner.as_deref() };
         let settings =
-            digest(&json!([bastion.type_, image.id, image.name, image.owner, bastion.ssh_keys.first()]).to_string());
+            digest(&json!([bastion.type_, image.id, image.name, owner, bastion.ssh_keys.first()]).to_string());
         let ip = self.search_ip(BASTION).await?.or_create().await?;
-        let vm = match vms.iter().find(|vm| vm.tags.get(SETTINGS) == Some(&settings) && !vm.is_leaving()) {
-            Some(vm) => vm.clone(),
+        let tags = self.tags_for(BASTION).with_role(BASTION).with(SETTINGS, &settings).with(AUTO_ATTACH, &ip.public_ip);
+        let vm = match vms.iter().find(|vm| vm.tags.mark(SETTINGS) == Some(&settings) && !vm.is_leaving()) {
+            Some(vm) => self.tagged(vm.clone(), tags).await?,
             None => {
                 let image = self.check_bastion(bastion).await?;
                 let subnet = self.with_role(subnets, OutscaleSubnetRole::Public).into_iter().next();
                 let subnet =
                     subnet.ok_or_else(|| ErrorKind::InvalidSpec.with("there is no public subnet for the bastion"))?;
                 self.terminate(&vms).await?;
-                let tags =
-                    self.tags_for(BASTION).with_role(BASTION).with(SETTINGS, settings).with(AUTO_ATTACH, &ip.public_ip);
                 let body = json!({
                     "ImageId": image, "VmType": bastion.vm_type(), "KeypairName": bastion.ssh_keys.first(),
                     "SubnetId": subnet.id,

@@ -1,6 +1,7 @@
 //! Images, VM types and keypairs: what a spec names and the account must already have.
 
 use capstan_api::infrastructure::OutscaleImage;
+use capstan_api::version::Version;
 use serde_json::json;
 
 use super::Outscale;
@@ -9,14 +10,22 @@ use super::model::{Image, Keypair, VmType};
 use crate::{ErrorKind, Result};
 
 pub const GIB: u64 = 1 << 30;
+/// By region, the account in which OUTSCALE publishes its Kubernetes images.
+const OPEN_SOURCE: [(&str, &str); 3] =
+    [("eu-west-2", "671899555720"), ("us-east-2", "852047997530"), ("cloudgouv-eu-west-1", "545146734248")];
 
 impl Outscale {
-    pub(super) async fn image(&self, wanted: &OutscaleImage) -> Result<Image> {
+    pub(super) async fn image(&self, wanted: &OutscaleImage, version: Option<&Version>) -> Result<Image> {
+        if wanted.is_open_source() && wanted.name.is_none() {
+            let problem = "there is no version to choose the image by, so it needs a name";
+            return self.newest_open_source_image(version.ok_or_else(|| ErrorKind::InvalidSpec.with(problem))?).await;
+        }
         let (filters, what) = match (&wanted.id, &wanted.name) {
             (Some(id), _) => (json!({"ImageIds": [id]}), id.clone()),
             (None, name) => {
                 let owner = match &wanted.owner {
                     Some(owner) => owner,
+                    None if wanted.is_open_source() => self.open_source_account()?,
                     None => self.account_id().await?,
                 };
                 let key = if owner.bytes().all(|byte| byte.is_ascii_digit()) { "AccountIds" } else { "AccountAliases" };
@@ -33,6 +42,24 @@ impl Outscale {
             several => format!("{} images match {what}; give an ID", several.len()),
         };
         Err(ErrorKind::ImageUnavailable.with(problem))
+    }
+
+    fn open_source_account(&self) -> Result<&'static str> {
+        let region = self.client.region();
+        let account = OPEN_SOURCE.into_iter().find(|(known, _)| *known == region).map(|(_, account)| account);
+        account.ok_or_else(|| ErrorKind::ImageUnavailable.with(format!("OUTSCALE publishes no images in {region}")))
+    }
+
+    /// Their names are like `ubuntu-2204-kubernetes-v1.33.6-2025-11-17`.
+    async fn newest_open_source_image(&self, version: &Version) -> Result<Image> {
+        let images = self.client.list::<Image>(json!({"AccountIds": [self.open_source_account()?]})).await?;
+        let middle = format!("-kubernetes-{version}-");
+        let dated = images.iter().filter(|image| image.state == "available").filter_map(|image| {
+            let (system, date) = image.image_name.split_once(&middle)?;
+            system.starts_with("ubuntu").then_some(((date, system), image))
+        });
+        let missing = || ErrorKind::ImageUnavailable.with(format!("OUTSCALE has published no image for {version}"));
+        dated.max_by_key(|(age, _)| *age).map(|(_, image)| image.clone()).ok_or_else(missing)
     }
 
     async fn account_id(&self) -> Result<&String> {

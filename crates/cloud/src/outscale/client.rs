@@ -21,20 +21,14 @@ const PAGE_SIZE: usize = 200;
 /// The cloud takes a minute or two to let go of the group, subnet or internet service that something deleted had used.
 const STILL_IN_USE: [u32; 4] = [9085, 9095, 1005, 1018];
 const MOST_PAGES: usize = 500;
-const LOG_ACTION: &str = "ReadApiLogs";
-pub const NOTE_HEADER: &str = "x-capstan-note";
+/// The keys are good, and a policy or an API access rule forbids the call.
+const NOT_ALLOWED: [u32; 2] = [4, 5];
 
 pub struct Client {
     pub transport: Transport,
     signer: Signer,
     /// Of the ELB-compatible API.
     lbu_url: Option<String>,
-}
-
-/// Headers by which a call can be found again in the account's API log.
-pub struct Trace {
-    pub agent: String,
-    pub note: String,
 }
 
 impl Client {
@@ -66,26 +60,19 @@ impl Client {
         self.traced(action, &body, None).await
     }
 
-    pub async fn traced(&self, action: &str, body: &Value, trace: Option<&Trace>) -> Result<Value> {
+    /// The call can be found again in the account's API log by this user agent.
+    pub async fn traced(&self, action: &str, body: &Value, agent: Option<&str>) -> Result<Value> {
         let makes_something = action != "CreateTags" && (action.starts_with("Create") || action.starts_with("Link"));
         let repeat = if makes_something && body["ClientToken"].is_null() { Repeat::Never } else { Repeat::Safe };
         let (url, body) = (self.transport.url(&format!("/{action}")), body.to_string());
         let request = || {
             let mut request = self.signer.post("oapi", &url, "application/json", &body, Timestamp::now())?;
-            if let Some(Trace { agent, note }) = trace {
+            if let Some(agent) = agent {
                 request.headers_mut().insert(USER_AGENT, HeaderValue::try_from(agent)?);
-                request.headers_mut().insert(NOTE_HEADER, HeaderValue::try_from(note)?);
             }
             anyhow::Ok(request)
         };
-        let read = |response| match read_reply(&response) {
-            // A policy may deny the log to keys that are good for all else.
-            Err(error) if action == LOG_ACTION && error.kind == ErrorKind::InvalidCredentials => {
-                Err(Error { kind: ErrorKind::Refused, ..error })
-            }
-            outcome => outcome,
-        };
-        self.transport.call(action, repeat, request, read).await
+        self.transport.call(action, repeat, request, |response| read_reply(&response)).await
     }
 
     pub async fn create<T: Resource>(&self, body: Value) -> Result<T> {
@@ -111,27 +98,27 @@ impl Client {
         Ok(found)
     }
 
-    pub async fn list_all<T: Resource>(&self, filters: Value, trace: Option<&Trace>) -> Result<Vec<T>> {
-        self.pages(&format!("Read{}s", T::NAME), &format!("{}s", T::NAME), filters, trace).await
+    pub async fn list_all<T: Resource>(&self, filters: Value, agent: Option<&str>) -> Result<Vec<T>> {
+        self.pages(&format!("Read{}s", T::NAME), &format!("{}s", T::NAME), filters, agent).await
     }
 
     pub async fn log<T: DeserializeOwned>(&self, filters: Value) -> Result<Vec<T>> {
-        self.pages(LOG_ACTION, "Logs", filters, None).await
+        self.pages("ReadApiLogs", "Logs", filters, None).await
     }
 
-    async fn pages<T: DeserializeOwned>(
+    pub async fn pages<T: DeserializeOwned>(
         &self,
         action: &str,
         key: &str,
         filters: Value,
-        trace: Option<&Trace>,
+        agent: Option<&str>,
     ) -> Result<Vec<T>> {
         let (mut found, mut body) = (Vec::new(), json!({"Filters": filters}));
         if key != "LoadBalancers" {
             body["ResultsPerPage"] = PAGE_SIZE.into();
         }
         for _ in 0..MOST_PAGES {
-            let reply = self.traced(action, &body, trace).await?;
+            let reply = self.traced(action, &body, agent).await?;
             found.extend(field::<Vec<T>>(&reply, key)?);
             match reply["NextPageToken"].as_str() {
                 None | Some("") => return Ok(found),
@@ -159,9 +146,12 @@ impl Client {
             let (status, text) = (response.status(), String::from_utf8_lossy(response.body()));
             let code =
                 text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map_or("", |(code, _)| code);
-            // A Service's annotation must not be able to rest the whole account.
-            let kind = Some(kind_of(status.as_u16())).filter(|kind| *kind != ErrorKind::InvalidCredentials);
-            let error = || kind.unwrap_or(ErrorKind::Refused).with(format!("{status} {code:.100}")).coded(code);
+            let kind = match kind_of(status.as_u16()) {
+                // The main API has just taken the keys. Nor must an annotation be able to rest the whole account.
+                ErrorKind::InvalidCredentials => ErrorKind::Denied,
+                kind => kind,
+            };
+            let error = || kind.with(format!("{status} {code:.100}")).coded(code);
             if status.is_success() { Ok(()) } else { Err(error()) }
         };
         self.transport.call(action, Repeat::Safe, request, read).await
@@ -195,6 +185,7 @@ fn read_reply(response: &Response<Bytes>) -> Result<Value> {
     let [code, type_, details] =
         ["Code", "Type", "Details"].map(|key| body["Errors"][0][key].as_str().unwrap_or_default());
     let kind = match (kind_of(status.as_u16()), code.parse()) {
+        (ErrorKind::InvalidCredentials, Ok(code)) if NOT_ALLOWED.contains(&code) => ErrorKind::Denied,
         (ErrorKind::Refused, Ok(6000..7000 | 9002)) => ErrorKind::Busy,
         (ErrorKind::Refused | ErrorKind::Unreachable, Ok(code)) if STILL_IN_USE.contains(&code) => ErrorKind::Pending,
         (ErrorKind::Refused, Ok(5023)) => ErrorKind::ImageUnavailable,

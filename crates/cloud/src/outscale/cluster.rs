@@ -13,14 +13,29 @@ use crate::{ClusterRequest, ClusterResources, ErrorKind, Result, resource, wait}
 
 impl Outscale {
     pub(super) async fn check(&self, request: &ClusterRequest<'_>) -> Result<()> {
-        let invalid = |problem: String| Err(ErrorKind::InvalidSpec.with(problem));
+        self.check_subregions().await?;
+        self.check_network(request).await?;
+        match &self.settings.bastion {
+            Some(bastion) => self.check_bastion(bastion).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn check_subregions(&self) -> Result<()> {
         let wanted = self.wanted_subnets();
         let subregions = self.client.list::<Subregion>(json!({})).await?;
         for name in self.domains.iter().chain(wanted.iter().map(|subnet| &subnet.subregion)) {
             if subregions.iter().all(|subregion| subregion.id != *name) {
-                return invalid(format!("the region {} has no subregion {name}", self.client.region()));
+                let problem = format!("the region {} has no subregion {name}", self.client.region());
+                return Err(ErrorKind::InvalidSpec.with(problem));
             }
         }
+        Ok(())
+    }
+
+    pub(super) async fn check_network(&self, request: &ClusterRequest<'_>) -> Result<()> {
+        let invalid = |problem: String| Err(ErrorKind::InvalidSpec.with(problem));
+        let wanted = self.wanted_subnets();
         if let Some(net) = self.settings.net_id() {
             let subnets = self.brought_subnets(net, ErrorKind::InvalidSpec).await?;
             if let Some(name) = self.domains.iter().find(|name| subnets.iter().all(|it| it.subregion_name != **name)) {
@@ -45,9 +60,6 @@ impl Outscale {
             if let Some(address) = brought.iter().find(|address| ips.iter().all(|ip| ip.public_ip != ***address)) {
                 return invalid(format!("the account has no public IP {address}"));
             }
-        }
-        if let Some(bastion) = &self.settings.bastion {
-            self.check_bastion(bastion).await?;
         }
         if self.settings.has_load_balancer() {
             self.endpoint_balancer().await?;

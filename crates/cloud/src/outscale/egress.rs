@@ -13,6 +13,8 @@ use crate::{ErrorKind, Result, resource, wait};
 pub const ANYWHERE: &str = "0.0.0.0/0";
 /// A token may be remembered after what it made has gone, so each further attempt has the next.
 pub const MOST_TOKENS: usize = 20;
+/// A new route takes a moment to count.
+const NO_ROUTE_YET: &str = "9045";
 
 /// A route's target: the request's key, and the ID.
 pub type Hop<'a> = (&'static str, &'a str);
@@ -162,7 +164,13 @@ impl Outscale {
         for attempt in 0..MOST_TOKENS {
             let token = format!("{:.48}-{attempt}", digest(&format!("{}/{}", subnet.id, ip.id)));
             let body = json!({"SubnetId": subnet.id, "PublicIpId": ip.id, "ClientToken": token});
-            let nat = self.client.create::<NatService>(body).await?;
+            let nat = match self.client.create::<NatService>(body).await {
+                Err(error) if error.has_code(NO_ROUTE_YET) => {
+                    let problem = format!("Waiting for the route from {} to the internet ({error})", subnet.id);
+                    return Err(ErrorKind::Pending.with(problem));
+                }
+                outcome => outcome?,
+            };
             if nat.exists() {
                 return Ok(nat);
             }

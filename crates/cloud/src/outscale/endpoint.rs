@@ -13,7 +13,7 @@ use super::client::field;
 use super::model::{HealthCheck, Listener, LoadBalancer, Subnet, Vm};
 use crate::membership::{self, Candidate, Membership};
 use crate::names::{digest, label};
-use crate::{ClusterRequest, Error, ErrorKind, Result};
+use crate::{ClusterRequest, Error, ErrorKind, Result, wait};
 
 pub const PORT: u16 = 6443;
 
@@ -51,7 +51,7 @@ impl Outscale {
         group: &str,
     ) -> Result<ApiEndpoint> {
         let listeners = [Listener::tcp(PORT, request.api_server_port)];
-        let balancer = match self.endpoint_balancer().await? {
+        let mut balancer = match self.endpoint_balancer().await? {
             Some(balancer) => balancer,
             None if request.published.is_some() => return Err(self.endpoint_is_gone()),
             None => {
@@ -70,6 +70,11 @@ impl Outscale {
                 self.client.create(body).await?
             }
         };
+        // The first machine starts once there is an endpoint, and kubeadm does not wait long for it.
+        if request.published.is_none() && balancer.is_starting() {
+            let look = || async { Ok(self.endpoint_balancer().await?.filter(|balancer| !balancer.is_starting())) };
+            balancer = wait::until(&format!("the load balancer {} to start", balancer.id), look).await?;
+        }
         let check = HealthCheck {
             protocol: "HTTPS".into(),
             port: request.api_server_port,

@@ -1,6 +1,7 @@
 //! The cluster's security groups, and what each lets in.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
 
 use capstan_api::infrastructure::{CloudResource, parse_ranges};
 use ipnet::Ipv4Net;
@@ -8,10 +9,10 @@ use ipnet::Ipv4Net;
 use super::Outscale;
 use super::egress::ANYWHERE;
 use super::endpoint::PORT;
-use super::groups::{ANY, Rule};
+use super::groups::{ANY, IP_IN_IP, IPSEC, Rule};
 use super::model::{NatService, PublicIp, SecurityGroup, Tags};
 use super::tags::VENDOR_MAIN_GROUP;
-use crate::{Result, resource};
+use crate::{ErrorKind, Result, resource};
 
 pub const NODES: &str = "nodes";
 pub const CONTROL_PLANE: &str = "control-plane";
@@ -23,7 +24,7 @@ pub const BASTION: &str = "bastion";
 const SSH: u16 = 22;
 const ETCD: (i32, i32) = (2379, 2380);
 /// What any machine may send to any other.
-const BETWEEN_NODES: [(&str, (i32, i32)); 15] = [
+const BETWEEN_NODES: [(&str, (i32, i32)); 14] = [
     ("icmp", ANY),
     ("tcp", (10_250, 10_250)), // kubelet
     ("tcp", (30_000, 32_767)), // node ports
@@ -37,8 +38,7 @@ const BETWEEN_NODES: [(&str, (i32, i32)); 15] = [
     ("udp", (6081, 6081)),     // Geneve
     ("udp", (51_820, 51_821)), // WireGuard, for Calico and Flannel
     ("udp", (51_871, 51_871)), // WireGuard, for Cilium
-    ("4", ANY),                // IP in IP
-    ("50", ANY),               // IPsec
+    (IP_IN_IP, ANY),
 ];
 
 pub type Groups = BTreeMap<String, SecurityGroup>;
@@ -78,10 +78,29 @@ impl Outscale {
         };
         for (purpose, rules) in self.rules(&groups, &clients, api_server_port) {
             if let Some(group) = groups.get(purpose) {
-                self.sync_rules(group, &rules, |_| true).await?;
+                let ipsec = (purpose == NODES).then(|| Rule::new(IPSEC, ANY, &group.id));
+                self.sync_rules(group, &rules, |rule| Some(rule) != ipsec.as_ref()).await?;
+                if let Some(rule) = ipsec {
+                    self.try_ipsec(group, rule).await?;
+                }
             }
         }
         Ok(groups)
+    }
+
+    /// Few CNI plugins need it, and no source says that the cloud takes it, so a refusal stops nothing.
+    async fn try_ipsec(&self, group: &SecurityGroup, rule: Rule) -> Result<()> {
+        if self.refuses_ipsec.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        match self.sync_rules(group, &[rule].into(), |_| false).await {
+            Err(error) if error.kind == ErrorKind::Refused => {
+                tracing::warn!(cluster = self.id, %error, "IPsec between the machines is not let through");
+                self.refuses_ipsec.store(true, Ordering::Relaxed);
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     /// `clients` are the ranges that may reach the API.

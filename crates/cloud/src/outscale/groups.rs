@@ -12,6 +12,8 @@ use crate::{ErrorKind, Reach, Result};
 /// The ports of a protocol that has none, and any ICMP type and code.
 pub const ANY: (i32, i32) = (-1, -1);
 pub const EVERY_PROTOCOL: &str = "-1";
+pub const IP_IN_IP: &str = "4";
+pub const IPSEC: &str = "50";
 
 /// Lets one source in.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +42,13 @@ impl Rule {
         let has_ports = matches!(rule.ip_protocol.as_str(), "tcp" | "udp" | "icmp");
         let ports = if has_ports { (rule.from_port_range, rule.to_port_range) } else { ANY };
         let groups = rule.security_groups_members.iter().map(|member| &member.security_group_id);
-        rule.ip_ranges.iter().chain(groups).map(move |source| Self::new(&rule.ip_protocol, ports, source))
+        // No source says whether these come back by number or by name.
+        let protocol = match rule.ip_protocol.to_ascii_lowercase().as_str() {
+            "esp" => IPSEC,
+            "ipip" | "ipencap" | "ip-in-ip" => IP_IN_IP,
+            _ => &rule.ip_protocol,
+        };
+        rule.ip_ranges.iter().chain(groups).map(move |source| Self::new(protocol, ports, source))
     }
 
     fn encode(&self) -> Value {

@@ -5,13 +5,14 @@ use std::net::Ipv4Addr;
 use base64::prelude::*;
 use capstan_api::infrastructure::OutscaleSubnetRole::{ControlPlane, Public, Worker};
 use capstan_api::infrastructure::{CapstanMachineSpec, OutscaleAffinity, OutscaleMachine, OutscaleVolume};
+use capstan_api::meta::is_qualified_name;
 use serde_json::{Value, json};
 
 use super::Outscale;
 use super::client::field;
 use super::firewall::{CONTROL_PLANE, CONTROLLERS, NODES};
 use super::model::{Image, Subnet, Tags, Vm};
-use super::tags::AUTO_ATTACH;
+use super::tags::{self, AUTO_ATTACH, PURPOSE};
 use super::vms::encode_user_data;
 use crate::names::{digest, label};
 use crate::user_data::{self, Form};
@@ -20,6 +21,7 @@ use crate::{ErrorKind, Instance, InstanceRequest, Reach, Result, State, resource
 const USER_DATA_LIMIT: usize = 500 << 10;
 const ROOT_DEVICE: &str = "/dev/sda1";
 const NET_LABEL: &str = "topology.outscale.com/net";
+const ROLE_LABEL: &str = "role.outscale.com/";
 
 pub fn settings(spec: &CapstanMachineSpec) -> Result<&OutscaleMachine> {
     spec.outscale
@@ -55,7 +57,7 @@ impl Outscale {
         let spec = settings(request.spec)?;
         let widest_address = Ipv4Addr::BROADCAST.to_string();
         fit_user_data(request, &self.machine_tags(request, spec).with(AUTO_ATTACH, widest_address))?;
-        let image = self.image(&spec.image).await?;
+        let image = self.image(&spec.image, request.kubernetes_version.as_ref()).await?;
         self.size_of(spec.vm_type()).await?;
         let subnets = self.subnets().await?;
         let mut body = json!({
@@ -112,21 +114,22 @@ impl Outscale {
     }
 
     pub(super) async fn create_machine(&self, request: &InstanceRequest<'_>) -> Result<Instance> {
+        let spec = settings(request.spec)?;
+        let mut tags = self.machine_tags(request, spec);
         match self.machine_vm(request.machine).await? {
             Some(vm) if vm.is_leaving() => {
                 return Err(ErrorKind::Pending.with(format!("Waiting for {} to terminate", vm.id)));
             }
-            Some(vm) => return Ok(self.as_instance(&vm)),
+            Some(vm) => return Ok(self.as_instance(&self.tagged(vm, tags).await?)),
             None => {}
         }
-        let (spec, mut body) = (settings(request.spec)?, self.check_machine(request).await?);
+        let mut body = self.check_machine(request).await?;
         let groups = self.own_groups().await?;
         let purposes = [NODES, CONTROLLERS].into_iter().chain(request.control_plane.then_some(CONTROL_PLANE));
         let ids = purposes.map(|purpose| Some(&groups.get(purpose)?.id)).collect::<Option<Vec<_>>>();
         body["SecurityGroupIds"] =
             json!(ids.ok_or_else(|| ErrorKind::Pending.with("Waiting for the cluster's security groups"))?);
 
-        let mut tags = self.machine_tags(request, spec);
         // The address comes first, since a VM in a public subnet has no way out without one.
         if spec.public_ipv4 == Some(true) {
             let ip = self.search_ip(&self.machine_purpose(request.machine)).await?.or_create().await?;
@@ -152,8 +155,7 @@ impl Outscale {
 
     pub(super) async fn delete_machine(&self, machine: &str) -> Result<()> {
         let purpose = self.machine_purpose(machine);
-        let filter = json!({"Tags": [format!("{}={purpose}", super::tags::PURPOSE)]});
-        let mut vms = self.client.list_all::<Vm>(filter, None).await?;
+        let mut vms = self.client.list_all::<Vm>(tags::filter(PURPOSE, &purpose), None).await?;
         vms.retain(|vm| self.serves(vm, &purpose));
         let never_had_address = !vms.is_empty() && vms.iter().all(|vm| !vm.tags.has(AUTO_ATTACH));
         self.retire(vms).await?;
@@ -179,16 +181,19 @@ impl Outscale {
         let known = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
         let volumes = vm.block_device_mappings.iter().map(|mapping| resource("volume", &mapping.bsu.volume_id));
         let address = vm.tags.get(AUTO_ATTACH).map(|address| resource("public-ip", address));
+        let roles = vm.tags.roles().map(|role| format!("{ROLE_LABEL}{role}")).filter(|key| is_qualified_name(key));
+        let net = known(&vm.net_id).map(|net| (NET_LABEL.to_owned(), net));
         Instance {
             machine: vm.tags.get(label::MACHINE).filter(|_| self.owns(vm)).unwrap_or(&vm.id).to_owned(),
             provider_id: vm.provider_id(),
             hostname: vm.private_dns_name.clone(),
+            internal_dns: known(&vm.private_dns_name),
             internal_ip: vm.address().map(Into::into),
             external_ips: vm.public_ip.parse().into_iter().collect(),
             failure_domain: known(&vm.placement.subregion_name),
             region: known(self.client.region()),
             instance_type: known(&vm.vm_type),
-            labels: known(&vm.net_id).map(|net| (NET_LABEL.to_owned(), net)).into_iter().collect(),
+            labels: roles.map(|key| (key, String::new())).chain(net).collect(),
             state,
             detail: known(format!("{} {:.200}", vm.state, vm.state_reason).trim()).filter(|_| state != State::Running),
             resources: [resource("vm", &vm.id)].into_iter().chain(volumes).chain(address).collect(),
@@ -216,7 +221,7 @@ fn fit_user_data(request: &InstanceRequest<'_>, tags: &Tags) -> Result<String> {
     })
 }
 
-fn disks(spec: &OutscaleMachine, image: &Image) -> Result<Vec<Value>> {
+pub fn disks(spec: &OutscaleMachine, image: &Image) -> Result<Vec<Value>> {
     let root = spec.root_volume();
     let snapshot = image.block_device_mappings.iter().find(|mapping| mapping.device_name == image.root_device_name);
     if let Some(needed) = snapshot.map(|mapping| mapping.bsu.volume_size).filter(|needed| *needed > root.size_gib) {

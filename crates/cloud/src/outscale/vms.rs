@@ -7,13 +7,13 @@ use super::Outscale;
 use super::client::field;
 use super::egress::MOST_TOKENS;
 use super::model::{PublicIp, Resource, Tags, Vm};
-use super::tags::{AUTO_ATTACH, PURPOSE};
+use super::tags::{self, AUTO_ATTACH, PURPOSE};
 use crate::names::digest;
 use crate::{ErrorKind, Result, wait};
 
 /// User data as the API takes it. The cloud turns the section in front into tags, and hides it from the guest.
 pub fn encode_user_data(tags: &Tags, for_guest: &[u8]) -> String {
-    let lines: String = tags.0.iter().map(|(key, value)| format!("tags.{key}={value}\n")).collect();
+    let lines: String = tags.at_launch().map(|(key, value)| format!("tags.{key}={value}\n")).collect();
     let section = format!(
         "-----BEGIN OUTSCALE SECTION-----\nfilter_private_section=true\n{lines}-----END OUTSCALE SECTION-----\n"
     );
@@ -21,9 +21,9 @@ pub fn encode_user_data(tags: &Tags, for_guest: &[u8]) -> String {
 }
 
 impl Outscale {
-    /// The cluster's resources of a kind that have this purpose. Two tags in a filter would mean either.
+    /// The cluster's resources of a kind that have this purpose.
     pub(super) async fn serving<T: Resource>(&self, purpose: &str) -> Result<Vec<T>> {
-        let mut found = self.client.list::<T>(json!({"Tags": [format!("{PURPOSE}={purpose}")]})).await?;
+        let mut found = self.client.list::<T>(tags::filter(PURPOSE, purpose)).await?;
         found.retain(|resource| self.serves(resource, purpose));
         Ok(found)
     }
@@ -34,13 +34,17 @@ impl Outscale {
         for attempt in 0..MOST_TOKENS {
             body["ClientToken"] = format!("{fingerprint:.48}-{attempt}").into();
             let vms = field::<Vec<Vm>>(&self.client.traced("CreateVms", &body, None).await?, "Vms")?;
-            if let Some(mut vm) = vms.into_iter().find(|vm| !vm.is_leaving()) {
-                self.ensure_tags(&vm, tags.clone()).await?;
-                vm.tags.0.extend(tags.0);
-                return Ok(vm);
+            if let Some(vm) = vms.into_iter().find(|vm| !vm.is_leaving()) {
+                return self.tagged(vm, tags).await;
             }
         }
         Err(ErrorKind::Refused.with(format!("the VM has been terminated {MOST_TOKENS} times")))
+    }
+
+    pub(super) async fn tagged(&self, mut vm: Vm, tags: Tags) -> Result<Vm> {
+        self.ensure_tags(&vm, tags.clone()).await?;
+        vm.tags.0.extend(tags.0);
+        Ok(vm)
     }
 
     /// Returns once they are gone.

@@ -46,14 +46,10 @@ pub struct File<'a> {
 
 impl Podman {
     pub(super) async fn require_image(&self, image: &str, policy: PullPolicy) -> Result<()> {
-        let reference = escape(image);
-        if self.client.find_bytes(&format!("/images/{reference}/exists")).await?.is_some() {
+        if !self.must_pull(image, policy).await? {
             return Ok(());
         }
-        if policy == PullPolicy::Never {
-            let problem = format!("image {image} is not on the Podman host, and imagePullPolicy is Never");
-            return Err(ErrorKind::ImageUnavailable.with(problem));
-        }
+        let reference = escape(image);
         let path = format!("/images/pull?quiet=true&policy=missing&reference={reference}");
         // A pull that fails can still answer 200, with the error in its stream of reports.
         let failure = match self.client.call(Method::POST, &path, Bytes::new(), PULL_DEADLINE).await {
@@ -65,6 +61,15 @@ impl Podman {
             Err(error) => return Err(error),
         };
         failure.map_or(Ok(()), |cause| Err(ErrorKind::ImageUnavailable.with(format!("cannot pull {image}: {cause}"))))
+    }
+
+    pub(super) async fn must_pull(&self, image: &str, policy: PullPolicy) -> Result<bool> {
+        let is_missing = self.client.find_bytes(&format!("/images/{}/exists", escape(image))).await?.is_none();
+        if is_missing && policy == PullPolicy::Never {
+            let problem = format!("image {image} is not on the Podman host, and imagePullPolicy is Never");
+            return Err(ErrorKind::ImageUnavailable.with(problem));
+        }
+        Ok(is_missing)
     }
 
     /// The cluster's containers, stopped ones too.

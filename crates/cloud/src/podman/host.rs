@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::Podman;
-use crate::Result;
+use crate::{ErrorKind, Result};
 
 const POOLED_FILE_SYSTEMS: [&str; 2] = ["btrfs", "zfs"];
 
@@ -60,6 +60,14 @@ impl Store {
 impl Podman {
     pub(super) async fn info(&self) -> Result<&Info> {
         self.info.get_or_try_init(|| self.client.get("/info")).await
+    }
+
+    pub(super) async fn require_root(&self) -> Result<()> {
+        if self.info().await?.host.security.rootless {
+            let problem = "this Podman runs rootless, so nothing outside it could reach the cluster's endpoint";
+            return Err(ErrorKind::InvalidCredentials.with(problem));
+        }
+        Ok(())
     }
 }
 

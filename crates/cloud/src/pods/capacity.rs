@@ -27,7 +27,7 @@ impl Pods {
         }
     }
 
-    async fn candidates(&self, spec: &PodSpec) -> Result<Vec<Node>> {
+    pub(super) async fn candidates(&self, spec: &PodSpec) -> Result<Vec<Node>> {
         let terms: Vec<_> = spec.node_selector.iter().flatten().map(|(key, value)| format!("{key}={value}")).collect();
         self.host.nodes(&terms.join(",")).await
     }

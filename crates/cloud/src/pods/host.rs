@@ -226,6 +226,8 @@ fn refusal(code: StatusCode, body: &[u8], message: &str) -> Error {
     let missing = status.details.and_then(|details| details.kind).filter(|_| code == StatusCode::NOT_FOUND);
     let kind = match code.as_u16() {
         401 => ErrorKind::InvalidCredentials,
+        // Quotas and admission answer 403 too.
+        403 if message.contains(" cannot ") => ErrorKind::Denied,
         409 => ErrorKind::Busy,
         422 => ErrorKind::InvalidSpec,
         429 => ErrorKind::Throttled,

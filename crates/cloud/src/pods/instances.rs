@@ -22,6 +22,10 @@ impl Pods {
         }
         let manifest = self.manifest(request).await?;
         self.require_image(&manifest.spec).await?;
+        self.rehearse_machine(&manifest).await
+    }
+
+    pub(super) async fn rehearse_machine(&self, manifest: &Manifest) -> Result<()> {
         for (name, claim) in &manifest.claims {
             if self.own::<PersistentVolumeClaim>(CLAIMS, name).await?.is_none() {
                 self.host.rehearse(CLAIMS, claim).await?;
@@ -55,7 +59,7 @@ impl Pods {
         }))
     }
 
-    async fn manifest(&self, request: &InstanceRequest<'_>) -> Result<Manifest> {
+    pub(super) async fn manifest(&self, request: &InstanceRequest<'_>) -> Result<Manifest> {
         let is_member = request.control_plane && self.settings.has_load_balancer();
         manifest::build(&self.names, self.host.namespace().await?, request, is_member)
     }

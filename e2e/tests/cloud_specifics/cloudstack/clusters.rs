@@ -5,20 +5,25 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use capstan_cloud::ErrorKind::{InvalidSpec, Unreachable, Unsupported};
 use capstan_cloud::{Policy, Reach};
-use capstan_simulators::cloudstack::{ISOLATED_OFFERING, SHARED_OFFERING, ZONE};
+use capstan_simulators::cloudstack::{CONSERVING_TIER_OFFERING, ISOLATED_OFFERING, SHARED_OFFERING, ZONE};
 use capstan_simulators::world::Protocol::{Icmp, Tcp, Udp};
 use capstan_simulators::world::STRANGER;
-use serde_json::{from_value, json};
+use serde_json::{Value, from_value, json};
 
 use super::{Cloud, Cluster, USER_DATA, private, refused};
 
 const FRIEND: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 9);
 
+/// A tier whose endpoint can share its address with forwarded ports.
+fn conserving_tier() -> Value {
+    json!({"vpc": {}, "network": {"offering": {"name": CONSERVING_TIER_OFFERING}}})
+}
+
 #[test]
 #[ignore = "needs the lab"]
 fn by_default_only_the_api_comes_in_and_everything_goes_out() -> Result<()> {
     for settings in
-        [json!({}), json!({"vpc": {}}), json!({"network": {"offering": {"name": "Isolated with open egress"}}})]
+        [json!({}), conserving_tier(), json!({"network": {"offering": {"name": "Isolated with open egress"}}})]
     {
         let cloud = Cloud::new()?;
         let mut cluster = cloud.cluster("a", settings)?;
@@ -40,7 +45,7 @@ fn by_default_only_the_api_comes_in_and_everything_goes_out() -> Result<()> {
 #[test]
 #[ignore = "needs the lab"]
 fn rules_follow_the_spec_as_it_changes() -> Result<()> {
-    for base in [json!({}), json!({"vpc": {}})] {
+    for base in [json!({}), conserving_tier()] {
         let cloud = Cloud::new()?;
         let mut cluster = cloud.cluster("a", base.clone())?;
         let forward = json!({"portForwarding": [{"port": 22, "publicPort": 22}]});

@@ -90,7 +90,7 @@ fn ports_targets_and_ranges_follow_the_service() -> Result<()> {
         let nodes = [cluster.machine("a", json!({}))?, cluster.machine("b", json!({}))?];
         let before = cloud.account.inventory()?;
         let mut service = Service::new(1, 80, &nodes);
-        service.ports.push(port(Protocol::Udp, 53));
+        service.ports.push(port(Protocol::Tcp, 53));
         let address = service.expose(&cluster)?;
         let shape = || {
             listeners(&cloud, address)
@@ -98,8 +98,8 @@ fn ports_targets_and_ranges_follow_the_service() -> Result<()> {
                 .map(|it| (it.port, it.targets.len(), it.targets[0].port))
                 .collect::<Vec<_>>()
         };
-        assert_eq!(shape(), [(80, 2, 30_080), (53, 2, 30_053)]);
-        assert!(cloud.admits(STRANGER, address, Tcp, 80) && cloud.admits(STRANGER, address, Udp, 53));
+        assert_eq!(shape(), [(53, 2, 30_053), (80, 2, 30_080)]);
+        assert!(cloud.admits(STRANGER, address, Tcp, 80) && cloud.admits(STRANGER, address, Tcp, 53));
         let writes = cloud.writes();
         cluster.ensure()?;
         service.ensure(&cluster)?;
@@ -256,6 +256,37 @@ fn a_lost_reply_to_any_write_leaves_one_of_each_and_then_nothing() -> Result<()>
         capstan_lab::wait::until("its deletion", 60, || service.delete(&cluster))?;
         assert_eq!((cloud.account.inventory()?, uids(&cluster)?), (before.clone(), vec![]), "write {nth}");
     }
+    cluster.delete()?;
+    cloud.require_only(&[])
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_port_that_the_router_cannot_balance_does_not_hold_up_the_others() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let cluster = cloud.cluster("a", json!({}))?;
+    let mut service = Service::new(1, 8081, &[cluster.machine("a", json!({}))?]);
+    service.ports.extend([port(Protocol::Udp, 53), port(Protocol::Tcp, 9000)]);
+    let warnings = service.ensure(&cluster)?.warnings.join("; ");
+    assert!(warnings.contains("UDP port 53") && warnings.contains("port 8081"), "{warnings}");
+    let served = listeners(&cloud, service.expose(&cluster)?);
+    assert_eq!(Vec::from_iter(served.iter().map(|it| (it.port, it.targets.len()))), [(9000, 1)]);
+
+    let only_udp = Service { ports: vec![port(Protocol::Udp, 53)], ..Service::new(2, 80, &[]) };
+    refused(only_udp.ensure(&cluster), Unsupported, "only TCP");
+    assert_eq!(cloud.count("public-ip"), 2);
+    cluster.delete()?;
+    cloud.require_only(&[])
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_appliance_balances_udp() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let cluster = cloud.cluster("a", json!({"network": {"offering": {"name": "Isolated with an appliance"}}}))?;
+    let nodes = [cluster.machine("a", json!({}))?];
+    let service = Service { ports: vec![port(Protocol::Udp, 53)], ..Service::new(1, 80, &nodes) };
+    assert!(cloud.admits(STRANGER, service.expose(&cluster)?, Udp, 53));
     cluster.delete()?;
     cloud.require_only(&[])
 }

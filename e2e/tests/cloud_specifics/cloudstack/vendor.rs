@@ -11,6 +11,7 @@ use super::Cloud;
 #[ignore = "needs the lab"]
 fn the_python_client_builds_and_removes_a_deployment() -> Result<()> {
     let cloud = Cloud::new()?;
+    cloud.simulator().configure(|settings| settings.role = None);
     let mut environment = cloud.account.credentials();
     environment.extend(cloud.account.template_variables());
     environment.insert("network-offering".into(), ISOLATED_OFFERING.into());

@@ -163,3 +163,19 @@ async fn the_projects_last_requests_are_kept_for_deletions() -> Result<()> {
     assert_eq!(project.account.calls().count(|call| call.status == Some(429)), 0);
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn new_rules_are_awaited_on_more_servers_than_one_call_can_ask_about() -> Result<()> {
+    let project = Project::new()?;
+    let cluster = project.cluster(json!({})).await?;
+    for number in 0..30 {
+        let labels = json!({"capstan.cluster.x-k8s.io/cluster-id": "one"});
+        let server =
+            json!({"name": format!("n{number}"), "server_type": "cx23", "image": "debian-13", "labels": labels});
+        project.console().call("POST", "servers", server)?;
+    }
+    project.cluster(json!({"hetzner": {"firewallRules": [{"port": 22, "sourceRanges": ["192.0.2.0/24"]}]}})).await?;
+    assert_eq!(each(&project.newest("firewalls")["rules"], "/port"), json!(["22"]));
+    project.finish(&[&cluster]).await
+}

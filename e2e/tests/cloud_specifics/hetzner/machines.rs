@@ -1,7 +1,7 @@
 use std::io::Read;
 
 use anyhow::Result;
-use capstan_cloud::{Capacity, ErrorKind, InstanceRequest, Reach};
+use capstan_cloud::{Capacity, ErrorKind, InstanceRequest, Reach, State};
 use capstan_simulators::hetzner::SSH_KEY;
 use capstan_simulators::strings;
 use serde_json::json;
@@ -136,10 +136,14 @@ async fn a_full_placement_group_overflows_and_an_empty_one_goes() -> Result<()> 
 async fn an_action_that_fails_after_its_call_succeeded_is_reported_and_tried_again() -> Result<()> {
     let project = Project::new()?;
     let cluster = project.cluster(json!({})).await?;
-    for (machine, command) in [("a", "create_volume"), ("b", "create_server"), ("c", "attach_to_network")] {
+    for (machine, command, code, kind) in [
+        ("a", "create_volume", "resource_unavailable", ErrorKind::Refused),
+        ("b", "create_server", "resource_unavailable", ErrorKind::TypeUnavailable),
+        ("c", "attach_to_network", "action_failed", ErrorKind::Refused),
+    ] {
         let settings = json!({"volumes": [{"sizeGiB": 10}]});
-        project.console().doom(command, "resource_unavailable");
-        assert_refused(cluster.machine(machine, settings.clone()).await, ErrorKind::Refused, "resource_unavailable");
+        project.console().doom(command, code);
+        assert_refused(cluster.machine(machine, settings.clone()).await, kind, code);
         let instance = cluster.machine(machine, settings).await?;
         assert!(instance.internal_ip.is_some() && instance.resources.len() == 2, "{instance:?}");
     }
@@ -159,5 +163,56 @@ async fn only_a_controller_inside_the_cluster_sees_servers_that_are_not_ours() -
     let instances = project.open(json!({}), Reach::Account)?.backend.instances().await?;
     assert_eq!((instances.len(), instances[50].machine.as_str()), (51, "by-hand-50"));
     assert_eq!(project.account.calls().log().len(), 3);
+    project.finish(&[]).await
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_server_that_hetzner_fails_to_start_is_powered_on() -> Result<()> {
+    let project = Project::new()?;
+    let cluster = project.cluster(json!({})).await?;
+    project.account.calls().hold_starts();
+    project.console().doom("start_server", "action_failed");
+    let let_it_fail = async {
+        // By then the server has been seen starting.
+        for _ in 0..1000 {
+            if project.account.calls().count(|call| call.name == "PUT /servers/{id}" && call.status.is_some()) > 0 {
+                break;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        project.account.calls().clear();
+    };
+    let (made, ()) = tokio::join!(cluster.machine("a", json!({})), let_it_fail);
+    assert_eq!(project.newest("servers")["status"], "running");
+    assert_eq!(made?.state, State::Running);
+    project.finish(&[&cluster]).await
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_sold_out_type_is_named_and_stops_no_server_that_exists() -> Result<()> {
+    let project = Project::new()?;
+    let cluster = project.cluster(json!({})).await?;
+    cluster.machine("a", json!({})).await?;
+    project.console().sell_out("cpx22");
+    assert_refused(cluster.machine("b", json!({})).await, ErrorKind::TypeUnavailable, "resource_unavailable");
+
+    let restarted = project.open(json!({}), Reach::Cluster)?;
+    let writes = project.writes();
+    assert_refused(restarted.machine("b", json!({})).await, ErrorKind::TypeUnavailable, "sold out in fsn1");
+    restarted.machine("a", json!({})).await?;
+    assert_eq!(project.writes(), writes);
+    project.finish(&[&cluster]).await
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_read_only_token_is_told_from_a_wrong_one() -> Result<()> {
+    let mut project = Project::new()?;
+    project.credentials.insert("token".into(), project.console().read_only_token());
+    let mut cluster = project.open(json!({}), Reach::Cluster)?;
+    assert_eq!(cluster.ensure().await.unwrap_err().kind.reason(), "PermissionDenied");
+    assert_eq!(cluster.backend.instances().await?, []);
     project.finish(&[]).await
 }

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use super::{Cluster, Project, assert_refused, each};
 
-const WEB: [ServicePort; 1] = [tcp(80)];
+pub const WEB: [ServicePort; 1] = [tcp(80)];
 
 const fn tcp(port: u16) -> ServicePort {
     ServicePort { protocol: Protocol::Tcp, port, node_port: 30000 + port }
 }
 
-fn service(number: u8, annotations: &[(&str, &str)]) -> ServiceRef {
+pub fn service(number: u8, annotations: &[(&str, &str)]) -> ServiceRef {
     let annotation = |(name, value): &(&str, &str)| (format!("load-balancer.hetzner.cloud/{name}"), value.to_string());
     ServiceRef {
         uid: format!("{number:08}-0000-4000-8000-000000000000"),
@@ -23,7 +23,7 @@ fn service(number: u8, annotations: &[(&str, &str)]) -> ServiceRef {
     }
 }
 
-fn asking<'a>(service: &'a ServiceRef, ports: &'a [ServicePort], targets: &'a [Instance]) -> BalancerRequest<'a> {
+pub fn asking<'a>(service: &'a ServiceRef, ports: &'a [ServicePort], targets: &'a [Instance]) -> BalancerRequest<'a> {
     BalancerRequest {
         service,
         ports,
@@ -36,7 +36,7 @@ fn asking<'a>(service: &'a ServiceRef, ports: &'a [ServicePort], targets: &'a [I
 }
 
 /// Ensures a Service twice, and requires that the second time only reads.
-async fn settle(project: &Project, cluster: &Cluster, request: BalancerRequest<'_>) -> Result<(Balancer, Value)> {
+pub async fn settle(project: &Project, cluster: &Cluster, request: BalancerRequest<'_>) -> Result<(Balancer, Value)> {
     let first = cluster.backend.ensure_service(&request).await?;
     let writes = project.writes();
     assert_eq!((cluster.backend.ensure_service(&request).await?, project.writes()), (first.clone(), writes));
@@ -44,7 +44,7 @@ async fn settle(project: &Project, cluster: &Cluster, request: BalancerRequest<'
 }
 
 #[track_caller]
-fn assert_warns(balancer: &Balancer, words: &[&str]) {
+pub fn assert_warns(balancer: &Balancer, words: &[&str]) {
     let has_all = words.iter().all(|word| balancer.warnings.iter().any(|warning| warning.contains(word)));
     assert!(has_all && balancer.warnings.len() == words.len(), "expected {words:?}: {:?}", balancer.warnings);
 }
@@ -149,7 +149,7 @@ async fn what_cannot_be_done_is_said() -> Result<()> {
     let cases: [(&[_], _, _); 5] = [
         (&[("uses-proxyprotocol", "maybe")], ErrorKind::InvalidSpec, "uses-proxyprotocol"),
         (&[("health-check-interval", "soon")], ErrorKind::InvalidSpec, "health-check-interval"),
-        (&[("protocol", "https"), ("certificate-type", "managed")], ErrorKind::InvalidSpec, "http-certificates"),
+        (&[("protocol", "https"), ("certificate-type", "managed")], ErrorKind::InvalidSpec, "certificate-domains"),
         (&[("protocol", "https"), ("http-certificates", "theirs")], ErrorKind::NotAllowed, "theirs"),
         (&[("name", "capstan-one")], ErrorKind::NotAllowed, "allowedLoadBalancers"),
     ];
@@ -296,6 +296,11 @@ async fn the_vendors_load_balancer_stays_private_and_proxied_until_an_annotation
     assert_eq!(state(&now), json!([false, [true, true]]));
     assert_eq!(result.ingress, [Ingress::ProxiedAddress(now["private_net"][0]["ip"].as_str().unwrap().parse()?)]);
 
+    // A time with no listener must not make it forget.
+    let restricted = BalancerRequest { source_ranges: &["192.0.2.0/24".parse()?], ..asking(&web, &WEB, &nodes) };
+    assert_refused(cluster.backend.ensure_service(&restricted).await, ErrorKind::Unsupported, "source ranges");
+    assert_eq!(state(&settle(&project, &cluster, asking(&web, &WEB, &nodes)).await?.1), json!([false, [true]]));
+
     let opened = service(1, &[("disable-public-network", "false"), ("uses-proxyprotocol", "false")]);
     let (_, now) = settle(&project, &cluster, asking(&opened, &WEB, &nodes)).await?;
     assert_eq!(state(&now), json!([true, [false]]));
@@ -315,4 +320,27 @@ async fn a_full_load_balancer_serves_the_nodes_that_fit_and_says_so() -> Result<
     assert_warns(&result, &["a larger type"]);
     assert_eq!(project.newest("load_balancers")["targets"].as_array().unwrap().len(), 25);
     project.check_calls()
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn the_clusters_defaults_apply_where_no_annotation_speaks() -> Result<()> {
+    let project = Project::new()?;
+    let defaults =
+        json!({"location": "hel1", "type": "lb21", "disable-public-network": "true", "uses-proxyprotocol": "true"});
+    let cluster = project.cluster(json!({"hetzner": {"serviceDefaults": defaults}})).await?;
+    let state = |balancer: &Value| {
+        let pointers =
+            ["/location/name", "/load_balancer_type/name", "/public_net/enabled", "/services/0/proxyprotocol"];
+        json!(pointers.map(|pointer| balancer.pointer(pointer)))
+    };
+    let (result, made) = settle(&project, &cluster, asking(&service(1, &[]), &WEB, &[])).await?;
+    assert_eq!(state(&made), json!(["hel1", "lb21", false, true]));
+    assert_warns(&result, &[]);
+
+    let own = service(2, &[("network-zone", "eu-central"), ("type", ""), ("disable-public-network", "false")]);
+    let (result, made) = settle(&project, &cluster, asking(&own, &WEB, &[])).await?;
+    assert_eq!(state(&made), json!(["fsn1", "lb21", true, true]));
+    assert_warns(&result, &[]);
+    project.finish(&[&cluster]).await
 }

@@ -1,7 +1,8 @@
 use std::collections::BTreeSet;
 
 use capstan_simulators::ClusterSample;
-use capstan_simulators::outscale::{KEYPAIR_NAME, VENDOR_IMAGE};
+use capstan_simulators::calls::{Fault, Refusal, When};
+use capstan_simulators::outscale::{Ipsec, KEYPAIR_NAME, VENDOR_IMAGE};
 use capstan_simulators::world::{Internet, STRANGER};
 
 use super::*;
@@ -231,5 +232,87 @@ async fn a_teardown_waits_for_what_the_cloud_has_not_let_go_of() -> Result<()> {
         assert!(error.message.contains("still in use"), "{}", error.message);
     }
     cloud.console().linger(None);
+    cloud.finish(&[&cluster]).await
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn the_endpoint_is_published_only_once_it_serves() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let cluster = cloud.cluster(json!({})).await?;
+    assert_eq!(cloud.newest("LoadBalancers")["State"], "active");
+    cloud.finish(&[&cluster]).await
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_nat_service_waits_for_its_subnets_new_route() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let mut cluster = cloud.open(json!({}), Reach::Cluster)?;
+    cloud.console().linger(Some(9045));
+    assert_refused(cluster.ensure().await, ErrorKind::Pending, "route");
+    cloud.console().linger(None);
+    cluster.ensure().await?;
+    cloud.finish(&[&cluster]).await
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_denied_action_is_named_and_leaves_the_others_working() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let mut cluster = cloud.open(json!({}), Reach::Cluster)?;
+    cloud.account.calls().inject(When::Named("ReadSubregions".into()), Fault::Refuse(Refusal::Denied));
+    let error = cluster.ensure().await.unwrap_err();
+    assert!(error.kind.reason() == "PermissionDenied" && error.message.contains("ReadSubregions"), "{error:?}");
+    assert_eq!(cluster.backend.instances().await?, []);
+    cloud.finish(&[]).await
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_wrong_secret_is_tried_once_however_many_calls_wait() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let mut credentials = cloud.account.credentials();
+    credentials.insert("secret-key".into(), "wrong".into());
+    let credentials = credentials.into_iter().map(|(key, value)| (key, value.into())).collect();
+    let spec = from_value(json!({"identityRef": {"name": "unused"}, "clusterID": "one", "outscale": {}}))?;
+    let backend = capstan_cloud::open(&spec, &credentials, &Policy::default())?;
+    for outcome in futures::future::join_all((0..8).map(|_| backend.instances())).await {
+        assert_refused(outcome, ErrorKind::InvalidCredentials, "401");
+    }
+    // Four would have locked the key.
+    assert_eq!(cloud.account.calls().log().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_cluster_settles_whatever_becomes_of_the_rule_for_ipsec() -> Result<()> {
+    for treatment in [Ipsec::ByName, Ipsec::Refused] {
+        let cloud = Cloud::new()?;
+        cloud.console().set_ipsec(treatment);
+        let mut cluster = cloud.cluster(json!({})).await?;
+        let writes = cloud.writes();
+        cluster.ensure().await?;
+        assert_eq!(cloud.writes(), writes);
+        let control = private(&cluster.machine("control", json!({})).await?);
+        let worker = private(&cluster.machine("worker", json!({})).await?);
+        assert!(cloud.admits(control, worker, 10_250));
+        assert_eq!(cloud.account.world()?.admits(control, worker, Protocol::Other(50), 0), treatment == Ipsec::ByName);
+        cloud.finish(&[&cluster]).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_worker_in_the_control_planes_subnet_cannot_reach_etcd() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let subnets = json!([{"cidr": "10.0.9.0/24", "subregion": "eu-west-2a", "roles": ["ControlPlane", "Worker"]}]);
+    let settings = json!({"network": {"subnets": subnets}, "loadBalancer": {"internal": true}});
+    let cluster = cloud.cluster(json!({"outscale": settings})).await?;
+    let control = private(&cluster.machine("control", json!({})).await?);
+    let worker = private(&cluster.machine("worker", json!({})).await?);
+    assert_eq!([2379, API_PORT].map(|port| cloud.admits(worker, control, port)), [false, true]);
     cloud.finish(&[&cluster]).await
 }

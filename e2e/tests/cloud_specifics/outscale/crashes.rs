@@ -90,8 +90,26 @@ async fn a_log_that_lags_is_waited_for() -> Result<()> {
 async fn keys_that_may_not_read_the_log_still_make_a_cluster() -> Result<()> {
     let mut cloud = Cloud::new()?;
     make_lookalike(&mut cloud, "PublicIp")?;
-    cloud.account.calls().inject(When::Named("ReadApiLogs".into()), Fault::Refuse(Refusal::Unauthorized));
+    cloud.account.calls().inject(When::Named("ReadApiLogs".into()), Fault::Refuse(Refusal::Denied));
     let cluster = cloud.cluster(json!({})).await?;
     assert_eq!(tagged(&cloud, "PublicIp"), [false, true]);
+    cloud.finish(&[&cluster]).await
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_vm_whose_reply_was_lost_is_found_tagged_or_deleted() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let cluster = cloud.cluster(json!({})).await?;
+    cloud.account.calls().inject(When::Named("CreateTags".into()), Fault::Refuse(Refusal::Quota));
+    for name in ["control", "abandoned", "stray"] {
+        assert!(cluster.machine(name, json!({"tags": {"Cost Centre": "7"}})).await.is_err());
+    }
+    cloud.account.calls().clear();
+    cluster.backend.delete_instance("abandoned").await?;
+    assert_eq!(cluster.machine("control", json!({"tags": {"Cost Centre": "8"}})).await?.machine, "control");
+    let vms = cloud.all("Vms");
+    assert_eq!(vms.len(), 2);
+    assert_eq!(["Cost Centre", "OscK8sRole/controlplane"].map(|key| tag(&vms[0], key)), [Some("8"), Some("")]);
     cloud.finish(&[&cluster]).await
 }

@@ -99,3 +99,39 @@ async fn a_machine_that_cannot_be_made_is_refused_before_any_write() -> Result<(
     assert!(cloud.account.world()?.vm(&large.provider_id).unwrap().user_data.starts_with(b"\x1f\x8b"));
     cloud.finish(&[&cluster]).await
 }
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_provider_id_with_two_slashes_is_known() -> Result<()> {
+    let cluster = Cloud::new()?.open(json!({}), Reach::Account)?;
+    let parsed = cluster.backend.parse_provider_id("aws://eu-west-2a/i-12345678");
+    assert_eq!(parsed.as_deref(), Some("aws:///eu-west-2a/i-12345678"));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_vms_roles_become_labels() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let cluster = cloud.cluster(json!({})).await?;
+    let made = cluster.machine("worker", json!({"tags": {"OscK8sRole/ingress": "", "OscK8sRole/no good": ""}})).await?;
+    let roles = made.labels.keys().filter_map(|key| key.strip_prefix("role.outscale.com/"));
+    assert_eq!(roles.collect::<Vec<_>>(), ["ingress", "worker"]);
+    cloud.finish(&[&cluster]).await
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn outscales_own_image_is_found_by_name_or_by_the_machines_version() -> Result<()> {
+    let cloud = Cloud::new()?;
+    let cluster = cloud.cluster(json!({})).await?;
+    let named = json!({"outscaleOpenSource": true, "name": "ubuntu-2204-kubernetes-v1.34.3-2025-12-15"});
+    cluster.machine("named", json!({"image": named})).await?;
+    let spec = machine_spec(json!({"image": {"outscaleOpenSource": true}}));
+    let at = |version: &str| InstanceRequest { kubernetes_version: version.parse().ok(), ..request("newest", &spec) };
+    assert_refused(cluster.launch(at("v1.35.0")).await, ErrorKind::ImageUnavailable, "v1.35.0");
+    assert_refused(cluster.launch(at("")).await, ErrorKind::InvalidSpec, "no version");
+    cluster.launch(at("v1.34.3")).await?;
+    assert_eq!(each(&cloud.all("Vms"), "/ImageId"), json!(["ami-00000010", "ami-00000011"]));
+    cloud.finish(&[&cluster]).await
+}

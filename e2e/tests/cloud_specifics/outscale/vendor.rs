@@ -6,6 +6,7 @@ use super::*;
 #[ignore = "needs the lab"]
 async fn outscales_own_client_works_against_the_simulator() -> Result<()> {
     let cloud = Cloud::new()?;
+    cloud.console().allow_everything();
     let credentials = cloud.account.credentials();
     let names = [
         ("OSC_ACCESS_KEY", "access-key"),

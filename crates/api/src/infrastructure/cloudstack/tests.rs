@@ -68,6 +68,10 @@ fn a_machines_faults_are_named_by_field() {
         (json!({"volumes": [{"offering": {"name": "Custom"}, "sizeGiB": 0}]}), "volumes[0].sizeGiB"),
         (json!({"sshKeys": ["a", "b"]}), "sshKeys"),
         (json!({"privateIP": "10.0.0.0/8"}), "privateIP"),
+        (
+            json!({"additionalNetworks": [{"name": "a"}, {"privateIP": "b"}]}),
+            "additionalNetworks[1] additionalNetworks[1].privateIP",
+        ),
         (json!({"details": {"a&b": "c", "d": ""}}), "details[a&b] details[d]"),
         (
             json!({"portForwarding": [{"port": 22, "publicPort": 9, "publicEndPort": 8}]}),
@@ -85,6 +89,8 @@ fn a_template_holds_nothing_that_two_machines_would_both_need() {
     assert!(machine(forward(2299)).unique_fields().is_empty());
     assert_eq!(machine(forward(2200)).unique_fields().len(), 1);
     assert_eq!(machine(json!({"privateIP": "10.1.1.5"})).unique_fields(), ["privateIP"]);
+    let second = json!({"additionalNetworks": [{"name": "a", "privateIP": "10.2.1.5"}]});
+    assert_eq!(machine(second).unique_fields(), ["privateIP"]);
 }
 
 #[test]

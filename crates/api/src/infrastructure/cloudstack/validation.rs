@@ -138,6 +138,13 @@ impl MachineSettings for CloudStackMachine {
         if self.private_ip.as_ref().is_some_and(|address| address.parse::<Ipv4Addr>().is_err()) {
             findings.error(path.field("privateIP"), NOT_AN_ADDRESS);
         }
+        for (index, network) in self.additional_networks.iter().flatten().enumerate() {
+            let path = path.field("additionalNetworks").at(index);
+            network.reference().validate(&path, findings);
+            if network.private_ip.as_ref().is_some_and(|address| address.parse::<Ipv4Addr>().is_err()) {
+                findings.error(path.field("privateIP"), NOT_AN_ADDRESS);
+            }
+        }
         for (index, group) in self.affinity_groups.iter().flatten().enumerate() {
             group.validate(&path.field("affinityGroups").at(index), findings);
         }
@@ -155,10 +162,8 @@ impl MachineSettings for CloudStackMachine {
 
     fn unique_fields(&self) -> Vec<&'static str> {
         let has_fixed_port = self.port_forwarding.iter().flatten().any(|forward| forward.public_ports().len() == 1);
-        let fields = [
-            ("privateIP", self.private_ip.is_some()),
-            ("portForwarding with no range of public ports", has_fixed_port),
-        ];
+        let fields =
+            [("privateIP", self.has_fixed_address()), ("portForwarding with no range of public ports", has_fixed_port)];
         fields.into_iter().filter_map(|(field, is_set)| is_set.then_some(field)).collect()
     }
 }

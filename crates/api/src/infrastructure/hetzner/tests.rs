@@ -23,6 +23,12 @@ fn a_clusters_faults_are_named() {
         (json!({"network": {"id": 7, "subnet": "172.16.1.0/24"}, "location": "hel1"}), ""),
         (json!({"loadBalancer": {"enabled": false}, "allowedAPIRanges": ["2001:db8::/32"]}), ""),
         (json!({"location": "Falkenstein"}), "location"),
+        (json!({"serviceDefaults": {"disable-public-network": "true", "health-check-interval": "5s"}}), ""),
+        (
+            json!({"serviceDefaults": {"name": "a", "use-private-ip": "yes"}}),
+            "serviceDefaults[name] serviceDefaults[use-private-ip]",
+        ),
+        (json!({"serviceDefaults": {"location": "hel1", "network-zone": "eu-central"}}), "serviceDefaults"),
         (json!({"network": {"id": 0}}), "network.id"),
         (json!({"network": {"id": 7, "cidr": "10.0.0.0/8"}}), "network.cidr"),
         (json!({"network": {"cidr": "11.0.0.0/8"}}), "network.cidr"),

@@ -21,6 +21,7 @@ impl ClusterSettings for HetznerCluster {
             self.validate_network(network, &path.field("network"), findings);
         }
         self.validate_load_balancer(&path.field("loadBalancer"), findings);
+        self.validate_service_defaults(&path.field("serviceDefaults"), findings);
         if let Some(ranges) = &self.allowed_api_ranges {
             let path = path.field("allowedAPIRanges");
             validate_ranges(ranges, &path, findings);
@@ -76,6 +77,37 @@ impl HetznerCluster {
                 findings.error(path.field("subnet"), format!("must lie within {}", self.cidr()));
             }
             _ => {}
+        }
+    }
+
+    fn validate_service_defaults(&self, path: &Path, findings: &mut Findings) {
+        let Some(defaults) = &self.service_defaults else { return };
+        for (name, value) in defaults {
+            let seconds = value.strip_suffix('s').unwrap_or(value).parse::<u8>();
+            let (is_valid, rule) = match name.as_str() {
+                "location" | "network-zone" | "type" => (is_name(value), "must be a name in Hetzner's catalogue"),
+                "algorithm-type" => (
+                    ["round_robin", "least_connections"].contains(&value.as_str()),
+                    "must be round_robin or least_connections",
+                ),
+                "disable-public-network"
+                | "disable-private-ingress"
+                | "use-private-ip"
+                | "ipv6-disabled"
+                | "uses-proxyprotocol" => (value.parse::<bool>().is_ok(), "must be true or false"),
+                "health-check-interval" | "health-check-timeout" => {
+                    (seconds.is_ok_and(|seconds| seconds > 0), "must be a number of seconds, such as 15s")
+                }
+                "health-check-retries" => (value.parse::<u8>().is_ok(), "must be a small whole number"),
+                "private-subnet-ip-range" => (private_range(value, 32).is_some(), "must be a private IPv4 range"),
+                _ => (false, "is not an annotation that can have a default"),
+            };
+            if !is_valid {
+                findings.error(path.at(name), rule);
+            }
+        }
+        if defaults.contains_key("location") && defaults.contains_key("network-zone") {
+            findings.error(path, "can have only one of location and network-zone");
         }
     }
 

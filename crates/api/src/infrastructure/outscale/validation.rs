@@ -186,9 +186,15 @@ impl MachineSettings for OutscaleMachine {
 impl OutscaleImage {
     fn validate(&self, path: &Path, findings: &mut Findings) {
         match (&self.id, &self.name) {
+            (id, _) if self.is_open_source() && (id.is_some() || self.owner.is_some()) => {
+                findings.error(path.field("outscaleOpenSource"), "cannot be set together with id or owner");
+            }
+            (None, None) if self.is_open_source() => {}
             (Some(id), None) if self.owner.is_none() => validate_id(id, "ami", &path.field("id"), findings),
             (None, Some(name)) => validate_name(name, &path.field("name"), findings),
-            _ => findings.error(path, "needs either an id alone, or a name and perhaps an owner"),
+            _ => {
+                findings.error(path, "needs either an id alone, or a name and perhaps an owner, or outscaleOpenSource")
+            }
         }
         if let Some(owner) = &self.owner {
             validate_name(owner, &path.field("owner"), findings);

@@ -30,7 +30,7 @@ fn a_service_is_served_until_it_is_deleted_or_changes_type() {
         (deleted("example.com/other"), json!({}), "ignore"),
     ] {
         let service = service(metadata, spec);
-        let step = match plan(&service, &[], None) {
+        let step = match plan(&service, &[], None, None) {
             _ if !is_ours(&service) => "ignore",
             ServiceStep::Delete => "delete",
             _ => "ensure",
@@ -54,8 +54,8 @@ fn source_ranges_come_from_the_spec_or_else_the_annotation_and_are_never_dropped
         let service =
             service(json!({"annotations": {SOURCE_RANGES: annotation}}), json!({"loadBalancerSourceRanges": field}));
         match expected {
-            Ok(ranges) => assert_eq!(format!("{:?}", ensured(plan(&service, &[], None)).0.source_ranges), ranges),
-            Err(problem) => assert_eq!(plan(&service, &[], None), ServiceStep::Refuse(problem.into())),
+            Ok(ranges) => assert_eq!(format!("{:?}", ensured(plan(&service, &[], None, None)).0.source_ranges), ranges),
+            Err(problem) => assert_eq!(plan(&service, &[], None, None), ServiceStep::Refuse(problem.into())),
         }
     }
 }
@@ -64,15 +64,15 @@ fn source_ranges_come_from_the_spec_or_else_the_annotation_and_are_never_dropped
 fn a_port_that_no_cloud_can_serve_gives_a_warning() {
     let ports =
         json!([{"port": 53, "protocol": "UDP", "nodePort": 30053}, {"port": 1, "protocol": "SCTP"}, {"port": 2}]);
-    let (settings, _) = ensured(plan(&service(json!({}), json!({"ports": ports})), &[], None));
+    let (settings, _) = ensured(plan(&service(json!({}), json!({"ports": ports})), &[], None, None));
     assert_eq!(settings.ports, [ServicePort { protocol: Protocol::Udp, port: 53, node_port: 30053 }]);
     let expected = ["port 1 is not served, since it is SCTP", "port 2 is not served, since it has no node port"];
     assert_eq!(settings.warnings, expected);
 
     let mut portless = service(json!({}), json!({"ports": [{"port": 2}]}));
-    assert_eq!(plan(&portless, &[], None), ServiceStep::Refuse(expected[1].into()));
+    assert_eq!(plan(&portless, &[], None, None), ServiceStep::Refuse(expected[1].into()));
     set_ingress(&mut portless, &[Ingress::Hostname("web.example".into())]);
-    assert_eq!(ensured(plan(&portless, &[], None)).0.ports, []);
+    assert_eq!(ensured(plan(&portless, &[], None, None)).0.ports, []);
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn every_node_is_a_target_unless_it_is_excluded_or_leaving() {
         (json!({"spec": {"taints": [{"key": SCALED_DOWN, "effect": "NoSchedule"}]}}), false),
     ] {
         let (nodes, instances) = ([node("a", fields), node("b", json!({})), node("c", json!({}))], instances());
-        let (_, targets) = ensured(plan(&service(json!({}), json!({})), &pair(&nodes, &instances, &parse), None));
+        let (_, targets) = ensured(plan(&service(json!({}), json!({})), &pair(&nodes, &instances, &parse), None, None));
         let missing = "Node c is not a target: none of the cluster's instances has its provider ID, name or address";
         assert_eq!(targets, ["a", "b", missing][usize::from(!is_target)..]);
     }
@@ -109,7 +109,7 @@ fn local_traffic_is_found_by_a_health_check_or_else_by_the_endpoints() {
     let (nodes, instances) = ([node("a", json!({})), node("b", json!({}))], instances());
     let check = |spec, endpoints| {
         let (settings, targets) =
-            ensured(plan(&service(json!({}), spec), &pair(&nodes, &instances, &parse), endpoints));
+            ensured(plan(&service(json!({}), spec), &pair(&nodes, &instances, &parse), endpoints, None));
         (settings.health_check_port, targets.join(" "))
     };
     assert_eq!(check(json!({"healthCheckNodePort": 31000}), None), (Some(31000), "a b".into()));
