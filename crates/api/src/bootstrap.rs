@@ -8,6 +8,7 @@
 
 mod arguments;
 mod cluster_configuration;
+mod components;
 mod discovery;
 mod disks;
 mod host;
@@ -20,6 +21,7 @@ mod validation;
 
 pub use arguments::*;
 pub use cluster_configuration::*;
+pub use components::{Component, KUBE_PROXY, KUBELET};
 pub use discovery::*;
 pub use disks::*;
 pub use host::*;

@@ -192,7 +192,9 @@ fn is_default(key: &str, value: &Value) -> bool {
         (_, Value::Null) => true,
         (_, Value::Array(items)) => items.is_empty(),
         (_, Value::Object(fields)) => fields.is_empty(),
-        ("append" | "inactive" | "optional" | "overwrite" | "readOnly" | "strict", _) => value == false,
+        ("append" | "inactive" | "optional" | "overwrite" | "readOnly" | "strict" | "templatedByProvider", _) => {
+            value == false
+        }
         ("imagePullSerial" | "ControlPlaneKubeletLocalMode", _) => value == true,
         ("apiVersion", _) => value == "v1",
         ("bindPort", _) => value == 6443,

@@ -31,6 +31,7 @@ pub fn render(input: &Input, budget: &Budget, warnings: &mut Vec<String>) -> Res
 
     // Read in the order of the document, in which a variable that one string sets is seen by the next.
     let mut reader = Reader::new(budget, warnings);
+    reader.keeps_tags = spec.capstan.templated_by_provider == Some(true);
     let write_files = files.into_iter().map(|file| write_file(&mut reader, file)).collect();
     let mut sections = vec![("write_files", Node::List(write_files))];
 

@@ -12,12 +12,13 @@ mod syntax;
 mod tests;
 mod text;
 mod variables;
+mod verbatim;
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use capstan_api::kubeadm::yaml::Node;
-use capstan_budget::Budget;
+use capstan_budget::{Budget, Exceeded};
 use serde_json::Value;
 
 use lexer::{Item, Tag, Token};
@@ -31,6 +32,10 @@ const KNOWN_NAMES: &str = "ds v1 availability_zone base64_encoded_keys cloud_id 
     public_ssh_keys python_version region sensitive_keys subplatform sys_info system_platform variant \
     caller cycler dict joiner kwargs lipsum loop namespace range varargs not true false none True False None";
 
+const NOT_JINJA: &str = "has text that looks like Jinja but is not valid; it is kept as it is";
+const LIKE_GO: &str = "has text that looks like Jinja but is not valid; it reaches the node as it is. If the \
+    infrastructure provider is to fill it in, set capstan.templatedByProvider";
+
 /// Reads the strings of one document, in order.
 pub struct Reader<'a> {
     budget: &'a Budget,
@@ -39,11 +44,13 @@ pub struct Reader<'a> {
     warnings: &'a mut Vec<String>,
     /// Every name that a statement has mentioned, and so may have set.
     mentioned: BTreeSet<String>,
+    /// Every tag stays as it was written.
+    pub keeps_tags: bool,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(budget: &'a Budget, warnings: &'a mut Vec<String>) -> Self {
-        Self { budget, outcome: Ok(()), warnings, mentioned: BTreeSet::new() }
+        Self { budget, outcome: Ok(()), warnings, mentioned: BTreeSet::new(), keeps_tags: false }
     }
 
     /// What has been read is of use only if this succeeds.
@@ -66,18 +73,23 @@ impl<'a> Reader<'a> {
     }
 
     fn read_together(&mut self, sources: &[&str], field: &dyn Fn(usize) -> String) -> Vec<Text> {
-        let mut items = match lexer::split(sources, self.budget) {
-            Ok(items) => items,
-            Err(exceeded) => {
-                if self.outcome.is_ok() {
-                    self.outcome = Err(exceeded).context(field(0));
-                }
-                return vec![Text::default(); sources.len()];
-            }
+        let read = match self.keeps_tags {
+            true => sources.iter().map(|source| verbatim::read(source, self.budget)).collect(),
+            false => self.read_jinja(sources, field),
         };
+        read.unwrap_or_else(|exceeded| {
+            if self.outcome.is_ok() {
+                self.outcome = Err(exceeded).context(field(0));
+            }
+            vec![Text::default(); sources.len()]
+        })
+    }
+
+    fn read_jinja(&mut self, sources: &[&str], field: &dyn Fn(usize) -> String) -> Result<Vec<Text>, Exceeded> {
+        let mut items = lexer::split(sources, self.budget)?;
         blocks::reject_unpaired(&mut items);
         let strings = items.split_inclusive(|item| matches!(item.token, Token::End)).zip(sources).enumerate();
-        strings.map(|(index, (items, source))| self.assemble(&field(index), source, items)).collect()
+        Ok(strings.map(|(index, (items, source))| self.assemble(&field(index), source, items)).collect())
     }
 
     fn assemble(&mut self, field: &str, source: &str, items: &[Item]) -> Text {
@@ -104,7 +116,7 @@ impl<'a> Reader<'a> {
             }
         }
         for (offset, problem) in [
-            (first_invalid, "has text that looks like Jinja but is not valid; it is kept as it is"),
+            (first_invalid, if among_go_actions { LIKE_GO } else { NOT_JINJA }),
             (first_unknown, "reads a Jinja variable that cloud-init does not set; use {% raw %} if it is text"),
         ] {
             if let Some(before) = offset.and_then(|offset| source.get(..offset)) {

@@ -2,13 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
-use capstan_api::bootstrap::{FileDiscoveryKubeConfig, JoinConfiguration, Patches};
+use capstan_api::bootstrap::{FileDiscoveryKubeConfig, JoinConfiguration, KUBE_PROXY, KUBELET, Patches};
 use capstan_api::kubeadm::{self, Converted};
 use capstan_api::version::Version;
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
-use super::components::{KUBE_PROXY, KUBELET};
 use super::files::{Content, Document, File, certificates_directory};
 use super::{Input, Role, crashes, given, needs_token, restore, without_unset};
 
@@ -27,13 +26,13 @@ pub fn files(input: &Input, path: &str, permissions: &str, warnings: &mut Vec<St
     if input.role == Role::Init {
         let mut init = spec.init_configuration.clone();
         restore::adapt_init(input, &mut init);
-        files.extend(kubelet_patch(input, &mut init.patches, warnings)?);
+        files.extend(kubelet_patch(input, &mut init.patches)?);
         files.extend(signer_patch(input, &mut init.patches)?);
         let cluster = kubeadm::cluster_configuration(spec, version, input.cluster)?;
         documents.push(document("clusterConfiguration", cluster, warnings));
         documents.push(document("initConfiguration", kubeadm::init_configuration(&init, version)?, warnings));
         if let Some(settings) = &spec.capstan.kube_proxy_configuration {
-            documents.push(KUBE_PROXY.document(settings, warnings));
+            documents.push(Document { field: KUBE_PROXY.field, value: KUBE_PROXY.document(settings) });
         }
     } else {
         let mut join = join_configuration(input)?;
@@ -44,7 +43,7 @@ pub fn files(input: &Input, path: &str, permissions: &str, warnings: &mut Vec<St
             let content = Content::Yaml(vec![Document { field, value: discovery_kubeconfig(input, kubeconfig)? }]);
             files.push(File::for_root(field, &file.kube_config_path, "0640", content));
         }
-        files.extend(kubelet_patch(input, &mut join.patches, warnings)?);
+        files.extend(kubelet_patch(input, &mut join.patches)?);
         files.extend(signer_patch(input, &mut join.patches)?);
         documents.push(document("joinConfiguration", kubeadm::join_configuration(&join, version)?, warnings));
     }
@@ -129,14 +128,19 @@ fn discovery_kubeconfig(input: &Input, kubeconfig: &FileDiscoveryKubeConfig) -> 
 }
 
 /// A patch even for `kubeadm init`: a KubeletConfiguration given to that would be stored for every node to inherit.
-fn kubelet_patch(input: &Input, patches: &mut Patches, warnings: &mut Vec<String>) -> Result<Option<File>> {
+fn kubelet_patch(input: &Input, patches: &mut Patches) -> Result<Option<File>> {
     let field = KUBELET.field;
     let Some(settings) = &input.spec.capstan.kubelet_configuration else { return Ok(None) };
     let version: Version = input.kubernetes_version.parse()?;
     ensure!(version.release() >= (1, 25), "{field} needs Kubernetes v1.25 or later, and the machine has {version}");
 
     let path = add_patch(patches, "kubeletconfiguration-capstan+merge.yaml");
-    Ok(Some(File::for_root(field, &path, "0640", Content::Yaml(vec![KUBELET.document(settings, warnings)]))))
+    Ok(Some(File::for_root(
+        field,
+        &path,
+        "0640",
+        Content::Yaml(vec![Document { field, value: KUBELET.document(settings) }]),
+    )))
 }
 
 /// kubeadm has the controller manager sign with `ca.crt`, and that exits if the file holds a chain. So it gets the

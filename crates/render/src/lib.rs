@@ -4,7 +4,6 @@
 
 mod cloud_config;
 mod commands;
-mod components;
 mod crashes;
 mod files;
 mod go_template;

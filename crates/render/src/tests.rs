@@ -154,12 +154,13 @@ fn patches_the_kubelet_beside_the_users_own_patches() {
 }
 
 #[test]
-fn names_a_misspelt_field_of_the_kubelet_or_kube_proxy() {
-    let kubelet = json!({"kind": "KubeletConfiguration", "maxPod": 20, "podPidsLimit": 99});
-    let capstan = json!({"kubeletConfiguration": kubelet, "kubeProxyConfiguration": {"Mode": "ipvs", "ipvs": {}}});
-    let warnings = try_render(json!({"capstan": capstan}), Role::Init, "v1.34.3").unwrap().warnings;
-    let fields: Vec<_> = warnings.iter().filter_map(|warning| warning.split(' ').next()).collect();
-    assert_eq!(fields, ["capstan.kubeletConfiguration.maxPod", "capstan.kubeProxyConfiguration.Mode"]);
+fn the_warning_of_a_go_action_names_the_field_that_keeps_it() {
+    let mut spec = json!({"preKubeadmCommands": ["echo {{ .kubernetesVersion }}"]});
+    let warnings = try_render(spec.clone(), Role::Worker, "v1.34.3").unwrap().warnings;
+    assert!(warnings[0].contains("capstan.templatedByProvider"), "{warnings:?}");
+    spec["capstan"] = json!({"templatedByProvider": true});
+    let data = try_render(spec, Role::Worker, "v1.34.3").unwrap();
+    assert!(data.value.contains("echo {{ .kubernetesVersion }}\n") && data.warnings.is_empty(), "{}", data.value);
 }
 
 #[test]

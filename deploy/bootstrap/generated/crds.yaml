@@ -182,6 +182,11 @@ spec:
                   strict:
                     description: Stops the boot at the first command that fails, and prints the step and its exit code.
                     type: boolean
+                  templatedByProvider:
+                    description: |-
+                      Writes every `{{ }}` and `{% %}` as it stands, for an infrastructure provider that runs Go templates over user
+                      data. Nothing then checks the tags, or escapes what they print. Not for Ignition.
+                    type: boolean
                 type: object
               clusterConfiguration:
                 description: kubeadm's settings for the whole cluster.
@@ -1896,6 +1901,11 @@ spec:
                     type: object
                   strict:
                     description: Stops the boot at the first command that fails, and prints the step and its exit code.
+                    type: boolean
+                  templatedByProvider:
+                    description: |-
+                      Writes every `{{ }}` and `{% %}` as it stands, for an infrastructure provider that runs Go templates over user
+                      data. Nothing then checks the tags, or escapes what they print. Not for Ignition.
                     type: boolean
                 type: object
               clusterConfiguration:
@@ -3820,6 +3830,11 @@ spec:
                           strict:
                             description: Stops the boot at the first command that fails, and prints the step and its exit code.
                             type: boolean
+                          templatedByProvider:
+                            description: |-
+                              Writes every `{{ }}` and `{% %}` as it stands, for an infrastructure provider that runs Go templates over user
+                              data. Nothing then checks the tags, or escapes what they print. Not for Ignition.
+                            type: boolean
                         type: object
                       clusterConfiguration:
                         description: kubeadm's settings for the whole cluster.
@@ -5447,6 +5462,11 @@ spec:
                             type: object
                           strict:
                             description: Stops the boot at the first command that fails, and prints the step and its exit code.
+                            type: boolean
+                          templatedByProvider:
+                            description: |-
+                              Writes every `{{ }}` and `{% %}` as it stands, for an infrastructure provider that runs Go templates over user
+                              data. Nothing then checks the tags, or escapes what they print. Not for Ignition.
                             type: boolean
                         type: object
                       clusterConfiguration:

@@ -297,6 +297,11 @@ spec:
                       strict:
                         description: Stops the boot at the first command that fails, and prints the step and its exit code.
                         type: boolean
+                      templatedByProvider:
+                        description: |-
+                          Writes every `{{ }}` and `{% %}` as it stands, for an infrastructure provider that runs Go templates over user
+                          data. Nothing then checks the tags, or escapes what they print. Not for Ignition.
+                        type: boolean
                     type: object
                   clusterConfiguration:
                     description: kubeadm's settings for the whole cluster.
@@ -2437,6 +2442,11 @@ spec:
                         type: object
                       strict:
                         description: Stops the boot at the first command that fails, and prints the step and its exit code.
+                        type: boolean
+                      templatedByProvider:
+                        description: |-
+                          Writes every `{{ }}` and `{% %}` as it stands, for an infrastructure provider that runs Go templates over user
+                          data. Nothing then checks the tags, or escapes what they print. Not for Ignition.
                         type: boolean
                     type: object
                   clusterConfiguration:
@@ -4721,6 +4731,11 @@ spec:
                               strict:
                                 description: Stops the boot at the first command that fails, and prints the step and its exit code.
                                 type: boolean
+                              templatedByProvider:
+                                description: |-
+                                  Writes every `{{ }}` and `{% %}` as it stands, for an infrastructure provider that runs Go templates over user
+                                  data. Nothing then checks the tags, or escapes what they print. Not for Ignition.
+                                type: boolean
                             type: object
                           clusterConfiguration:
                             description: kubeadm's settings for the whole cluster.
@@ -6578,6 +6593,11 @@ spec:
                                 type: object
                               strict:
                                 description: Stops the boot at the first command that fails, and prints the step and its exit code.
+                                type: boolean
+                              templatedByProvider:
+                                description: |-
+                                  Writes every `{{ }}` and `{% %}` as it stands, for an infrastructure provider that runs Go templates over user
+                                  data. Nothing then checks the tags, or escapes what they print. Not for Ignition.
                                 type: boolean
                             type: object
                           clusterConfiguration:

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use capstan_lab::command::Run;
-use capstan_lab::tools;
+use capstan_lab::{cmd, tools};
 use capstan_render::Role;
 use serde_json::json;
 
@@ -153,5 +153,29 @@ fn the_cloud_init_command_accepts_every_section() -> Result<()> {
     let report =
         schema.args(["schema", "--config-file", "user-data", "--instance-data", "instance-data.json"]).text()?;
     assert!(report.contains("Valid schema"), "{report}");
+    Ok(())
+}
+
+/// Equinix Metal's provider runs all user data through Go's templates. kubectl has the same library.
+#[test]
+#[ignore = "needs the lab"]
+fn a_provider_may_fill_in_its_own_values_before_the_node_does() -> Result<()> {
+    let node_value = "example://{{ `{{ v1.instance_id }}` }}";
+    let spec = json!({
+        "capstan": {"templatedByProvider": true},
+        "preKubeadmCommands": ["echo {{ .data.version }} > /etc/wanted"],
+        "joinConfiguration": {"nodeRegistration": {"kubeletExtraArgs": [{"name": "provider-id", "value": node_value}]}},
+    });
+    let template = tempfile::NamedTempFile::new()?;
+    fs::write(&template, render(&spec, Role::Worker)?.value)?;
+    let mut kubectl = cmd!(tools::kubectl()?, "create", "configmap", "values", "--from-literal=version=v1.2.3");
+    kubectl.arg("--dry-run=client").arg(format!("--output=go-template-file={}", template.path().display()));
+
+    let config = node::read_one(&kubectl.text()?)?;
+    assert_eq!(config["runcmd"][0].as_str().unwrap().trim(), "echo v1.2.3 > /etc/wanted");
+    let join = node::file(&config, node::kubeadm_path(Role::Worker))?;
+    let join: serde_json::Value = serde_yaml::from_str(join)?;
+    let provider_id = json!({"name": "provider-id", "value": "example://i-1"});
+    assert_eq!(join["nodeRegistration"]["kubeletExtraArgs"][0], provider_id);
     Ok(())
 }

@@ -4,6 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use capstan_api::admission::{self, Change};
+use capstan_api::bootstrap::CapstanConfig;
 use capstan_lab::command::Run;
 use capstan_lab::tools;
 use capstan_render::Role;
@@ -81,6 +83,40 @@ fn kubeadm_reads_the_kube_proxy_configuration() -> Result<()> {
         format!("{:#}", validate(json!({"conntrack": {"maxPerCore": "many"}})).unwrap_err()).contains("maxPerCore")
     );
     Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn admission_refuses_the_component_settings_that_kubeadm_refuses() -> Result<()> {
+    let kubelet = ("kubeletConfiguration", "kubelet.config.k8s.io/v1beta1", "KubeletConfiguration");
+    let proxy = ("kubeProxyConfiguration", "kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration");
+    for ((field, api_version, kind), settings) in [
+        (kubelet, "maxPods: 50, syncFrequency: 1m30s, logging: {flushFrequency: 5s}, clusterDNS: [10.96.0.10]"),
+        (kubelet, "reservedMemory: [{numaNode: 0, limits: {memory: 1024}}], memoryThrottlingFactor: 0.5"),
+        (kubelet, "maxPods: '50'"),
+        (kubelet, "maxPods: 1.5"),
+        (kubelet, "failSwapOn: 'false'"),
+        (kubelet, "shutdownGracePeriod: 30"),
+        (kubelet, "shutdownGracePeriod: 1d"),
+        (kubelet, "clusterDNS: 10.96.0.10"),
+        (kubelet, "systemReserved: {cpu: 1}"),
+        (proxy, "ipvs: {strictARP: true, syncPeriod: 0s}, conntrack: {maxPerCore: null}"),
+        (proxy, "ipvs: {strictARP: 'true'}"),
+        (proxy, "nodePortAddresses: primary"),
+    ] {
+        let header = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration";
+        let component =
+            format!("apiVersion: {api_version}\nkind: {kind}\n{}", serde_yaml::to_string(&flow(settings)?)?);
+        let verdict = node::kubeadm_validate(&format!("{header}\n---\n{component}"));
+        let config: CapstanConfig = serde_json::from_value(json!({"spec": {"capstan": {field: flow(settings)?}}}))?;
+        let refusal = admission::check(&config, Change::create()).refusal();
+        assert_eq!(refusal.is_some(), verdict.is_err(), "{settings}: {refusal:?}, and kubeadm says {verdict:?}");
+    }
+    Ok(())
+}
+
+fn flow(entries: &str) -> Result<Value> {
+    Ok(serde_yaml::from_str(&format!("{{{entries}}}"))?)
 }
 
 #[test]

@@ -164,6 +164,9 @@ pub struct ContainerLinuxConfig {
 pub struct Extensions {
     /// Stops the boot at the first command that fails, and prints the step and its exit code.
     pub strict: Option<bool>,
+    /// Writes every `{{ }}` and `{% %}` as it stands, for an infrastructure provider that runs Go templates over user
+    /// data. Nothing then checks the tags, or escapes what they print. Not for Ignition.
+    pub templated_by_provider: Option<bool>,
     /// Fields of a KubeletConfiguration (`kubelet.config.k8s.io/v1beta1`) for the machines that use this config.
     #[schemars(schema_with = "free_form")]
     pub kubelet_configuration: Option<Map<String, Value>>,

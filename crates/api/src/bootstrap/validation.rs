@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde_json::{Map, Value};
 
-use super::{CapstanConfig, CapstanConfigTemplate, ConfigSpec, Encoding, Format, Partition, TableType, is_unset};
+use super::{
+    CapstanConfig, CapstanConfigTemplate, ConfigSpec, Encoding, Format, KUBE_PROXY, KUBELET, Partition, TableType,
+    is_unset,
+};
 use crate::admission::{Admit, Change, Findings, Path};
 
 const PARTITION_TYPES: [&str; 7] = ["Linux", "LinuxSwap", "LinuxRAID", "LVM", "Fat32", "NTFS", "LinuxExtended"];
@@ -15,12 +17,16 @@ static GUID: LazyLock<Regex> = LazyLock::new(|| pattern("^[[:xdigit:]]{8}(-[[:xd
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[a-z0-9]{6}\.[a-z0-9]{16}$"));
 
 #[expect(clippy::expect_used, reason = "the patterns are constants")]
-fn pattern(source: &'static str) -> Regex {
+pub(super) fn pattern(source: &'static str) -> Regex {
     Regex::new(source).expect("a valid pattern")
 }
 
 impl Admit for CapstanConfig {
-    fn validate(&self, _: Change<'_, Self>, findings: &mut Findings) {
+    fn validate(&self, change: Change<'_, Self>, findings: &mut Findings) {
+        // A rule added by a later release must not keep a stored object from being labelled or owned.
+        if change.old.is_some_and(|old| old.spec == self.spec) {
+            return;
+        }
         self.spec.validate(&Path::new("spec"), findings);
         if let Some(obstacle) = self.spec.restore_obstacle().filter(|_| self.spec.capstan.restore.is_some()) {
             findings.error("spec.capstan.restore", format!("cannot be used: {obstacle}"));
@@ -29,7 +35,10 @@ impl Admit for CapstanConfig {
 }
 
 impl Admit for CapstanConfigTemplate {
-    fn validate(&self, _: Change<'_, Self>, findings: &mut Findings) {
+    fn validate(&self, change: Change<'_, Self>, findings: &mut Findings) {
+        if change.old.is_some_and(|old| old.spec == self.spec) {
+            return;
+        }
         let path = Path::new("spec.template");
         self.spec.template.metadata.validate(&path.field("metadata"), findings);
         self.spec.template.spec.validate(&path.field("spec"), findings);
@@ -52,14 +61,10 @@ impl ConfigSpec {
         } else if self.capstan.ignition_version.is_some() {
             findings.error(path.field("format"), "must be ignition when capstan.ignitionVersion is set");
         }
-        let (kubelet, proxy) = (&self.capstan.kubelet_configuration, &self.capstan.kube_proxy_configuration);
-        for (field, document, api_version, kind) in [
-            ("kubeletConfiguration", kubelet, "kubelet.config.k8s.io/v1beta1", "KubeletConfiguration"),
-            ("kubeProxyConfiguration", proxy, "kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration"),
-        ] {
-            if let Some(document) = document {
-                validate_type(document, api_version, kind, &path.field("capstan").field(field), findings);
-            }
+        let components =
+            [(KUBELET, &self.capstan.kubelet_configuration), (KUBE_PROXY, &self.capstan.kube_proxy_configuration)];
+        for (component, settings) in components {
+            settings.iter().for_each(|settings| component.validate(settings, path, findings));
         }
     }
 
@@ -126,6 +131,8 @@ impl ConfigSpec {
             }
         };
         refuse_if(!self.boot_commands.is_empty(), path.field("bootCommands"), "boot commands");
+        let is_templated = self.capstan.templated_by_provider == Some(true);
+        refuse_if(is_templated, path.field("capstan.templatedByProvider"), "text that a provider could fill in");
         for (index, user) in self.users.iter().enumerate() {
             refuse_if(user.inactive == Some(true), path.field("users").at(index).field("inactive"), "inactive users");
         }
@@ -158,15 +165,6 @@ fn validate_partition(partition: &Partition, path: &Path, findings: &mut Finding
         if part.partition_type.as_deref().is_some_and(|name| !PARTITION_TYPES.contains(&name) && !GUID.is_match(name)) {
             let message = format!("must be a GUID or one of {}", PARTITION_TYPES.join(", "));
             findings.error(path.at(index).field("partitionType"), message);
-        }
-    }
-}
-
-/// A document pasted whole may name its type, so long as it is the right one.
-fn validate_type(document: &Map<String, Value>, api_version: &str, kind: &str, path: &Path, findings: &mut Findings) {
-    for (key, expected) in [("apiVersion", api_version), ("kind", kind)] {
-        if document.get(key).is_some_and(|value| value != expected) {
-            findings.error(path.field(key), format!("must be {expected}, or left out"));
         }
     }
 }

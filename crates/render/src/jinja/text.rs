@@ -16,13 +16,17 @@ pub enum Piece {
     Output(String),
     /// Jinja that prints nothing.
     Statement(String),
+    /// A tag of any language, as it was written. None of the above holds for it.
+    Verbatim(String),
 }
 
 impl Piece {
     pub fn inline(&self) -> String {
         match self {
             Self::Name(source) => source.replace('"', "'"),
-            Self::Literal(source) | Self::Output(source) | Self::Statement(source) => source.clone(),
+            Self::Literal(source) | Self::Output(source) | Self::Statement(source) | Self::Verbatim(source) => {
+                source.clone()
+            }
         }
     }
 }
@@ -48,7 +52,8 @@ impl Text {
 
     /// The pieces as they stand. This is valid Jinja only for the result of `to_yaml`, which hides stray braces.
     pub fn into_source(self) -> String {
-        let source = |(Piece::Literal(s) | Piece::Name(s) | Piece::Output(s) | Piece::Statement(s))| s;
+        let source =
+            |(Piece::Literal(s) | Piece::Name(s) | Piece::Output(s) | Piece::Statement(s) | Piece::Verbatim(s))| s;
         self.0.into_iter().map(source).collect()
     }
 
@@ -80,7 +85,7 @@ impl Text {
             out.push(match piece {
                 Piece::Literal(text) => Piece::Literal(now(text)),
                 Piece::Name(_) | Piece::Output(_) => Piece::Output(on_node(&piece.inline())),
-                Piece::Statement(_) => piece.clone(),
+                Piece::Statement(_) | Piece::Verbatim(_) => piece.clone(),
             });
         }
         out.push_syntax(quote);
@@ -101,7 +106,7 @@ impl Text {
     fn block(&self, margin: &str) -> Option<Self> {
         let fits = |piece: &Piece| match piece {
             Piece::Literal(text) => !opens_tag(text) && !text.ends_with('{'),
-            Piece::Name(_) => true,
+            Piece::Name(_) | Piece::Verbatim(_) => true,
             Piece::Output(_) | Piece::Statement(_) => false,
         };
         let source = self.0.iter().all(fits).then(|| self.clone().into_source()).filter(|s| yaml::fits_block(s))?;
@@ -110,6 +115,8 @@ impl Text {
         for piece in &self.0 {
             let lines = match piece {
                 Piece::Literal(text) => text.split_inclusive('\n').map(|line| Piece::Literal(line.into())).collect(),
+                // It stays one piece, and so as it is, however many blocks it comes to lie in.
+                Piece::Verbatim(tag) => vec![Piece::Verbatim(tag.replace('\n', &format!("\n{margin}")))],
                 name => vec![name.clone()],
             };
             for line in lines {

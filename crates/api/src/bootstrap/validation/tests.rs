@@ -116,6 +116,38 @@ fn a_component_configuration_may_name_only_its_own_kind() {
 }
 
 #[test]
+fn a_component_setting_of_the_wrong_type_is_refused() {
+    for (setting, field) in [
+        ("maxPods: '50'", "maxPods"),
+        ("failSwapOn: 'false'", "failSwapOn"),
+        ("shutdownGracePeriod: 30", "shutdownGracePeriod"),
+        ("shutdownGracePeriod: 1d", "shutdownGracePeriod"),
+        ("clusterDNS: 10.0.0.10", "clusterDNS"),
+        ("systemReserved: {cpu: 1}", "systemReserved[cpu]"),
+        ("authentication: [webhook]", "authentication"),
+        ("reservedMemory: [{numaNode: a}]", "reservedMemory[0].numaNode"),
+    ] {
+        let path = format!("spec.capstan.kubeletConfiguration.{field}");
+        refused_at(&format!("capstan: {{kubeletConfiguration: {{{setting}}}}}"), &[&path]);
+    }
+    let sound = "maxPods: 50, syncFrequency: 1m30s, logging: null, reservedMemory: [{limits: {memory: 1Gi}}]";
+    assert_eq!(findings(&format!("capstan: {{kubeletConfiguration: {{{sound}}}}}")), Findings::default());
+}
+
+#[test]
+fn an_unknown_component_setting_draws_a_warning_at_any_depth() {
+    let found = findings("capstan: {kubeProxyConfiguration: {Mode: ipvs, ipvs: {strictArp: true, scheduler: rr}}}");
+    let fields = found.warnings.iter().filter_map(|it| it.path.strip_prefix("spec.capstan.kubeProxyConfiguration."));
+    assert_eq!((fields.collect::<Vec<_>>(), found.errors), (vec!["Mode", "ipvs.strictArp"], vec![]));
+}
+
+#[test]
+fn a_stored_config_that_a_new_rule_refuses_can_still_be_labelled() {
+    let stored: CapstanConfig = serde_yaml::from_str("spec: {capstan: {kubeletConfiguration: {maxPods: a}}}").unwrap();
+    assert_eq!(check(&stored, Change::update(&stored)), Findings::default());
+}
+
+#[test]
 fn only_warns_of_what_a_kubeadm_config_may_have() {
     let found = findings("joinConfiguration: {discovery: {file: {kubeConfigPath: /k}, bootstrapToken: {token: t}}}");
     assert_eq!((found.errors.len(), found.warnings.len()), (0, 1));
