@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod architecture;
 pub mod cache;
+pub mod check;
 pub mod command;
 pub mod corpus;
 pub mod host;

@@ -37,6 +37,15 @@ pub fn kustomize() -> Result<PathBuf> {
     Ok(conda::environment("kustomize-5.8.1", &["kustomize=5.8.1".into()])?.join("kustomize"))
 }
 
+pub fn helm() -> Result<PathBuf> {
+    Ok(conda::environment("helm-4.2.0", &["kubernetes-helm=4.2.0".into()])?.join("helm"))
+}
+
+/// OpenTofu, which reads Terraform's language.
+pub fn tofu() -> Result<PathBuf> {
+    Ok(conda::environment("opentofu-1.11.5", &["opentofu=1.11.5".into()])?.join("tofu"))
+}
+
 /// `ruff` or `mypy`.
 pub fn python_linter(program: &str) -> Result<PathBuf> {
     Ok(conda::environment("ruff-0.16.9-mypy-2.3.0", &["ruff=0.16.9".into(), "mypy=2.3.0".into()])?.join(program))

@@ -29,12 +29,27 @@ pub enum Error {
 
 /// The source's own bytes are the caller's to charge.
 pub fn expand(budget: &Budget, source: &str, data: &Value, missing_key: MissingKey) -> Result<String, Error> {
+    expand_with(blank(), budget, source, data, missing_key)
+}
+
+/// A template to which a caller adds functions that charge for themselves.
+pub fn blank() -> Template {
+    Template::new(NAME)
+}
+
+pub fn expand_with(
+    blank: Template,
+    budget: &Budget,
+    source: &str,
+    data: &Value,
+    missing_key: MissingKey,
+) -> Result<String, Error> {
     let actions = || source.split("{{").skip(1);
     budget.spend_steps(actions().count() * STEPS_PER_ACTION)?;
     if actions().filter(|action| is_chained(action)).count() > MOST_CHAINED {
         return Err(Error::TooManyBranches);
     }
-    let template = functions::bounded(Template::new(NAME), budget).missing_key(missing_key).parse(source)?;
+    let template = functions::bounded(blank, budget).missing_key(missing_key).parse(source)?;
     if template.lookup(NAME).is_none() {
         // It is only white space, comments and definitions.
         return Ok(template.execute_to_string(data)?);

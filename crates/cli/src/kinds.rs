@@ -7,6 +7,7 @@ use capstan_api::bootstrap::{CapstanConfig, CapstanConfigTemplate};
 use capstan_api::contract::{BOOTSTRAP_GROUP, CONTROL_PLANE_GROUP};
 use capstan_api::control_plane::{CapstanControlPlane, CapstanControlPlaneTemplate};
 use capstan_api::v1beta1;
+use capstan_api::version::{InvalidVersion, Version};
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
@@ -15,7 +16,7 @@ use crate::schema::Check;
 
 pub const VERSIONS: [&str; 2] = ["v1beta1", "v1beta2"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Kind {
     /// Capstan's name for it.
     pub name: &'static str,
@@ -71,10 +72,16 @@ impl Kind {
     }
 }
 
+/// With or without its `v`.
+pub fn parse_version(text: &str) -> Result<Version, InvalidVersion> {
+    format!("v{}", text.strip_prefix('v').unwrap_or(text)).parse()
+}
+
 /// Checks an object of any of the four kinds against its schema, and returns it as Capstan's `v1beta2`, without status.
 ///
 /// Required fields may be missing outside the config spec, as they are in a kustomize patch.
 pub fn current(object: &Object, warnings: &mut Vec<String>) -> Result<Value> {
+    object.require_decrypted()?;
     let kind = Kind::named(object.kind()).with_context(|| format!("{} is not a kubeadm kind", object.kind()))?;
     let version = VERSIONS.into_iter().find(|version| object.api_version() == format!("{}/{version}", kind.group));
     let version = version.ok_or_else(|| anyhow!("apiVersion: must be {}/v1beta2, or v1beta1", kind.group))?;

@@ -1,13 +1,16 @@
 //! Capstan's command-line tool.
 
+mod check;
 mod convert;
 mod kinds;
+mod management;
 mod manifest;
 mod output;
 mod pattern;
 mod plan;
 mod render;
 mod schema;
+mod topology;
 mod variables;
 
 use std::process::ExitCode;
@@ -25,20 +28,27 @@ use clap_complete::Shell;
 Examples:
   capstan convert cluster-template.yaml > converted.yaml
   capstan render converted.yaml --role worker
+  capstan check --filename cluster.yaml
   capstan plan --filename control-plane.yaml"
 )]
 enum Command {
+    /// Try a manifest's credentials, images, types, zones, quotas and store, without making anything
+    #[command(after_help = "\
+Examples:
+  capstan check --filename cluster.yaml
+  clusterctl generate cluster demo --flavor hetzner | capstan check --filename - --output json")]
+    Check(check::Arguments),
     /// Print the user data that a machine would boot with, without a cluster
     #[command(after_help = "\
 Examples:
   capstan render cluster.yaml --role worker --kubernetes-version v1.34.3
   clusterctl generate cluster demo | capstan render - --role init")]
     Render(render::Arguments),
-    /// Rewrite a template or ClusterClass from the Kubeadm kinds to Capstan's
+    /// Rewrite manifests, Helm charts, Terraform templates or kustomize trees from the Kubeadm kinds to Capstan's
     #[command(after_help = "\
 Examples:
   capstan convert cluster-template.yaml > converted.yaml
-  kustomize build overlays/prod | capstan convert -")]
+  capstan convert --in-place charts/cluster")]
     Convert(convert::Arguments),
     /// Say which control-plane machines an edit would replace, without changing anything
     #[command(after_help = "\
@@ -56,6 +66,7 @@ Examples:
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Check(arguments) => check::run(&arguments),
         Command::Render(arguments) => render::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),
         Command::Plan(arguments) => plan::run(&arguments),

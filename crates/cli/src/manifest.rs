@@ -1,35 +1,32 @@
 //! Reads files of Kubernetes objects as kubectl does, and remembers where each value was written.
 
+mod index;
 mod mask;
 mod node;
 mod scalar;
+mod secret;
+mod source;
 #[cfg(test)]
 mod tests;
 mod yaml;
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
+pub use self::index::Index;
 use self::node::Builder;
 pub use self::node::{Content, Node};
+pub use self::source::Source;
 
-const MAX_BYTES: u64 = 8 << 20;
+const ENCRYPTED: &str = "is encrypted with SOPS; decrypt it first, as with `sops decrypt`";
 
-pub struct Manifest {
-    name: String,
-    /// With its byte-order mark, if the file has one.
-    pub text: String,
-    encoding: &'static Encoding,
+pub struct Manifest<'a> {
+    pub source: &'a Source,
     pub documents: Vec<Rc<Node>>,
     /// What kubectl would accept, but the author may not expect. Each names its line.
     pub warnings: Vec<String>,
-    line_starts: Vec<usize>,
 }
 
 /// Something to say about the text at an offset.
@@ -73,6 +70,11 @@ impl Object {
     pub fn namespace(&self) -> Option<&str> {
         self.text("/metadata/namespace")
     }
+
+    pub fn require_decrypted(&self) -> Result<()> {
+        ensure!(self.text("/sops/mac").is_none(), "{} {} {ENCRYPTED}", self.kind(), self.name());
+        Ok(())
+    }
 }
 
 impl std::fmt::Display for Object {
@@ -85,58 +87,12 @@ impl std::fmt::Display for Object {
     }
 }
 
-impl Manifest {
-    /// `-` is standard input.
-    pub fn read(path: &Path) -> Result<Self> {
-        let is_stdin = path == Path::new("-");
-        let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
-        let mut bytes = Vec::new();
-        let mut read = |source: &mut dyn Read| source.take(MAX_BYTES + 1).read_to_end(&mut bytes);
-        let outcome =
-            if is_stdin { read(&mut io::stdin()) } else { File::open(path).and_then(|mut file| read(&mut file)) };
-        outcome.with_context(|| format!("cannot read {name}"))?;
-        Self::parse(name, &bytes)
-    }
-
-    fn parse(name: String, bytes: &[u8]) -> Result<Self> {
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} is larger than the limit of {} MiB", MAX_BYTES >> 20);
-        let encoding = Encoding::for_bom(bytes).map_or(UTF_8, |(encoding, _)| encoding);
-        let (text, is_damaged) = encoding.decode_without_bom_handling(bytes);
-        let text = text.into_owned();
-        let line_starts = lines(&text).map(|(start, _)| start).collect();
-        let mut manifest = Self { name, text, encoding, documents: Vec::new(), warnings: Vec::new(), line_starts };
-        if is_damaged {
-            let place = manifest.place(manifest.text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default());
-            bail!("{place} is not {}; save the file as UTF-8", encoding.name());
-        }
-
+impl<'a> Manifest<'a> {
+    pub fn of(source: &'a Source) -> Result<Self> {
         let mut builder = Builder::default();
-        let documents = yaml::parse(&manifest.text, &mut builder);
-        let describe = |remark: Remark| format!("{}: {}", manifest.place(remark.offset), remark.message);
-        let documents = documents.map_err(|remark| anyhow!(describe(remark)))?;
-        manifest.warnings = builder.warnings.into_iter().map(describe).collect();
-        manifest.documents = documents;
-        Ok(manifest)
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// `text` in the encoding that the file has.
-    pub fn encode(&self, text: &str) -> Vec<u8> {
-        if self.encoding == UTF_16LE {
-            text.encode_utf16().flat_map(u16::to_le_bytes).collect()
-        } else if self.encoding == UTF_16BE {
-            text.encode_utf16().flat_map(u16::to_be_bytes).collect()
-        } else {
-            text.into()
-        }
-    }
-
-    /// The file and line of an offset into the text.
-    pub fn place(&self, offset: usize) -> String {
-        format!("{}, line {}", self.name, self.line_starts.partition_point(|start| *start <= offset).max(1))
+        let describe = |remark: Remark| format!("{}: {}", source.place(remark.offset), remark.message);
+        let documents = yaml::parse(&source.text, &mut builder).map_err(|remark| anyhow!(describe(remark)))?;
+        Ok(Self { source, documents, warnings: builder.warnings.into_iter().map(describe).collect() })
     }
 
     /// Every object, with lists opened and empty documents left out.
@@ -155,10 +111,12 @@ impl Manifest {
             return items.iter().try_for_each(|item| self.collect(item, Some(node), objects));
         }
 
-        let (mut value, place) = (node.to_value(), self.place(node.span.start));
+        let (mut value, place) = (node.to_value(), self.source.place(node.span.start));
         if value.is_null() || node.text().is_some_and(crate::variables::occur_in) {
             return Ok(());
         }
+        // With even its kind hidden, nobody can tell whether it matters.
+        ensure!(!node.text_of("kind").is_some_and(|kind| kind.starts_with("ENC[")), "{place}: the object {ENCRYPTED}");
         let fields = value.as_object_mut().with_context(|| format!("{place}: expected an object with a kind"))?;
         // The API server leaves the type out of a typed list's items.
         for (key, suffix) in [("apiVersion", ""), ("kind", "List")] {
@@ -178,7 +136,7 @@ pub fn parse_value(text: &str) -> Option<Value> {
 }
 
 /// Each line, with its ending, and where it starts.
-fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let ending = if text.contains('\n') { '\n' } else { '\r' };
     text.split_inclusive(ending).scan(0, |next, line| Some((std::mem::replace(next, *next + line.len()), line)))
 }

@@ -14,15 +14,13 @@ use capstan_api::admission::{self, Admit, Change};
 use capstan_api::contract::CORE_GROUP;
 use capstan_api::control_plane::CapstanControlPlane;
 use capstan_api::meta::Meta;
-use capstan_client::kubernetes;
 use capstan_planner::observe::Management;
 use capstan_planner::{self as plan, Desired};
 use jiff::Timestamp;
-use kube::config::Kubeconfig;
 use kube::{Api, Client};
 
-use crate::manifest::{Manifest, Object};
-use crate::{output, variables};
+use crate::manifest::{Manifest, Object, Source};
+use crate::{management, output, variables};
 
 const KIND: &str = "CapstanControlPlane";
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -32,28 +30,22 @@ pub struct Arguments {
     /// A YAML or JSON file with the edited CapstanControlPlane, or - for standard input
     #[arg(long = "filename", short, value_name = "FILE")]
     file: PathBuf,
-    /// The management cluster's kubeconfig [default: $KUBECONFIG or ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context [default: its current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-    /// The namespace of objects that name none [default: the context's]
-    #[arg(long, short, value_name = "NAME")]
-    namespace: Option<String>,
+    #[command(flatten)]
+    management: management::Arguments,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let manifest = Manifest::read(&arguments.file)?;
+    let source = Source::read(&arguments.file)?;
+    let manifest = Manifest::of(&source)?;
     manifest.warnings.iter().for_each(output::warn);
     let objects = manifest.objects()?;
     let edits: Vec<_> = objects.iter().filter(|object| object.kind() == KIND).collect();
     if edits.is_empty() {
-        bail!("{} holds no {KIND}{}", manifest.name(), hint(&objects));
+        bail!("{} holds no {KIND}{}", source.name, hint(&objects));
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
-        let client = connect(arguments).await?;
+        let client = arguments.management.connect().await?;
         let mut failures = 0;
         for object in &edits {
             let outcome = tokio::time::timeout(DEADLINE, look_ahead(&client, arguments, object)).await;
@@ -82,21 +74,9 @@ fn hint(objects: &[Object]) -> &'static str {
     }
 }
 
-async fn connect(arguments: &Arguments) -> Result<Client> {
-    let kubeconfig = arguments.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-    let kubeconfig = kubeconfig.map_err(|error| match error {
-        // The parser's own message can quote a key.
-        kube::config::KubeconfigError::Parse(_) => anyhow!("the kubeconfig is not valid"),
-        error => anyhow!("{error}"),
-    })?;
-    let config = kubernetes::config(kubeconfig, arguments.context.as_deref()).await;
-    let client = config.and_then(kubernetes::client_builder).context("cannot use the kubeconfig")?;
-    Ok(client.build())
-}
-
 async fn look_ahead(client: &Client, arguments: &Arguments, object: &Object) -> Result<String> {
     let name = object.text("/metadata/name").context("metadata.name: is required")?;
-    let asked = arguments.namespace.as_deref();
+    let asked = arguments.management.namespace.as_deref();
     let namespace = object.namespace().or(asked).unwrap_or(client.default_namespace());
     ensure!(asked.is_none_or(|asked| asked == namespace), "its namespace, {namespace}, is not the one given with -n");
     ensure!(

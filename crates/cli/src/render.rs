@@ -14,7 +14,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use crate::kinds::{self, Kind};
-use crate::manifest::{Manifest, Object};
+use crate::manifest::{Manifest, Object, Source};
 use crate::{output, variables};
 use secrets::Throwaway;
 use surroundings::Surroundings;
@@ -30,7 +30,7 @@ pub struct Arguments {
     #[arg(long)]
     role: Role,
     /// The machine's version [default: the one that the file gives]
-    #[arg(long, value_name = "VERSION", value_parser = surroundings::parse_version)]
+    #[arg(long, value_name = "VERSION", value_parser = kinds::parse_version)]
     kubernetes_version: Option<Version>,
     /// How to print the user data
     #[arg(long, short, default_value = "text")]
@@ -56,7 +56,8 @@ enum Output {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let manifest = Manifest::read(&arguments.file)?;
+    let source = Source::read(&arguments.file)?;
+    let manifest = Manifest::of(&source)?;
     manifest.warnings.iter().for_each(output::warn);
     let objects = manifest.objects()?;
     let has_config = |object: &&Object| object.kind().is_empty() || Kind::meant_by(object.kind()).is_some();
@@ -64,7 +65,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     ensure!(
         !configs.is_empty(),
         "{} holds no KubeadmConfig, KubeadmControlPlane, CapstanConfig or CapstanControlPlane, nor a template of one",
-        manifest.name()
+        source.name
     );
     if configs.iter().any(|object| variables::occur_in(object.name())) {
         output::warn("variables in text stay as written; to fill them in, pipe from `clusterctl generate yaml --from`");
@@ -74,10 +75,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         output::warn(format_args!("{object}: kind: unknown (did you mean {meant}?), so the object is not used"));
     }
 
+    let index = surroundings::index(&objects);
     let (mut throwaway, mut failures) = (Throwaway::default(), 0);
     for object in &configs {
         let mut warnings = Vec::new();
-        let outcome = user_data(Surroundings::new(object, &objects), arguments, &mut throwaway, &mut warnings);
+        let outcome = user_data(Surroundings { object, index: &index }, arguments, &mut throwaway, &mut warnings);
         warnings.iter().for_each(|warning| output::warn(format_args!("{object}: {warning}")));
         match outcome.with_context(|| object.to_string()) {
             Ok(data) => output::print(present(object, &data, arguments.output, configs.len() > 1))?,

@@ -2,7 +2,8 @@
 //!
 //! No message quotes a value, which could be a password.
 
-use std::collections::HashSet;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 
 use capstan_api::admission::Findings;
 use regex::Regex;
@@ -157,7 +158,7 @@ fn problem(value: &Value, schema: &Value) -> Option<String> {
     }
     if let Some(text) = value.as_str() {
         if let Some(pattern) = schema["pattern"].as_str()
-            && Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text))
+            && breaks(pattern, text)
         {
             return Some(format!("must match {pattern}"));
         }
@@ -166,6 +167,17 @@ fn problem(value: &Value, schema: &Value) -> Option<String> {
         }
     }
     out_of_bounds(value, schema)
+}
+
+fn breaks(pattern: &str, text: &str) -> bool {
+    // Compiling one takes longer than checking a whole object.
+    thread_local! {
+        static COMPILED: RefCell<HashMap<String, Option<Regex>>> = RefCell::default();
+    }
+    COMPILED.with_borrow_mut(|compiled| {
+        let pattern = compiled.entry(pattern.to_owned()).or_insert_with(|| Regex::new(pattern).ok());
+        pattern.as_ref().is_some_and(|pattern| !pattern.is_match(text))
+    })
 }
 
 fn out_of_bounds(value: &Value, schema: &Value) -> Option<String> {

@@ -6,7 +6,6 @@ mod checksum;
 mod database;
 mod encryption;
 mod manifest;
-mod s3;
 mod signals;
 
 use std::collections::BTreeMap;
@@ -14,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use capstan_api::version::Version;
+use capstan_store::{Bucket, is_absent};
 use futures::{Stream, StreamExt, stream};
 use http::Method;
 use jiff::Timestamp;
@@ -24,8 +24,6 @@ use parking_lot::Mutex;
 use self::checksum::Checksum;
 pub use self::encryption::Keys;
 use self::manifest::{FORMAT, Manifest};
-use self::s3::is_absent;
-pub use self::s3::{Ambient, Bucket};
 
 const TIME_FORM: &str = "%Y%m%dT%H%M%S%.3fZ";
 const MOST_KEYS_NAMED: usize = 5;

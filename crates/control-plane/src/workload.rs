@@ -13,8 +13,9 @@ pub mod tunnel;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use capstan_api::meta::Meta;
+pub use capstan_client::within;
 use capstan_runtime::{Cache, CacheOptions, Connection, Trouble};
 use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus, Pod};
 use kube::Client;
@@ -96,8 +97,4 @@ fn trim_node(node: &mut Node) {
 fn trim_pod(pod: &mut Pod) {
     pod.metadata.annotations = None;
     pod.spec = None;
-}
-
-pub async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(deadline, work).await.map_err(|_| anyhow!("no answer in {} s", deadline.as_secs()))?
 }

@@ -3,5 +3,6 @@
 pub mod crashes;
 pub mod growth;
 pub mod idle;
+pub mod render;
 pub mod secrets;
 pub mod stalled;

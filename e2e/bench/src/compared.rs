@@ -1,7 +1,6 @@
 //! The work that both sides do.
 
 use anyhow::{Context, Result, ensure};
-use capstan_lab::command::Run;
 use capstan_lab::kubectl::{name, text};
 use capstan_lab::lab::{CREDENTIALS, Lab};
 use capstan_lab::podman::Podman;
@@ -10,7 +9,7 @@ use capstan_lab::proxy::Proxy;
 use capstan_lab::scenario::upstream::without_own_fields;
 use capstan_lab::scenario::writer::Writer;
 use capstan_lab::tools::{self, NEW_KUBERNETES, OLD_KUBERNETES};
-use capstan_lab::{cmd, images};
+use capstan_lab::{images, shipped};
 use serde_json::json;
 
 use crate::fleet::{self, REPLICAS};
@@ -70,11 +69,13 @@ fn upgrade_real_nodes(lab: &Lab, side: Side) -> Result<Usage> {
 }
 
 fn real_manifest() -> Result<String> {
-    let template = tools::repository().join("templates/cluster-template.yaml");
-    let mut generate = cmd!(tools::clusterctl()?, "generate", "yaml", "--from", template);
-    generate.env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true").env("CLUSTER_NAME", REAL);
-    generate.env("KUBERNETES_VERSION", OLD_KUBERNETES).env("WORKER_MACHINE_COUNT", "0");
-    generate.env("CONTROL_PLANE_MACHINE_COUNT", REPLICAS.to_string()).text()
+    let variables = [
+        ("CLUSTER_NAME", REAL),
+        ("KUBERNETES_VERSION", OLD_KUBERNETES),
+        ("WORKER_MACHINE_COUNT", "0"),
+        ("CONTROL_PLANE_MACHINE_COUNT", &REPLICAS.to_string()),
+    ];
+    shipped::generate("cluster-template.yaml", variables)
 }
 
 fn upgrade(testbed: &Testbed, names: &[String]) -> Result<()> {

@@ -57,6 +57,8 @@ enum Benchmark {
     Crashes,
     /// The infrastructure operator idles with 100 clusters
     Idle,
+    /// `capstan render` reads 300 clusters, and then 3,000
+    Render,
 }
 
 impl Benchmark {
@@ -119,6 +121,7 @@ fn run(arguments: &Arguments) -> Result<()> {
             Benchmark::Stalled => alone::stalled::run(),
             Benchmark::Crashes => alone::crashes::run(),
             Benchmark::Idle => alone::idle::run(),
+            Benchmark::Render => alone::render::run(),
         };
         println!("\n{benchmark:?}:\n  {}", findings.with_context(|| format!("{benchmark:?} failed"))?.join("\n  "));
     }

@@ -4,6 +4,7 @@
 //! clusters. The others run the operator beside Cluster API's core.
 #![cfg(test)]
 
+mod check;
 mod credentials;
 mod direct;
 mod drift;
@@ -21,6 +22,8 @@ macro_rules! suite {
     ($($backend:ident),* $(,)?) => {$(
         mod $backend {
             suite!($backend:
+                check::the_shipped_templates_pass_without_a_write,
+                check::each_planted_fault_is_found,
                 interruptions::a_crash_after_each_write_is_adopted,
                 interruptions::each_lost_reply_is_adopted,
                 interruptions::a_deletion_after_each_write_leaves_nothing,

@@ -1,6 +1,7 @@
 //! Capstan's kinds beside upstream's: the same schemas, the same manifests accepted, and the same `v1beta1`.
 #![cfg(test)]
 
+mod conversion;
 mod corpus;
 mod schemas;
 mod v1beta1;

@@ -57,6 +57,8 @@ fn supply_intermediate_ca(cluster: &Cluster) -> Result<String> {
 fn a_machine_is_replaced_before_its_live_certificate_expires() -> Result<()> {
     let shape = Shape::new(1, 0);
     scenario::run("expiry", shape, |cluster| {
+        // The template's own margin would have the recorded date believed.
+        cluster.object("CapstanControlPlane")?["spec"]["rollout"]["before"].take();
         create(cluster, shape)?;
         let machine = cluster.only("machine")?;
 

@@ -1,5 +1,6 @@
 //! Snapshots, restores and defragmentation, on real nodes and a real store.
 
+mod check;
 mod encryption;
 mod endpoint;
 mod healthy;

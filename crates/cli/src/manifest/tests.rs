@@ -1,15 +1,22 @@
 use serde_json::{Value, json};
 
-use super::{Manifest, parse_value};
+use super::{Manifest, Source, parse_value};
+
+fn source(bytes: impl AsRef<[u8]>) -> anyhow::Result<Source> {
+    Source::decode("f".into(), bytes.as_ref())
+}
 
 fn objects(bytes: impl AsRef<[u8]>) -> Value {
-    let manifest = Manifest::parse("f".into(), bytes.as_ref()).unwrap();
-    manifest.objects().unwrap().into_iter().map(|object| object.value).collect()
+    let objects = Manifest::of(&source(bytes).unwrap()).unwrap().objects().unwrap();
+    objects.into_iter().map(|object| object.value).collect()
+}
+
+fn warnings(text: &str) -> Vec<String> {
+    Manifest::of(&source(text).unwrap()).unwrap().warnings
 }
 
 fn refusal(bytes: impl AsRef<[u8]>) -> String {
-    let outcome = Manifest::parse("f".into(), bytes.as_ref()).and_then(|manifest| manifest.objects());
-    format!("{:#}", outcome.unwrap_err())
+    format!("{:#}", source(bytes).and_then(|source| Manifest::of(&source)?.objects()).unwrap_err())
 }
 
 /// The expectations are what `kubectl label --local -o json` prints.
@@ -78,14 +85,14 @@ fn a_variable_changes_nothing_in_a_file_that_is_yaml_as_it_stands() {
         (r#"{"a": "${open", "b": "c"}"#, json!({"a": "${open", "b": "c"})),
     ] {
         assert_eq!(parse_value(text), Some(expected), "{text}");
-        assert_eq!(Manifest::parse("f".into(), text.as_bytes()).unwrap().warnings, [""; 0], "{text}");
+        assert_eq!(warnings(text), [""; 0], "{text}");
     }
 }
 
 #[test]
 fn warns_of_each_variable_that_stands_for_lines() {
-    let manifest = Manifest::parse("f".into(), b"a:\n  ${A}\n  b: 1\nc:\n- d: 1\n  ${B}\n${C}\n").unwrap();
-    let places: Vec<_> = manifest.warnings.iter().filter_map(|warning| warning.split(':').next()).collect();
+    let warnings = warnings("a:\n  ${A}\n  b: 1\nc:\n- d: 1\n  ${B}\n${C}\n");
+    let places: Vec<_> = warnings.iter().filter_map(|warning| warning.split(':').next()).collect();
     assert_eq!(places, ["f, line 2", "f, line 6", "f, line 7"]);
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use capstan_api::bootstrap::{ConfigSpec, Encoding, SecretKey};
 use capstan_pki::{Authority, ClusterCertificates, KeyAlgorithm, KeyPair, Purpose};
@@ -12,8 +12,6 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::Surroundings;
-use crate::manifest::Object;
-use crate::variables;
 
 /// Key pairs that last a day, made once for all the objects of a file.
 #[derive(Default)]
@@ -52,12 +50,17 @@ pub fn certificates(
 
     let mut pair = |purpose: Purpose| -> Result<KeyPair> {
         let is_used = !is_worker || purpose == Purpose::ClusterCa;
-        let Some(secret) = file.secret(&purpose.secret_name(cluster)).filter(|_| is_used) else {
+        let name = purpose.secret_name(cluster);
+        let Some(secret) = file.secret(&name).filter(|_| is_used) else {
             return throwaway.get(purpose, algorithm, now);
         };
         let needs_key = !(is_worker || (external_etcd && purpose == Purpose::EtcdCa));
-        let key = if needs_key || has_entry(secret, "tls.key") { entry(secret, "tls.key")? } else { Some(Vec::new()) };
-        let Some((cert, key)) = entry(secret, "tls.crt")?.zip(key) else {
+        let key = if needs_key || secret.secret_keys().contains("tls.key") {
+            secret.secret_entry("tls.key")?
+        } else {
+            Some(Vec::new())
+        };
+        let Some((cert, key)) = secret.secret_entry("tls.crt")?.zip(key) else {
             return throwaway.get(purpose, algorithm, now);
         };
         let checked = KeyPair::from_bytes(&cert, &key).and_then(|pair| {
@@ -84,7 +87,8 @@ pub fn referenced(file: &Surroundings<'_>, spec: &ConfigSpec, warnings: &mut Vec
     let mut secrets = Secrets::new();
     for (field, reference) in spec.secret_references() {
         let SecretKey { name, key } = reference;
-        let given = file.secret(name).map(|secret| entry(secret, key)).transpose().with_context(|| field.clone())?;
+        let given =
+            file.secret(name).map(|secret| secret.secret_entry(key)).transpose().with_context(|| field.clone())?;
         let content = match given.flatten() {
             Some(content) => content,
             None => {
@@ -97,30 +101,6 @@ pub fn referenced(file: &Surroundings<'_>, spec: &ConfigSpec, warnings: &mut Vec
         secrets.insert((name.clone(), key.clone()), content);
     }
     Ok(secrets)
-}
-
-fn has_entry(secret: &Object, key: &str) -> bool {
-    ["stringData", "data"].iter().any(|field| secret.value[field].get(key).is_some())
-}
-
-/// `None` if the value is a variable.
-fn entry(secret: &Object, key: &str) -> Result<Option<Vec<u8>>> {
-    let name = secret.name();
-    if let Some(text) = secret.value["stringData"][key].as_str() {
-        let is_variable = variables::find(text.trim()).next().is_some_and(|range| range.len() == text.trim().len());
-        return Ok((!is_variable).then(|| text.into()));
-    }
-    let Some(encoded) = secret.value["data"][key].as_str() else {
-        if has_entry(secret, key) {
-            bail!("key {key} of Secret {name} must be a string; put it in quotes");
-        }
-        bail!("Secret {name} has no key {key}");
-    };
-    if variables::occur_in(encoded) {
-        return Ok(None);
-    }
-    let decoded = BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], "")).ok();
-    decoded.map(Some).with_context(|| format!("key {key} of Secret {name} is not base64"))
 }
 
 /// Encoded as the file that takes it says, so that it decodes on the node.

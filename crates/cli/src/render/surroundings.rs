@@ -2,21 +2,16 @@
 
 use anyhow::{Context, Result};
 use capstan_api::kubeadm::ClusterFacts;
-use capstan_api::version::{InvalidVersion, Version};
 use serde_json::Value;
 
-use crate::kinds::Kind;
-use crate::manifest::Object;
+use crate::kinds::{Kind, parse_version};
+use crate::manifest::{Index, Object};
 use crate::variables;
 
 const DEFAULT_VERSION: &str = "v1.34.3";
 const PLACEHOLDER_CLUSTER: &str = "cluster";
 const PLACEHOLDER_ENDPOINT: &str = "cluster.invalid:6443";
 const CLUSTER_LABEL: &str = "/metadata/labels/cluster.x-k8s.io~1cluster-name";
-
-pub fn parse_version(text: &str) -> Result<Version, InvalidVersion> {
-    format!("v{}", text.strip_prefix('v').unwrap_or(text)).parse()
-}
 
 /// The kind that an object which is passed over was probably meant to have.
 pub fn misspelt_kind(object: &Object) -> Option<&'static str> {
@@ -33,31 +28,68 @@ pub fn misspelt_kind(object: &Object) -> Option<&'static str> {
     Some(meant).filter(|meant| *meant != object.kind())
 }
 
+/// What an object is looked for by.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Key<'a> {
+    Secret(&'a str),
+    /// A Secret that has the name and the entries of a cluster's certificate authority.
+    Authority,
+    /// With no name, any.
+    Cluster(Option<&'a str>),
+    ControlPlane(Option<&'a str>),
+    /// A Cluster, by its control plane.
+    ClusterOf(Kind, &'a str),
+    /// A Machine, MachineDeployment or MachinePool, by its config.
+    UserOf(Kind, &'a str),
+}
+
+pub fn index(objects: &[Object]) -> Index<'_, Key<'_>> {
+    Index::new(objects, keys_of)
+}
+
+fn keys_of(object: &Object) -> Vec<Key<'_>> {
+    let name = object.name();
+    let mut keys = Vec::new();
+    keys.extend(target(&machine_spec(object)["bootstrap"]["configRef"]).map(|(kind, name)| Key::UserOf(kind, name)));
+    if object.kind() == "Secret" {
+        let has_pair = object.secret_keys().iter().any(|key| ["tls.crt", "tls.key"].contains(key));
+        keys.push(Key::Secret(name));
+        keys.extend(cluster_of_authority(object).filter(|_| has_pair).map(|_| Key::Authority));
+    } else if object.kind() == "Cluster" && object.api_version().starts_with("cluster.x-k8s.io/") {
+        keys.extend([Key::Cluster(None), Key::Cluster(Some(name))]);
+        keys.extend(target(&object.value["spec"]["controlPlaneRef"]).map(|(kind, name)| Key::ClusterOf(kind, name)));
+    } else if Kind::named(object.kind()).is_some_and(Kind::is_control_plane) {
+        keys.extend([Key::ControlPlane(None), Key::ControlPlane(Some(name))]);
+    }
+    keys
+}
+
+fn target(reference: &Value) -> Option<(Kind, &str)> {
+    Kind::named(reference["kind"].as_str()?).zip(reference["name"].as_str())
+}
+
+fn cluster_of_authority(secret: &Object) -> Option<&str> {
+    ["-ca", "-etcd", "-proxy", "-sa"].iter().find_map(|end| secret.name().strip_suffix(end))
+}
+
 pub struct Surroundings<'a> {
     pub object: &'a Object,
-    /// The objects that could share its namespace.
-    neighbours: Vec<&'a Object>,
+    pub index: &'a Index<'a, Key<'a>>,
 }
 
 impl<'a> Surroundings<'a> {
-    pub fn new(object: &'a Object, all: &'a [Object]) -> Self {
-        let is_near = |other: &&Object| other.namespace().zip(object.namespace()).is_none_or(|(a, b)| a == b);
-        Self { object, neighbours: all.iter().filter(is_near).collect() }
-    }
-
     /// The last one, as after `kubectl apply`.
-    pub fn secret(&self, name: &str) -> Option<&'a Object> {
-        self.of_kind("Secret").filter(|secret| secret.name() == name).last()
+    pub fn secret<'b>(&'b self, name: &'b str) -> Option<&'b Object> {
+        self.near(Key::Secret(name)).next_back()
     }
 
     pub fn cluster_name(&self) -> &'a str {
         let from_ca = || {
-            let cas = self.of_kind("Secret").filter(|secret| self.could_be_a_clusters(secret));
-            let suffixes = ["-ca", "-etcd", "-proxy", "-sa"];
-            let mut names: Vec<_> =
-                cas.filter_map(|ca| suffixes.iter().find_map(|end| ca.name().strip_suffix(end))).collect();
-            names.dedup();
-            only(names)
+            // A registry's CA, which a file takes its content from, may be called `registry-ca` too.
+            let spec = self.object.value["spec"].to_string();
+            let is_unused = |secret: &&Object| !spec.contains(&format!("\"name\":{}", Value::from(secret.name())));
+            let mut names = self.near(Key::Authority).filter(is_unused).filter_map(cluster_of_authority);
+            names.next().filter(|first| names.all(|name| name == *first))
         };
         self.stated_cluster().or(self.cluster().map(Object::name)).or_else(from_ca).unwrap_or(PLACEHOLDER_CLUSTER)
     }
@@ -94,29 +126,25 @@ impl<'a> Surroundings<'a> {
 
     pub fn control_plane_version(&self) -> Option<String> {
         let cluster = self.cluster().map_or(&Value::Null, |cluster| &cluster.value["spec"]);
-        let named = &cluster["controlPlaneRef"]["name"];
-        let is_ours = |other: &&Object| {
-            Kind::named(other.kind()).is_some_and(Kind::is_control_plane) && (named.is_null() || named == other.name())
-        };
-        let control_plane = || only(self.neighbours.iter().copied().filter(is_ours));
+        let control_plane = || only(self.near(Key::ControlPlane(cluster["controlPlaneRef"]["name"].as_str())));
         let version =
             settled(&self.object.value["spec"]["version"]).or_else(|| settled(&cluster["topology"]["version"]));
         let version = version.or_else(|| settled(&control_plane()?.value["spec"]["version"]))?;
         Some(parse_version(&version).map_or(version, |parsed| parsed.to_string()))
     }
 
-    fn of_kind(&self, kind: &str) -> impl Iterator<Item = &'a Object> {
-        self.neighbours.iter().copied().filter(move |other| other.kind() == kind)
-    }
-
-    fn is_named_by(&self, reference: &Value) -> bool {
-        reference["name"] == self.object.name()
-            && reference["kind"].as_str().and_then(Kind::named) == Kind::named(self.object.kind())
+    /// Among the objects that could share its namespace.
+    fn near<'b>(&self, key: Key<'b>) -> impl DoubleEndedIterator<Item = &'b Object> + use<'b>
+    where
+        'a: 'b,
+    {
+        let index: &'b Index<'b, Key<'b>> = self.index;
+        index.near(key, self.object.namespace())
     }
 
     /// The Machine, MachineDeployment or MachinePool that boots from this config.
     fn user(&self) -> Option<&'a Object> {
-        self.neighbours.iter().copied().find(|other| self.is_named_by(&machine_spec(other)["bootstrap"]["configRef"]))
+        self.near(Key::UserOf(Kind::named(self.object.kind())?, self.object.name())).next()
     }
 
     fn stated_cluster(&self) -> Option<&'a str> {
@@ -124,19 +152,11 @@ impl<'a> Surroundings<'a> {
     }
 
     fn cluster(&self) -> Option<&'a Object> {
-        let clusters = || self.of_kind("Cluster").filter(|other| other.api_version().starts_with("cluster.x-k8s.io/"));
         if let Some(name) = self.stated_cluster() {
-            return clusters().find(|cluster| cluster.name() == name);
+            return self.near(Key::Cluster(Some(name))).next();
         }
-        clusters().find(|cluster| self.is_named_by(&cluster.value["spec"]["controlPlaneRef"])).or(only(clusters()))
-    }
-
-    /// A registry's CA, which a file takes its content from, may be called `registry-ca` too.
-    fn could_be_a_clusters(&self, secret: &Object) -> bool {
-        let has_pair = ["data", "stringData"]
-            .iter()
-            .any(|field| ["tls.crt", "tls.key"].iter().any(|key| secret.value[field].get(key).is_some()));
-        has_pair && !self.object.value["spec"].to_string().contains(&format!("\"name\":{}", Value::from(secret.name())))
+        let by_reference = || self.near(Key::ClusterOf(Kind::named(self.object.kind())?, self.object.name())).next();
+        by_reference().or_else(|| only(self.near(Key::Cluster(None))))
     }
 }
 

@@ -150,3 +150,12 @@ fn one_bad_object_does_not_hide_the_others() {
     assert_eq!((outcome.code, str::from_utf8(&outcome.stdout).unwrap().lines().count()), (Some(1), 1));
     assert!(outcome.stderr.contains("standard input, line 1: KubeadmConfig c: spec.a"), "{}", outcome.stderr);
 }
+
+#[test]
+fn a_secret_that_sops_has_encrypted_is_not_taken_for_its_content() {
+    let config = config("{files: [{path: /a, contentFrom: {secret: {name: sealed, key: k}}}]}");
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: sealed}, stringData: {k: 'ENC[A]'}, sops: {mac: B}}";
+    let outcome = capstan("render - --role worker", format!("{config}\n---\n{secret}"));
+    assert_eq!((outcome.code, outcome.stdout.len()), (Some(1), 0));
+    assert!(outcome.stderr.contains("Secret sealed is encrypted with SOPS"), "{}", outcome.stderr);
+}

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use capstan_runtime::random_suffix;
+use capstan_store::is_absent;
 use http::Method;
 
 use super::Archive;
-use super::s3::is_absent;
 use crate::workload::within;
 use capstan_planner::restore::{Report, SIGNAL_LIFETIME};
 

@@ -5,11 +5,12 @@ use capstan_api::contract::label;
 use capstan_api::control_plane::SnapshotStore;
 use capstan_api::meta::Meta;
 use capstan_runtime::{Key, explain};
+use capstan_store::{Ambient, Bucket};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 
-use crate::backup::{Ambient, Archive, Bucket, Owner};
+use crate::backup::{Archive, Owner};
 use crate::patch::MergePatch;
 use crate::subject::Subject;
 use crate::trust::Authorities;

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use capstan_api::control_plane::SnapshotStore;
+use capstan_client::within;
 use futures::{Stream, StreamExt, TryStreamExt};
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
@@ -23,7 +24,6 @@ use object_store::{GetOptions, ObjectStore, ObjectStoreExt, RetryConfig, StaticC
 use self::access::Access;
 pub use self::access::Ambient;
 use self::wire::{DEADLINE, Failure, LARGEST_REPLY, StoreTime, Streamed};
-use crate::workload::within;
 
 const PART_SIZE: usize = 8 << 20;
 /// Of all the keys in a list together.

@@ -86,6 +86,17 @@ async fn only_the_stores_own_code_means_absent_and_no_refusal_is_quoted() {
 }
 
 #[tokio::test]
+async fn a_list_is_read_in_googles_xml_namespace_too() {
+    let object = "<Key>a/b/c/d.db</Key><Size>7</Size><LastModified>2021-01-01T10:00:00.000Z</LastModified>";
+    let list = format!(
+        "<?xml version='1.0' encoding='UTF-8'?><ListBucketResult xmlns='http://doc.s3.amazonaws.com/2006-03-01'>\
+         <IsTruncated>false</IsTruncated><Contents><Generation>1</Generation>{object}</Contents></ListBucketResult>"
+    );
+    let bucket = open(false, &[("url", &serve(move |_| list.clone().into_response()).await)], None).await.unwrap();
+    assert_eq!(bucket.list("c").await.unwrap(), [("c/d.db".to_owned(), 7)].into());
+}
+
+#[tokio::test]
 async fn a_reply_past_the_limit_is_refused() {
     let error = read_from(|_| vec![0_u8; LARGEST_REPLY + 1].into_response()).await.unwrap_err();
     assert!(error.to_string().contains("length limit"), "{error}");

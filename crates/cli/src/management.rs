@@ -1,0 +1,37 @@
+//! The way to the management cluster.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use capstan_client::kubernetes;
+use kube::Client;
+use kube::config::{Kubeconfig, KubeconfigError};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// The management cluster's kubeconfig [default: $KUBECONFIG or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// The namespace of objects that name none [default: the context's]
+    #[arg(long, short, value_name = "NAME")]
+    pub namespace: Option<String>,
+}
+
+impl Arguments {
+    /// This makes no request.
+    pub async fn connect(&self) -> Result<Client> {
+        let kubeconfig = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let kubeconfig = kubeconfig.map_err(|error| match error {
+            // The parser's own message can quote a key.
+            KubeconfigError::Parse(_) => anyhow!("the kubeconfig is not valid"),
+            error => anyhow!("{error}"),
+        })?;
+        let config = kubernetes::config(kubeconfig, self.context.as_deref()).await;
+        let client = config.and_then(kubernetes::client_builder).context("cannot use the kubeconfig")?;
+        Ok(client.build())
+    }
+}

@@ -1,0 +1,2 @@
+resources: [cluster.yaml]
+configurations: [references.yaml]
