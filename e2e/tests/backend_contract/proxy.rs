@@ -24,8 +24,10 @@ pub fn every_call_goes_through_https_proxy_unless_no_proxy_says_otherwise(cloud:
 
     let hosts: Vec<_> = carried.iter().filter_map(|target| target.split(':').next()).collect();
     let hosts = hosts.join(",");
-    scene.start_operator_with(&[through.as_slice(), &[("NO_PROXY", &hosts)]].concat())?;
+    // The first proxy may still log a connection of the operator that was killed.
+    let unused = HttpProxy::start(management()?.sandbox(), Ipv4Addr::LOCALHOST)?;
+    scene.start_operator_with(&[("HTTPS_PROXY", unused.url()), ("HTTP_PROXY", unused.url()), ("NO_PROXY", &hosts)])?;
     scene.finish()?;
-    assert_eq!(proxy.targets()?, carried);
+    assert_eq!(unused.targets()?, Vec::<String>::new());
     Ok(())
 }
