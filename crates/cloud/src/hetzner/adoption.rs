@@ -173,10 +173,9 @@ impl Hetzner {
             let is_needed = private.any(|target| target.server().is_none_or(|server| !targets.contains(&server)));
             self.drop_targets(&balancer, targets).await?;
             if let Some(network) = network.filter(|_| !is_needed && !self.owner.owns(&balancer.labels)) {
-                let detachment = self.change(&balancer, "detach_from_network", json!({"network": network}));
-                if balancer.private_net.iter().any(|place| place.network == network) {
-                    unless("load_balancer_not_attached_to_network", detachment.await)?;
-                }
+                // An attachment that is still under way does not show yet.
+                let detached = self.change(&balancer, "detach_from_network", json!({"network": network})).await;
+                unless("not_found", unless("load_balancer_not_attached_to_network", detached))?;
             }
         }
         self.record(&mut balancer, &claims).await

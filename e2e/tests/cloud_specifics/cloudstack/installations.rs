@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use capstan_cloud::Error;
-use capstan_cloud::ErrorKind::{InvalidSpec, Pending, Refused};
+use capstan_cloud::ErrorKind::{InvalidSpec, Pending, Refused, Unsupported};
 use capstan_simulators::calls::{Fault, Refusal, When};
 use capstan_simulators::cloudstack::{ISOLATED_OFFERING, SHARED_OFFERING};
 use capstan_simulators::world::Protocol::Tcp;
@@ -64,7 +64,7 @@ fn a_tier_with_a_firewall_of_its_own_is_refused_before_any_write() -> Result<()>
     let cloud = Cloud::new()?;
     let mut settings = offering("Tier with a firewall");
     settings["vpc"] = json!({});
-    refused(cloud.cluster("a", settings), InvalidSpec, "Firewall");
+    refused(cloud.cluster("a", settings), Unsupported, "Firewall");
     assert_eq!(cloud.writes(), 0);
     Ok(())
 }

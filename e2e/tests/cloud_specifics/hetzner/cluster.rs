@@ -103,7 +103,7 @@ async fn a_spec_that_cannot_work_creates_nothing() -> Result<()> {
     assert_refused(cluster.ensure().await, ErrorKind::NameTaken, "capstan-one");
     project.credentials.insert("token".into(), project.console().read_only_token());
     let mut read_only = project.open(json!({"clusterID": "two"}), Reach::Cluster)?;
-    assert_refused(read_only.ensure().await, ErrorKind::Refused, "token_readonly");
+    assert_refused(read_only.ensure().await, ErrorKind::Denied, "token_readonly");
     project.finish(&[&cluster, &read_only]).await
 }
 
