@@ -66,15 +66,16 @@ impl Architecture {
     }
 }
 
-/// One of [`IN_IMAGES`], which reports `version` if that is given.
+/// One of the workspace's programs, which reports `version` if that is given.
 ///
-/// All are built together: linking one keeps a single core busy, and another selection would compile dependencies again.
+/// Those [`IN_IMAGES`] are built together, since linking one keeps only a single core busy.
 pub fn static_binary(name: &str, architecture: Architecture, version: Option<&str>) -> Result<PathBuf> {
     let target = architecture.target();
     let mut cargo = cargo()?;
     cargo.args(["build", "--workspace", "--release", "--target", &target]);
     cargo.args(LAB.map(|lab| format!("--exclude={lab}")));
-    cargo.args(IN_IMAGES.map(|name| format!("--bin={name}")));
+    let programs = if IN_IMAGES.contains(&name) { &IN_IMAGES[..] } else { &[name] };
+    cargo.args(programs.iter().map(|name| format!("--bin={name}")));
     // No other source of flags can override this one.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
     cargo.envs(version.map(|version| ("CAPSTAN_RELEASE_VERSION", version)));
