@@ -50,9 +50,14 @@ pub fn only_live_routes_remain(cloud: Cloud) -> Result<()> {
         [outside, assign(&scene, &anchors[0], "10.244.0.0/24")?, assign(&scene, &anchors[1], "10.244.1.0/24")?];
 
     let (mut addresses, mut last) = (BTreeSet::new(), None::<Instance>);
-    for number in 0..30 {
+    // Podman's addresses come from a hash, so only the size of the subnet bounds the wait for one to return.
+    let mut has_reused = false;
+    for number in 0..256 {
+        if number >= 30 && has_reused {
+            break;
+        }
         let instance = scene.cluster.launch(&[format!("passing{number}")])?.remove(0);
-        addresses.insert(instance.internal_ip);
+        has_reused |= !addresses.insert(instance.internal_ip);
         let range = format!("10.244.{}.0/24", 2 + number / 2);
         scene.create(with(node_of(&instance), json!({"spec": {"podCIDRs": [range]}})))?;
         scene.until(&format!("the route of node {number}"), || {
@@ -64,7 +69,7 @@ pub fn only_live_routes_remain(cloud: Cloud) -> Result<()> {
         scene.set_ready(&instance.machine, false)?;
         last = Some(instance);
     }
-    ensure!(addresses.len() < 30, "no address was used twice");
+    ensure!(has_reused, "no address was used twice");
     scene.until("the last route to go", || require_routes(&scene, &lasting))
 }
 
