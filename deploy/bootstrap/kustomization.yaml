@@ -10,7 +10,7 @@ images:
   - {name: capstan, newName: localhost/capstan-bootstrap, newTag: v0.1.0}
 resources:
   - ../common
-  - rbac.yaml
+  - role
   - generated/crds.yaml
   - generated/webhooks.yaml
 transformers:

@@ -10,7 +10,8 @@ images:
   - {name: capstan, newName: localhost/capstan-control-plane, newTag: v0.1.0}
 resources:
   - ../common
-  - rbac.yaml
+  - role
+  - readers.yaml
   - generated/crds.yaml
   - generated/webhooks.yaml
 transformers:

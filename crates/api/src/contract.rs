@@ -22,6 +22,8 @@ pub mod label {
     pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
     pub const POOL_NAME: &str = "cluster.x-k8s.io/pool-name";
     pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
+    /// On all that clusterctl installs, as in `control-plane-kubeadm`.
+    pub const PROVIDER: &str = "cluster.x-k8s.io/provider";
     pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
     /// On a CRD: the versions that keep each contract, joined by `_`.
     pub const CONTRACT_V1BETA2: &str = "cluster.x-k8s.io/v1beta2";

@@ -20,7 +20,6 @@ pub use status::*;
 pub use template::*;
 pub use window::*;
 
-pub const FINALIZER: &str = "control-plane.capstan.cluster.x-k8s.io/machines";
 /// On a control plane whose `spec.version` may fall below its machines', for a restore to follow.
 pub const DOWNGRADE_FOR_RESTORE: &str = "capstan.cluster.x-k8s.io/downgrade-for-restore";
 

@@ -8,6 +8,7 @@ use kube::CustomResourceExt;
 use crate::bootstrap::{CapstanConfig, CapstanConfigTemplate};
 use crate::contract::label;
 use crate::control_plane::{CapstanControlPlane, CapstanControlPlaneTemplate, CapstanRestore};
+use crate::family::Family;
 use crate::infrastructure::{
     CapstanCluster, CapstanClusterTemplate, CapstanMachine, CapstanMachinePool, CapstanMachinePoolTemplate,
     CapstanMachineTemplate,
@@ -34,6 +35,18 @@ pub fn all() -> Result<Vec<CustomResourceDefinition>, v1beta1::Error> {
         schemas.filter_map(|schema| schema.open_api_v3_schema.as_mut()).for_each(forbid_null);
         v1beta1::add_version(crd)?;
         label_contracts(crd);
+    }
+    Ok(crds)
+}
+
+/// Upstream's four kinds, with our fields added.
+pub fn kubeadm() -> Result<Vec<CustomResourceDefinition>, v1beta1::Error> {
+    let mut crds = Vec::new();
+    for ours in all()?.iter().filter(|crd| Family::Kubeadm.rename(&crd.spec.names.kind) != crd.spec.names.kind) {
+        let text = Family::Kubeadm.rename(&serde_json::to_string(ours)?);
+        let mut crd: CustomResourceDefinition = serde_json::from_str(&text)?;
+        crd.spec.names.short_names.iter_mut().flatten().for_each(|name| *name = name.replace("ccp", "kcp"));
+        crds.push(crd);
     }
     Ok(crds)
 }

@@ -57,6 +57,15 @@ pub trait Meta: Resource {
 
 impl<K: Resource> Meta for K {}
 
+/// An object that knows its own kind.
+pub trait Kinded: Resource {
+    fn dynamic_type(&self) -> Self::DynamicType;
+}
+
+impl<K: Resource<DynamicType = ()>> Kinded for K {
+    fn dynamic_type(&self) {}
+}
+
 /// The API server keeps whole seconds, so a fraction would look like a change at every pass.
 pub fn whole_seconds(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)

@@ -8,6 +8,7 @@
 //! conversion, so no field may be assumed to be there.
 
 mod duration;
+mod empties;
 mod fields;
 mod form;
 mod saved;
@@ -22,6 +23,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::family::Family;
 use fields::Field;
 use form::Form;
 use saved::Saved;
@@ -61,7 +63,7 @@ impl Version {
     }
 }
 
-/// Converts a CapstanConfig, a CapstanControlPlane or a template of either to `to_api_version`.
+/// Converts a config, a control plane or a template of either to `to_api_version`.
 pub fn convert(mut object: Value, to_api_version: &str) -> Result<Value, Error> {
     let (kind, from) = (object["kind"].as_str().unwrap_or_default(), object["apiVersion"].as_str().unwrap_or_default());
     if from == to_api_version {
@@ -71,12 +73,14 @@ pub fn convert(mut object: Value, to_api_version: &str) -> Result<Value, Error> 
         (Some(fields), Some((group, _)), Some((to_group, to))) if group == to_group => (fields, to),
         _ => return Err(Error::Unsupported { kind: kind.into(), from: from.into(), to: to_api_version.into() }),
     };
+    let drops_empties = to == Version::V1beta2 && Family::of_kind(kind).is_some_and(|it| it.conventions().is_shared);
     let fields: Vec<Field> = fields.iter().flat_map(|field| field.for_each_item(&object)).collect();
 
     let saved = Saved::take(&mut object, to);
     let mut converted = rewrite(&object, &fields, to, &saved)?;
     let returned = rewrite(&converted, &fields, to.other(), &Saved::default())?;
     lost(&object, &returned, &fields, to.other()).put(&mut converted, to.other());
+    converted.get_mut("spec").filter(|_| drops_empties).into_iter().for_each(empties::remove);
     tree::put(&mut converted, "apiVersion", to_api_version.into());
     Ok(converted)
 }

@@ -1,4 +1,4 @@
-//! The CapstanConfig controller: observe, plan, execute, report.
+//! The config controller: observe, plan, execute, report.
 
 mod awaited;
 mod execute;
@@ -14,9 +14,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use capstan_api::bootstrap::CapstanConfig;
 use capstan_api::capi::{Cluster, Machine, MachinePool};
 use capstan_api::contract::CORE_GROUP;
+use capstan_api::family::{Config, Family};
 use capstan_api::meta::Meta;
 use capstan_runtime::{Cache, Key, Next, Operator, Queue, Reconcile, Unreadable, aside, is_conflict};
 use jiff::{SignedDuration, Timestamp};
@@ -30,11 +30,12 @@ use crate::plan::{Blocker, ConfigStep, Observed, Owner, OwnerKind, plan};
 
 /// Enough to read a Secret for every file and user that a spec can have.
 const MOST_STEPS: usize = 400;
+const UPSTREAMS_LEASE: &str = "kubeadm-bootstrap-manager-leader-election-capi";
 
 struct Controller {
     operator: Operator,
     token_lifetime: SignedDuration,
-    configs: Cache<CapstanConfig>,
+    configs: Cache<Config>,
     clusters: Cache<Cluster>,
     machines: Cache<Machine>,
     pools: Cache<MachinePool>,
@@ -60,16 +61,27 @@ enum Outcome {
     Waiting(Blocker),
 }
 
-pub async fn run(operator: Operator, token_lifetime: SignedDuration) -> Result<()> {
-    let queue = Queue::default();
-    let controller = Arc::new(Controller::start(&operator, &queue, token_lifetime).await);
-    operator.control(&controller.configs, &queue, controller.clone()).await
+pub async fn run(operator: Operator, family: Family, token_lifetime: SignedDuration) -> Result<()> {
+    let is_shared = family.conventions().is_shared;
+    let work = async {
+        let queue = Queue::default();
+        let controller = Arc::new(Controller::start(&operator, family, &queue, token_lifetime).await);
+        if is_shared {
+            controller.configs.await_conversion("v1beta1").await;
+        }
+        operator.control(&controller.configs, &queue, controller.clone()).await
+    };
+    if is_shared {
+        operator.yielding_to(UPSTREAMS_LEASE, "upstream's kubeadm bootstrap provider", work).await
+    } else {
+        work.await
+    }
 }
 
 impl Reconcile for Controller {
-    type Object = CapstanConfig;
+    type Object = Config;
 
-    async fn reconcile(&self, config: Arc<CapstanConfig>) -> Result<Next> {
+    async fn reconcile(&self, config: Arc<Config>) -> Result<Next> {
         let key = Key::of(&*config);
         let Some(owner) = self.owner_of(&config).filter(|_| !config.is_deleting()) else {
             self.forget(&key);
@@ -86,7 +98,7 @@ impl Reconcile for Controller {
     }
 
     /// Only a control-plane machine's plan looks at other machines.
-    fn needs(&self, config: &CapstanConfig, unreadable: &Unreadable) -> bool {
+    fn needs(&self, config: &Config, unreadable: &Unreadable) -> bool {
         let is_of_control_plane =
             self.owner_of(config).is_some_and(|owner| owner.kind == OwnerKind::ControlPlaneMachine);
         unreadable.kind == "Cluster" || is_of_control_plane && unreadable.is_of_control_plane()
@@ -99,19 +111,22 @@ impl Reconcile for Controller {
 }
 
 impl Controller {
-    fn owner_of(&self, config: &CapstanConfig) -> Option<Owner> {
-        match config.owner(CORE_GROUP, "Machine") {
-            Some(machine) => Some(Owner::machine(&*self.machines.get(config.ns(), &machine.name)?)),
-            None => Some(Owner::pool(&*self.pools.get(config.ns(), &config.owner(CORE_GROUP, "MachinePool")?.name)?)),
+    fn owner_of(&self, config: &Config) -> Option<Owner> {
+        if let Some(machine) = config.owner(CORE_GROUP, "Machine") {
+            return Some(Owner::machine(&*self.machines.get(config.ns(), &machine.name)?, config.family));
         }
+        let pool = config.owner(CORE_GROUP, "MachinePool")?;
+        Some(Owner::pool(&*self.pools.get(config.ns(), &pool.name)?, config.family))
     }
 }
 
 impl Pass<'_> {
     async fn run(mut self) -> Result<Next> {
-        let (controller, config) = (self.controller, self.seen.config.clone());
+        let outcome = self.advance().await;
+        let controller = self.controller;
+        let config = self.seen.config.clone();
         let key = Key::of(&*config);
-        match self.advance().await {
+        match outcome {
             Ok(Outcome::Ready { renew_in }) => {
                 controller.awaited.set(&key, Vec::new());
                 if renew_in.is_none() {
@@ -155,6 +170,7 @@ impl Pass<'_> {
                 ConfigStep::RenewToken { token, rotation_blocker } => {
                     self.renew_token(&token, rotation_blocker.as_deref()).await?
                 }
+                ConfigStep::RecordToken(token) => self.record_token(&token).await?,
                 ConfigStep::ForgetToken => self.forget_token().await?,
                 ConfigStep::Wait(blocker) => return Ok(Outcome::Waiting(blocker)),
                 ConfigStep::Ready { renew_in } => return Ok(Outcome::Ready { renew_in }),

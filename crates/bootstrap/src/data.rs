@@ -1,10 +1,10 @@
 //! The data Secret.
 //!
-//! It is also the only record of a join token. A token is stored here before it is made valid in the workload cluster,
+//! It is also the first record of a join token. A token is stored here before it is made valid in the workload cluster,
 //! so no crash leaves a valid token that nobody knows of.
 
-use capstan_api::bootstrap::CapstanConfig;
 use capstan_api::contract::SECRET_TYPE;
+use capstan_api::family::Config;
 use capstan_api::meta::Meta;
 use capstan_pki::BootstrapToken;
 use capstan_runtime::owners;
@@ -44,7 +44,7 @@ pub enum Origin {
 }
 
 impl Data {
-    pub fn new(secret: &Secret, config: &CapstanConfig, cluster: &str) -> Self {
+    pub fn new(secret: &Secret, config: &Config, cluster: &str) -> Self {
         let is_bootstrap_data = secret.type_.as_deref() == Some(SECRET_TYPE)
             && secret.cluster_name() == Some(cluster)
             && entry(secret, FORMAT).is_some();

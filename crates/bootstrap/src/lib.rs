@@ -7,6 +7,7 @@ mod plan;
 use std::process::ExitCode;
 
 use capstan_api::bootstrap::{CapstanConfig, CapstanConfigTemplate};
+use capstan_api::family::Family;
 use capstan_runtime::{Flags, Webhooks};
 use jiff::SignedDuration;
 
@@ -18,6 +19,9 @@ const NAME: &str = "capstan-bootstrap";
 pub struct Options {
     #[command(flatten)]
     common: Flags,
+    /// The kinds to serve: capstan, or kubeadm in place of upstream's provider
+    #[arg(long, value_name = "FAMILY", default_value = "capstan")]
+    kinds: Family,
     /// How long a join token lasts once it is no longer renewed, from 10s to 24h
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = token_lifetime)]
     bootstrap_token_ttl: SignedDuration,
@@ -25,13 +29,22 @@ pub struct Options {
 
 /// Runs the operator until it is told to stop.
 pub fn run(options: Options) -> ExitCode {
-    let webhooks = Webhooks::default()
-        .admit::<CapstanConfig>()
-        .admit::<CapstanConfigTemplate>()
-        .convert(capstan_api::v1beta1::convert);
-    capstan_runtime::main(NAME, options.common, webhooks, async move |operator| {
-        controller::run(operator, options.bootstrap_token_ttl).await
+    let name = match options.kinds {
+        Family::Capstan => NAME,
+        Family::Kubeadm => "capstan-kubeadm-bootstrap",
+    };
+    capstan_runtime::main(name, options.common, webhooks(options.kinds), async move |operator| {
+        controller::run(operator, options.kinds, options.bootstrap_token_ttl).await
     })
+}
+
+fn webhooks(family: Family) -> Webhooks {
+    // A template that upstream once filled in would look changed to its class, and its workers would be replaced.
+    let spell_out = |template: &mut CapstanConfigTemplate| template.spec.template.spec.apply_former_defaults();
+    Webhooks::default()
+        .admit_as::<CapstanConfig>(&family.resource::<CapstanConfig>(), |_| {})
+        .admit_as(&family.resource::<CapstanConfigTemplate>(), spell_out)
+        .convert(capstan_api::v1beta1::convert)
 }
 
 fn token_lifetime(text: &str) -> Result<SignedDuration, &'static str> {

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 pub use self::blocker::Blocker;
 pub use self::observed::{Keys, Lock, Observed, Owner, OwnerKind};
 use crate::data::{Data, Origin};
-use capstan_render::{self as render, Role, UserData};
+use capstan_render::{Role, UserData};
 
 pub enum ConfigStep {
     Read(Source),
@@ -38,6 +38,8 @@ pub enum ConfigStep {
         token: BootstrapToken,
         rotation_blocker: Option<Box<Blocker>>,
     },
+    /// Put the data's token into the spec, where upstream looks for it.
+    RecordToken(BootstrapToken),
     /// Drop a joined machine's token, so that it is not revived when a move empties the Machine's status.
     ForgetToken,
     Wait(Blocker),
@@ -89,6 +91,9 @@ fn keep(seen: &Observed, data: &Data, now: Timestamp) -> Or<ConfigStep> {
     if data.origin == Origin::Unrelated || seen.is_retired() {
         return Ok(ConfigStep::Ready { renew_in: None });
     }
+    if let Some(token) = data.token.as_ref().filter(|token| seen.lacks_in_spec(token)) {
+        return Ok(ConfigStep::RecordToken(token.clone()));
+    }
     if seen.owner.is_pool() { tokens::for_pool(seen, data, now) } else { tokens::for_machine(seen, data, now) }
 }
 
@@ -113,7 +118,7 @@ fn create(seen: &Observed) -> Or<ConfigStep> {
         (false, false) => return Ok(ConfigStep::Wait(Blocker::ControlPlane)),
     };
     let lacks_lock = role == Role::Init && !restores && !holds_lock(seen)?;
-    let token = render::needs_token(&seen.config.spec, role).then(|| seen.spare_token.clone());
+    let token = seen.needs_token(role).then(|| seen.spare_token.clone());
     let content = content::render(seen, role, token.as_ref())?;
     // Only with the data in hand, so that a config which cannot be rendered does not keep the others out.
     Ok(if lacks_lock { ConfigStep::TakeLock } else { ConfigStep::WriteData { role, content, token } })

@@ -19,7 +19,7 @@ use self::blueprint::Blueprint;
 use self::library::Library;
 use self::report::Report;
 use self::secrets::Secrets;
-use crate::manifest::{Manifest, Object, Source};
+use crate::manifest::{self, Object, Source};
 use crate::{management, output, variables};
 
 #[derive(clap::Args)]
@@ -44,9 +44,7 @@ enum Output {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let source = Source::read(&arguments.file)?;
-    let manifest = Manifest::of(&source)?;
-    manifest.warnings.iter().for_each(output::warn);
-    let objects = manifest.objects()?;
+    let objects = manifest::objects_of(&source)?;
     let clusters: Vec<_> = objects.iter().filter(|object| is_core(object) && object.kind() == "Cluster").collect();
     ensure!(!clusters.is_empty(), "{} holds no Cluster", source.name);
     for cluster in &clusters {

@@ -3,6 +3,7 @@
 mod check;
 mod convert;
 mod kinds;
+mod live;
 mod management;
 mod manifest;
 mod output;
@@ -10,6 +11,7 @@ mod pattern;
 mod plan;
 mod render;
 mod schema;
+mod takeover;
 mod topology;
 mod variables;
 
@@ -29,7 +31,8 @@ Examples:
   capstan convert cluster-template.yaml > converted.yaml
   capstan render converted.yaml --role worker
   capstan check --filename cluster.yaml
-  capstan plan --filename control-plane.yaml"
+  capstan plan --filename control-plane.yaml
+  capstan takeover check --all-namespaces"
 )]
 enum Command {
     /// Try a manifest's credentials, images, types, zones, quotas and store, without making anything
@@ -56,6 +59,16 @@ Examples:
   capstan plan --filename control-plane.yaml
   kustomize build overlays/prod | capstan plan --filename - --namespace prod")]
     Plan(plan::Arguments),
+    /// Take over clusters that upstream's kubeadm providers run, or hand them back, without replacing a machine
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  capstan takeover check --all-namespaces
+  capstan takeover start staging --namespace team
+  capstan takeover replace > replace.sh"
+    )]
+    Takeover(takeover::Command),
     /// Print a script that completes commands and flags in a shell
     #[command(after_help = "\
 Examples:
@@ -70,6 +83,7 @@ fn main() -> ExitCode {
         Command::Render(arguments) => render::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),
         Command::Plan(arguments) => plan::run(&arguments),
+        Command::Takeover(command) => takeover::run(&command),
         Command::Completion { shell } => print_completion(shell),
     };
     match outcome {

@@ -12,10 +12,10 @@ use kube::config::{Kubeconfig, KubeconfigError};
 pub struct Arguments {
     /// The management cluster's kubeconfig [default: $KUBECONFIG or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context [default: its current one]
     #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    pub context: Option<String>,
     /// The namespace of objects that name none [default: the context's]
     #[arg(long, short, value_name = "NAME")]
     pub namespace: Option<String>,

@@ -87,6 +87,13 @@ impl std::fmt::Display for Object {
     }
 }
 
+/// Prints what the parser has to warn of.
+pub fn objects_of(source: &Source) -> Result<Vec<Object>> {
+    let manifest = Manifest::of(source)?;
+    manifest.warnings.iter().for_each(crate::output::warn);
+    manifest.objects()
+}
+
 impl<'a> Manifest<'a> {
     pub fn of(source: &'a Source) -> Result<Self> {
         let mut builder = Builder::default();

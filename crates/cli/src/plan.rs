@@ -3,8 +3,7 @@
 //! It only ever reads, and reads no Secret.
 
 mod edit;
-mod live;
-mod report;
+pub mod report;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,21 +12,24 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use capstan_api::admission::{self, Admit, Change};
 use capstan_api::contract::CORE_GROUP;
 use capstan_api::control_plane::CapstanControlPlane;
+use capstan_api::family::{ControlPlane, Family};
 use capstan_api::meta::Meta;
-use capstan_planner::observe::Management;
-use capstan_planner::{self as plan, Desired};
+use capstan_api::takeover::{self, Stage};
+use capstan_client::References;
+use capstan_planner as plan;
 use jiff::Timestamp;
 use kube::{Api, Client};
 
-use crate::manifest::{Manifest, Object, Source};
+use crate::live::Surroundings;
+use crate::manifest::{self, Object, Source};
 use crate::{management, output, variables};
 
-const KIND: &str = "CapstanControlPlane";
+const KINDS: [&str; 2] = ["CapstanControlPlane", "KubeadmControlPlane"];
 const DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A YAML or JSON file with the edited CapstanControlPlane, or - for standard input
+    /// A YAML or JSON file with the edited control plane, or - for standard input
     #[arg(long = "filename", short, value_name = "FILE")]
     file: PathBuf,
     #[command(flatten)]
@@ -36,12 +38,10 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let source = Source::read(&arguments.file)?;
-    let manifest = Manifest::of(&source)?;
-    manifest.warnings.iter().for_each(output::warn);
-    let objects = manifest.objects()?;
-    let edits: Vec<_> = objects.iter().filter(|object| object.kind() == KIND).collect();
+    let objects = manifest::objects_of(&source)?;
+    let edits: Vec<_> = objects.iter().filter(|object| KINDS.contains(&object.kind())).collect();
     if edits.is_empty() {
-        bail!("{} holds no {KIND}{}", source.name, hint(&objects));
+        bail!("{} holds no {}{}", source.name, KINDS.join(" or "), hint(&objects));
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
@@ -65,9 +65,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn hint(objects: &[Object]) -> &'static str {
-    if objects.iter().any(|object| object.kind() == "KubeadmControlPlane") {
-        "; `capstan convert` makes one of a KubeadmControlPlane"
-    } else if objects.iter().any(|object| object.value.pointer("/spec/topology").is_some()) {
+    if objects.iter().any(|object| object.value.pointer("/spec/topology").is_some()) {
         "; what a ClusterClass makes of a topology is known only to Cluster API's own controller"
     } else {
         ""
@@ -83,26 +81,26 @@ async fn look_ahead(client: &Client, arguments: &Arguments, object: &Object) -> 
         ![name, namespace].into_iter().any(variables::occur_in),
         "it has variables; to fill them in, pipe from `clusterctl generate yaml --from`"
     );
-    let title = format!("{KIND} {namespace}/{name}");
+    let title = format!("{} {namespace}/{name}", object.kind());
+    let family = Family::of_kind(object.kind()).unwrap_or_default();
     let mut warnings = Vec::new();
 
-    let live = Api::<CapstanControlPlane>::namespaced(client.clone(), namespace).get_opt(name).await;
+    let live = Api::<ControlPlane>::namespaced_with(client.clone(), namespace, &family).get_opt(name).await;
     let live = live.context("cannot read the management cluster")?;
+    let stored = live.clone().map(CapstanControlPlane::from);
     let edited =
-        edit::applied(object, live.as_ref(), &mut warnings).and_then(|it| admit(it, live.as_ref(), &mut warnings));
+        edit::applied(object, stored.as_ref(), &mut warnings).and_then(|it| admit(it, stored.as_ref(), &mut warnings));
     warnings.iter().for_each(|warning| output::warn(format_args!("{object}: {warning}")));
     let edited = edited?;
     let Some(live) = live else {
         return Ok(format!("{title} does not exist yet, so no machine would be replaced.\n"));
     };
 
-    let live::Surroundings { cluster, replicas } = &live::read(client, &live).await?;
+    let edited = ControlPlane { spec: edited.spec, ..live.clone() };
+    let around = Surroundings::read(client, &References::new(client.clone()), &live).await?;
     let now = Timestamp::now();
-    let preview = |control_plane: &CapstanControlPlane| -> Result<_> {
-        let desired = Desired::new(&control_plane.spec).map_err(|problem| anyhow!(problem))?;
-        let mut seen = Management { control_plane, cluster, replicas }.observed();
-        let machines = replicas.iter().map(|replica| (replica.machine.name(), replica.machine.conditions()));
-        plan::recall_health(&desired, &mut seen, control_plane.conditions(), machines);
+    let preview = |control_plane: &ControlPlane| -> Result<_> {
+        let (desired, seen) = around.snapshot(control_plane)?;
         Ok(plan::preview(&desired, &seen, now))
     };
     let with_edit = preview(&edited)?;
@@ -110,7 +108,7 @@ async fn look_ahead(client: &Client, arguments: &Arguments, object: &Object) -> 
     if !with_edit.changes.is_empty() && preview(&live).is_ok_and(|without| without.changes == with_edit.changes) {
         notes.push("The same would happen without this edit.");
     }
-    if cluster.pauses(&edited) {
+    if around.cluster.spec.paused || (around.cluster.pauses(&live) && takeover::stage(&live) != Stage::Active) {
         notes.push("Nothing happens while the Cluster or the control plane is paused.");
     }
     if edited.label(&format!("topology.{CORE_GROUP}/owned")).is_some() {

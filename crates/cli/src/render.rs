@@ -8,15 +8,16 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::admission::{Findings, Path};
 use capstan_api::bootstrap::ConfigSpec;
+use capstan_api::family::Family;
 use capstan_api::version::Version;
 use capstan_render::{self as render, Certificates, Input, UserData};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use crate::kinds::{self, Kind};
-use crate::manifest::{Manifest, Object, Source};
+use crate::manifest::{self, Object, Source};
 use crate::{output, variables};
-use secrets::Throwaway;
+pub use secrets::Throwaway;
 use surroundings::Surroundings;
 
 /// No cluster knows this token.
@@ -38,7 +39,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Role {
+pub enum Role {
     /// The first control-plane machine
     Init,
     /// A control-plane machine that joins
@@ -57,9 +58,7 @@ enum Output {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let source = Source::read(&arguments.file)?;
-    let manifest = Manifest::of(&source)?;
-    manifest.warnings.iter().for_each(output::warn);
-    let objects = manifest.objects()?;
+    let objects = manifest::objects_of(&source)?;
     let has_config = |object: &&Object| object.kind().is_empty() || Kind::meant_by(object.kind()).is_some();
     let configs: Vec<_> = objects.iter().filter(has_config).collect();
     ensure!(
@@ -79,7 +78,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (mut throwaway, mut failures) = (Throwaway::default(), 0);
     for object in &configs {
         let mut warnings = Vec::new();
-        let outcome = user_data(Surroundings { object, index: &index }, arguments, &mut throwaway, &mut warnings);
+        let file = Surroundings { object, index: &index };
+        let version = arguments.kubernetes_version.as_ref();
+        let outcome = user_data(file, arguments.role, version, &mut throwaway, &mut warnings);
         warnings.iter().for_each(|warning| output::warn(format_args!("{object}: {warning}")));
         match outcome.with_context(|| object.to_string()) {
             Ok(data) => output::print(present(object, &data, arguments.output, configs.len() > 1))?,
@@ -92,6 +93,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     ensure!(failures == 0, "{failures} of {} objects did not render", configs.len());
     Ok(())
+}
+
+/// Fails as admission or the renderer would. Placeholders stand in for every Secret.
+pub fn rehearse(object: Object, role: Role, version: &Version, throwaway: &mut Throwaway) -> Result<()> {
+    let objects = [object];
+    let file = Surroundings { object: &objects[0], index: &surroundings::index(&objects) };
+    user_data(file, role, Some(version), throwaway, &mut Vec::new()).map(drop)
 }
 
 fn present(object: &Object, data: &UserData, output: Output, is_one_of_several: bool) -> String {
@@ -108,23 +116,28 @@ fn present(object: &Object, data: &UserData, output: Output, is_one_of_several: 
 
 fn user_data(
     file: Surroundings<'_>,
-    arguments: &Arguments,
+    role: Role,
+    given_version: Option<&Version>,
     throwaway: &mut Throwaway,
     warnings: &mut Vec<String>,
 ) -> Result<UserData> {
-    let spec = config_spec(file.object, arguments.role, warnings)?;
-    let version = match &arguments.kubernetes_version {
+    let mut spec = config_spec(file.object, role, warnings)?;
+    let version = match given_version {
         Some(version) => version.to_string(),
         None => file.kubernetes_version(warnings)?,
     };
     let mut cluster = file.cluster_facts();
-    let stated = file.control_plane_version().filter(|_| arguments.kubernetes_version.is_none());
+    let stated = file.control_plane_version().filter(|_| given_version.is_none());
     cluster.control_plane_version = Some(stated.unwrap_or(version.clone()));
 
-    let certificates = secrets::certificates(&file, &spec, arguments.role == Role::Worker, throwaway)?;
+    let certificates = secrets::certificates(&file, &spec, role == Role::Worker, throwaway)?;
+    let mut secrets = secrets::referenced(&file, &spec, warnings)?;
+    if Family::of_kind(file.object.kind()).is_some_and(|family| family.conventions().is_shared) {
+        render::read_as_upstream(&mut spec, &mut secrets);
+    }
     let input = Input {
         spec: &spec,
-        role: match arguments.role {
+        role: match role {
             Role::Init => render::Role::Init,
             Role::ControlPlane => render::Role::ControlPlane,
             Role::Worker => render::Role::Worker,
@@ -133,7 +146,7 @@ fn user_data(
         cluster: &cluster,
         certificates: Certificates::All(&certificates),
         token: Some(TOKEN),
-        secrets: &secrets::referenced(&file, &spec, warnings)?,
+        secrets: &secrets,
     };
     let data = render::render(&input).or_else(|error| {
         // The extra Ignition config is text to the schema, but has typed fields of its own.

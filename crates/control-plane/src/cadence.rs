@@ -65,6 +65,7 @@ fn is_watched(blocker: &Blocker, observed: &Observed) -> bool {
         Blocker::Infrastructure
             | Blocker::Endpoint
             | Blocker::Naming(_)
+            | Blocker::NotUnderstood(_)
             | Blocker::ForeignMachine { .. }
             | Blocker::NotAdoptable { .. }
             | Blocker::NoMachines

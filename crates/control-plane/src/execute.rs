@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use capstan_api::capi::Machine;
-use capstan_api::control_plane::{FINALIZER, annotation};
+use capstan_api::control_plane::annotation;
 use capstan_api::meta::Meta;
 use capstan_planner::observe::{
     FAILED_DOMAINS, FailedDomains, INITIALIZED, MEMBER_REMOVED, ROLLOUT_IN_PROGRESS, SNAPSHOT_OWED,
@@ -96,8 +96,11 @@ pub async fn execute(
         Step::ClearRemediation => subject.annotate(annotation::REMEDIATION_IN_PROGRESS, None).await?,
         Step::CancelRemediation { machine } => {
             let cancel = |machine: &mut Machine| {
-                let conditions = &mut machine.status.get_or_insert_default().conditions;
-                conditions.retain(|condition| condition.type_ != "OwnerRemediated");
+                let status = machine.status.get_or_insert_default();
+                status.conditions.retain(|condition| condition.type_ != "OwnerRemediated");
+                if let Some(deprecated) = &mut status.deprecated {
+                    deprecated.v1beta1.conditions.retain(|condition| condition.type_ != "OwnerRemediated");
+                }
             };
             stores.machines.edit_shared_status(&subject.replica(machine)?.machine, cancel).await?;
         }
@@ -128,7 +131,7 @@ pub async fn execute(
             subject.warn("FailureDomainAvoided", note);
         }
         Step::RemoveFinalizer => {
-            stores.control_planes.remove_finalizer(&control_plane, FINALIZER).await?;
+            stores.control_planes.remove_finalizer(&control_plane, control_plane.conventions().finalizer).await?;
             return Ok(Progress::Finished);
         }
         Step::Wait(_) | Step::Settled => return Ok(Progress::NotYet),

@@ -1,12 +1,13 @@
 //! The control-plane provider: the controller around `capstan-planner`.
 //!
-//! `operator` starts a `pass` for each control plane that needs one. The pass holds the objects in a `subject`, asks the
-//! planner, and hands each job to a part: `trust`, `inspect`, `machines`, `etcd`, `restore`, `upkeep` and `report`. A
+//! `reconciler` starts a `pass` for each control plane that needs one. The pass holds the objects in a `subject`, asks
+//! the planner, and hands each job to a part: `trust`, `inspect`, `machines`, `etcd`, `restore`, `upkeep` and `report`. A
 //! part owns what it remembers between passes, is given what else it needs, and never calls the pass. Below them,
 //! `stores` watches the management cluster, `workload` speaks to the cluster itself, and `backup` to its bucket.
 
 mod backup;
 mod cadence;
+mod canary;
 mod decision;
 mod etcd;
 mod execute;
@@ -17,6 +18,7 @@ mod objects;
 mod operator;
 mod pass;
 mod patch;
+mod reconciler;
 mod report;
 mod restore;
 mod stores;
@@ -27,6 +29,7 @@ mod workload;
 
 use std::process::ExitCode;
 
+use capstan_api::family::Family;
 use capstan_runtime::Flags;
 
 const NAME: &str = "capstan-control-plane";
@@ -37,6 +40,9 @@ const NAME: &str = "capstan-control-plane";
 pub struct Options {
     #[command(flatten)]
     common: Flags,
+    /// The kinds to serve: capstan, or kubeadm in place of upstream's provider
+    #[arg(long, value_name = "FAMILY", default_value = "capstan")]
+    kinds: Family,
     /// Lets snapshots in these namespaces use the operator's own AWS identity in place of keys. Anyone who can edit a
     /// control plane there can then do all that this identity can
     #[arg(long, value_name = "NAMESPACE,...", value_delimiter = ',')]
@@ -45,7 +51,11 @@ pub struct Options {
 
 /// Runs the operator until it is told to stop.
 pub fn run(options: Options) -> ExitCode {
-    capstan_runtime::main(NAME, options.common, objects::webhooks(), async move |operator| {
-        operator::run(operator, options.allow_ambient_identity).await
+    let name = match options.kinds {
+        Family::Capstan => NAME,
+        Family::Kubeadm => "capstan-kubeadm-control-plane",
+    };
+    capstan_runtime::main(name, options.common, objects::webhooks(options.kinds), async move |operator| {
+        operator::run(operator, options.kinds, options.allow_ambient_identity).await
     })
 }

@@ -1,5 +1,6 @@
 //! A control plane's replicas: each a Machine, a config and an infrastructure machine.
 
+mod applied;
 mod blueprint;
 mod content;
 mod content_check;

@@ -1,54 +1,50 @@
 //! The only code that knows a control plane or a config by its kind.
 
 use anyhow::Result;
-use capstan_api::bootstrap::{CapstanConfig, ConfigSpec};
-use capstan_api::capi::{Cluster, Machine, ObjectRef};
+use capstan_api::capi::{Cluster, ObjectRef};
+use capstan_api::contract::{BOOTSTRAP_GROUP, label};
 use capstan_api::control_plane::{CapstanControlPlane, CapstanControlPlaneTemplate, CapstanRestore};
+pub use capstan_api::family::{Config, ControlPlane, Family};
 use capstan_api::meta::Meta;
-use capstan_planner::observe;
+pub use capstan_planner::observe::{Replica, config_name};
 use capstan_runtime::{Key, Operator, Webhooks};
-use kube::api::{ObjectMeta, Patch, PatchParams};
-use kube::{Api, Resource};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, Resource};
 
-pub type ControlPlane = CapstanControlPlane;
-pub type Config = CapstanConfig;
-pub type Replica = observe::Replica<Config>;
+pub const UPSTREAMS: Family = Family::Kubeadm;
 
-pub fn webhooks() -> Webhooks {
+pub fn webhooks(family: Family) -> Webhooks {
+    let control_planes = family.resource::<CapstanControlPlane>();
     Webhooks::default()
-        .admit::<CapstanControlPlane>()
-        .scale::<CapstanControlPlane>()
-        .admit::<CapstanControlPlaneTemplate>()
+        .admit_as::<CapstanControlPlane>(&control_planes, |_| {})
+        .scale::<CapstanControlPlane>(control_planes)
+        .admit_as::<CapstanControlPlaneTemplate>(&family.resource::<CapstanControlPlaneTemplate>(), |_| {})
         .admit::<CapstanRestore>()
         .convert(capstan_api::v1beta1::convert)
 }
 
-/// The control planes' kind, for messages.
-pub fn kind() -> String {
-    ControlPlane::kind(&()).into()
+/// The Cluster's control plane, if it is of this family.
+pub fn control_plane_of(cluster: &Cluster, family: Family) -> Option<Key> {
+    let name = cluster.spec.control_plane_ref.as_ref()?.name_if_of::<ControlPlane>(&family)?;
+    Some(Key::new(cluster.ns(), name))
 }
 
-/// The Cluster's control plane, if it is of our kind.
-pub fn control_plane_of(cluster: &Cluster) -> Option<Key> {
-    Some(Key::new(cluster.ns(), cluster.spec.control_plane_ref.as_ref()?.name_if::<ControlPlane>()?))
+pub fn config_reference(name: &str, family: Family) -> ObjectRef {
+    ObjectRef { api_group: BOOTSTRAP_GROUP.into(), kind: Config::kind(&family).into(), name: name.into() }
 }
 
-/// The Machine's config, if it is of our kind.
-pub fn config_name(machine: &Machine) -> Option<&str> {
-    observe::config_name::<Config>(machine)
-}
-
-pub fn config_reference(name: &str) -> ObjectRef {
-    ObjectRef { api_group: Config::group(&()).into(), kind: Config::kind(&()).into(), name: name.into() }
-}
-
-pub fn new_config(metadata: ObjectMeta, spec: ConfigSpec) -> Config {
-    Config { metadata, spec, status: None }
+/// Whether a provider of ours is installed for this family's control planes.
+pub async fn is_served(client: &Client, family: Family) -> Result<bool> {
+    let crds = Api::<CustomResourceDefinition>::all(client.clone());
+    let crd = crds.get_metadata_opt(&ControlPlane::crd_name(family)).await?;
+    let ours = format!("control-plane-{}", family.conventions().provider);
+    Ok(crd.is_some_and(|crd| crd.label(label::PROVIDER) == Some(&ours)))
 }
 
 /// Fails as creating the config would, and creates nothing.
 pub async fn rehearse_config(operator: &Operator, config: &Config) -> Result<()> {
-    let api = Api::<Config>::namespaced(operator.client.clone(), config.ns());
+    let api = Api::<Config>::namespaced_with(operator.client.clone(), config.ns(), &config.family);
     let dry_run = PatchParams::apply(operator.name).dry_run().validation_strict();
     api.patch(config.name(), &dry_run, &Patch::Apply(config)).await?;
     Ok(())

@@ -36,6 +36,11 @@ const RESTORE_STEPS_PER_PASS: usize = 16;
 pub struct Shared {
     pub stores: Stores,
     pub workloads: Workloads<Watched>,
+    pub services: Arc<Services>,
+}
+
+/// What a process has once, whichever kinds it watches.
+pub struct Services {
     pub requests: Arc<Requests>,
     pub archives: Archives,
     pub snapshots: SnapshotFleet,
@@ -105,10 +110,10 @@ pub async fn run(
 
 impl Pass<'_> {
     async fn advance(&mut self) -> Result<End> {
-        let desired = Desired::new(&self.subject.control_plane.spec).map_err(|problem| anyhow!(problem))?;
+        let desired = Desired::new(&self.subject.control_plane).map_err(|problem| anyhow!(problem))?;
         // Before etcd is read, or the next chore would be planned from the sizes before the last.
         self.parts.space.collect(&self.subject);
-        self.parts.snapshots.collect(&self.subject, &self.shared.snapshots);
+        self.parts.snapshots.collect(&self.subject, &self.shared.services.snapshots);
         self.load_cached_machines().await?;
         if !self.subject.control_plane.is_deleting() {
             self.authorities = self.parts.trust.prepare(&self.subject, &mut self.tolerated).await?;
@@ -157,8 +162,11 @@ impl Pass<'_> {
             return Ok(Some(End::Outdated));
         }
         let authorities = self.authorities.clone();
-        let means =
-            Means { requests: &self.shared.requests, archives: &self.shared.archives, authorities: &authorities };
+        let means = Means {
+            requests: &self.shared.services.requests,
+            archives: &self.shared.services.archives,
+            authorities: &authorities,
+        };
         let has_begun = self.parts.restorer.admit(&mut self.subject, means, &mut self.parts.snapshots, desired).await;
         if self.tolerated.note(has_begun) == Some(true) {
             self.parts.space = Space::default();
@@ -216,12 +224,14 @@ impl Pass<'_> {
                 tolerated.note(parts.upkeep.update_addons(subject, workload).await);
             }
         }
-        tolerated.note(parts.content.compare(subject).await);
+        if subject.control_plane.conventions().acts_unasked {
+            tolerated.note(parts.content.compare(subject).await);
+        }
 
         let record = restore::record::read(&subject.control_plane).unwrap_or_default();
         let circumstances = Circumstances {
-            archives: &shared.archives,
-            fleet: &shared.snapshots,
+            archives: &shared.services.archives,
+            fleet: &shared.services.snapshots,
             authorities,
             etcd: sight.etcd.as_ref(),
             is_restoring,
@@ -244,7 +254,7 @@ impl Pass<'_> {
             snapshots: parts.snapshots.report(subject),
         };
         let report = Report::new(decision, remarks);
-        let told = restore::report(subject, &shared.requests, record.as_ref(), report.activity()).await;
+        let told = restore::report(subject, &shared.services.requests, record.as_ref(), report.activity()).await;
         let report_due = parts.reporter.write(subject, report, decision.now).await?;
         told?;
         if let Some(error) = failure {
@@ -255,7 +265,7 @@ impl Pass<'_> {
     }
 
     fn is_restoring(&self) -> bool {
-        restore::is_under_way(&self.subject.control_plane, &self.shared.requests)
+        restore::is_under_way(&self.subject.control_plane, &self.shared.services.requests)
     }
 
     async fn load_cached_machines(&mut self) -> Result<()> {
@@ -270,7 +280,8 @@ impl Pass<'_> {
 
     async fn load_machines(&mut self, machines: Vec<Arc<Machine>>) -> Result<()> {
         self.subject.replicas = self.shared.stores.replicas(machines).await?;
-        if self.subject.control_plane.is_deleting() {
+        // What is not understood is not touched either.
+        if self.subject.control_plane.is_deleting() || !self.subject.management().obstacles().is_empty() {
             return Ok(());
         }
         let is_restoring = self.is_restoring();

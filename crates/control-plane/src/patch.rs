@@ -31,7 +31,7 @@ struct Metadata {
     labels: BTreeMap<&'static str, &'static str>,
     /// A null removes.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    annotations: BTreeMap<&'static str, Option<&'static str>>,
+    annotations: BTreeMap<&'static str, Option<String>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -50,13 +50,17 @@ impl MergePatch {
         self
     }
 
-    pub fn with_annotation(mut self, key: &'static str) -> Self {
-        self.metadata.annotations.insert(key, Some(""));
-        self
+    pub fn with_annotation(self, key: &'static str) -> Self {
+        self.with_value(key, Some(String::new()))
     }
 
-    pub fn without_annotation(mut self, key: &'static str) -> Self {
-        self.metadata.annotations.insert(key, None);
+    pub fn without_annotation(self, key: &'static str) -> Self {
+        self.with_value(key, None)
+    }
+
+    /// `None` removes the annotation.
+    pub fn with_value(mut self, annotation: &'static str, value: Option<String>) -> Self {
+        self.metadata.annotations.insert(annotation, value);
         self
     }
 

@@ -1,8 +1,8 @@
 //! Writes the planner's account of things, and the parts' remarks, to the control plane and its Machines.
 
+mod deprecated;
 mod pacing;
-
-use std::sync::Arc;
+mod standing;
 
 use anyhow::{Error, Result};
 use capstan_api::bootstrap::SECRETS_UP_TO_DATE;
@@ -11,15 +11,15 @@ use capstan_api::conditions::{self, Condition};
 use capstan_api::control_plane::{ControlPlaneStatus, LastRemediation, StatusVersion};
 use capstan_api::meta::{Meta, whole_seconds};
 use capstan_planner::{self as plan, Blocker, Step, observe};
-use capstan_runtime::{Cache, explain, is_conflict, is_not_found};
+use capstan_runtime::{explain, is_conflict, is_not_found};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use self::pacing::Held;
 pub use self::pacing::is_routine;
+pub use self::standing::{Halt, withdraw, write_halted};
 use crate::decision::Decision;
 use crate::etcd::SnapshotReport;
-use crate::objects::ControlPlane;
 use crate::subject::Subject;
 
 /// The conditions that say what is under way, and so also why it has stopped.
@@ -40,6 +40,8 @@ pub struct Report {
     status: plan::Status,
     snapshots: SnapshotReport,
     activity: Option<String>,
+    /// Why a machine could not be created.
+    creation_failure: Option<String>,
     /// It tells only of a machine's ordinary way in or out.
     is_routine: bool,
 }
@@ -73,9 +75,11 @@ impl Report {
             (Step::Wait(_), _) => status.awaited.take(),
             (step, _) => Some(format!("about to {step}")),
         };
+        let creation_failure = failure.clone().filter(|_| matches!(step, Step::CreateMachine { .. }));
         let unusual_activity = failure.or(remarks.chore);
         let is_routine = unusual_activity.is_none() && is_routine(step);
-        Self { status, snapshots: remarks.snapshots, activity: unusual_activity.or(usual_activity), is_routine }
+        let activity = unusual_activity.or(usual_activity);
+        Self { status, snapshots: remarks.snapshots, activity, creation_failure, is_routine }
     }
 
     pub fn activity(&self) -> &str {
@@ -102,12 +106,15 @@ impl Reporter {
         report.snapshots.write(&mut new, generation, now);
         fill(&mut new, report.status, generation, now);
         new.selector = Some(observe::selector(subject.cluster.name()));
-        new.capstan.activity = report.activity;
+        standing::set(subject.stores.charge, &mut new, false, report.activity, generation, now);
+        if control_plane.conventions().has_deprecated_status {
+            deprecated::fill(&mut new, &subject.replicas, report.creation_failure.as_deref(), now);
+        }
         if old != Some(&new) {
             let can_wait = report.is_routine && old.is_some_and(|old| pacing::status_can_wait(old, &new));
             let is_held = can_wait && self.held.hold(&held_before, control_plane.metadata.uid.as_ref(), now);
             if !is_held {
-                subject.stores.control_planes.edit_status(control_plane, |it| it.status = Some(new)).await?;
+                standing::write(subject.stores, control_plane, new).await?;
             }
         }
         machines_outcome.map(|()| self.held.next_due(now))
@@ -127,17 +134,20 @@ impl Reporter {
             let uid = machine.metadata.uid.as_ref();
             let old = machine.conditions();
             let can_wait = report.is_routine && pacing::machine_can_wait(machine.is_deleting(), old, &wanted);
-            let mut new = old.to_vec();
-            for condition in wanted {
-                conditions::set(&mut new, condition, machine.metadata.generation, now);
+            let mut new = machine.status.clone().unwrap_or_default();
+            if subject.control_plane.conventions().has_deprecated_status {
+                deprecated::fill_machine(&mut new, &wanted, now);
             }
-            if new == old {
+            for condition in wanted {
+                conditions::set(&mut new.conditions, condition, machine.metadata.generation, now);
+            }
+            if Some(&new) == machine.status.as_ref() {
                 continue;
             }
             if can_wait && self.held.hold(held_before, uid, now) {
                 continue;
             }
-            let set = |machine: &mut Machine| machine.status.get_or_insert_default().conditions = new;
+            let set = |machine: &mut Machine| machine.status = Some(new);
             match subject.stores.machines.edit_shared_status(machine, set).await {
                 // Whatever changed the Machine starts another pass.
                 Err(error) if is_conflict(&error) => self.held.keep_due(uid, now),
@@ -152,29 +162,9 @@ impl Reporter {
 /// Says why a pass could not even observe. The error itself is logged by the caller.
 pub async fn write_failure(subject: &Subject<'_>, error: &Error) {
     let Some(text) = failure_text(error) else { return };
-    if let Err(error) = write_halted(&subject.stores.control_planes, &subject.control_plane, false, &text).await {
+    if let Err(error) = write_halted(subject.stores, &subject.control_plane, Halt::Failure(&text)).await {
         tracing::debug!("{error:#}");
     }
-}
-
-/// For a control plane that is not being worked on. The rest of its status stays as it was last seen.
-pub async fn write_halted(
-    cache: &Cache<ControlPlane>,
-    control_plane: &Arc<ControlPlane>,
-    paused: bool,
-    activity: &str,
-) -> Result<()> {
-    let write = |control_plane: &mut ControlPlane| {
-        let status = control_plane.status.get_or_insert_default();
-        conditions::set(
-            &mut status.conditions,
-            Condition::paused(paused),
-            control_plane.metadata.generation,
-            Timestamp::now(),
-        );
-        status.capstan.activity = Some(activity.to_owned());
-    };
-    cache.edit_status(control_plane, write).await.map(drop)
 }
 
 /// A conflict is no failure: the next pass starts from newer objects.
@@ -193,7 +183,7 @@ fn warn_of_news(subject: &Subject, wanted: &[Condition]) {
 }
 
 fn fill(status: &mut ControlPlaneStatus, report: plan::Status, generation: Option<i64>, now: Timestamp) {
-    for condition in report.conditions.into_iter().chain([Condition::paused(false)]) {
+    for condition in report.conditions {
         conditions::set(&mut status.conditions, condition, generation, now);
     }
     if report.initialized {

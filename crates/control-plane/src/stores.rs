@@ -8,22 +8,41 @@ use anyhow::Result;
 use capstan_api::capi::{Cluster, Machine, MachinePool, ObjectRef};
 use capstan_api::contract::label;
 use capstan_api::meta::Meta;
+use capstan_api::takeover::NUDGE;
 use capstan_planner::observe::{self, Opaque};
 use capstan_runtime::{Cache, CacheOptions, Key, Object, Operator, Queue};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
-use kube::api::{ApiResource, ListParams};
+use kube::api::{ApiResource, ListParams, ObjectMeta};
 use parking_lot::Mutex;
 
-use crate::objects::{Config, ControlPlane, Replica, config_name, control_plane_of};
+use crate::objects::{Config, ControlPlane, Family, Replica, UPSTREAMS, config_name, control_plane_of};
 
 /// The ends of the names of the Secrets whose content is read. The others hold bootstrap data, which is large.
 const SECRET_SUFFIXES: [&str; 6] = ["-kubeconfig", "-ca", "-etcd", "-proxy", "-sa", "-apiserver-etcd-client"];
 /// How long a change that only alters a report may wait for its pass. Core makes dozens as a machine comes or goes.
 const REPORT_DELAY: Duration = Duration::from_secs(5);
 
+/// The control planes that a controller works on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Charge {
+    All(Family),
+    /// Those that upstream's provider serves, and has been paused for.
+    Canaries,
+}
+
+impl Charge {
+    pub fn family(self) -> Family {
+        match self {
+            Self::All(family) => family,
+            Self::Canaries => UPSTREAMS,
+        }
+    }
+}
+
 pub struct Stores {
     pub operator: Operator,
+    pub charge: Charge,
     pub waker: Waker,
     pub control_planes: Cache<ControlPlane>,
     pub clusters: Cache<Cluster>,
@@ -38,6 +57,7 @@ pub struct Stores {
 #[derive(Clone)]
 pub struct Waker {
     pub queue: Queue,
+    family: Family,
     clusters: Cache<Cluster>,
 }
 
@@ -48,7 +68,9 @@ impl Waker {
 
     fn wake_after(&self, cluster: &Key, delay: Duration) {
         let cluster = self.clusters.get(&cluster.namespace, &cluster.name);
-        cluster.as_deref().and_then(control_plane_of).into_iter().for_each(|key| self.queue.add_after(key, delay));
+        if let Some(key) = cluster.and_then(|cluster| control_plane_of(&cluster, self.family)) {
+            self.queue.add_after(key, delay);
+        }
     }
 
     /// Wakes when an object with a Cluster's label comes or goes, or changes in its metadata or where `differs` looks.
@@ -64,18 +86,23 @@ impl Waker {
 }
 
 impl Stores {
-    pub async fn start(operator: &Operator) -> Self {
-        let control_planes = operator.cache();
+    pub async fn start(operator: &Operator, charge: Charge, control_planes: Cache<ControlPlane>) -> Self {
+        let family = charge.family();
         let clusters: Cache<Cluster> = operator.cache();
-        let machines: Cache<Machine> = operator.cache_with((), CacheOptions::labelled(label::CONTROL_PLANE));
-        let configs = operator.cache_with((), CacheOptions::labelled(label::CONTROL_PLANE));
+        let mut of_machines = CacheOptions::labelled(label::CONTROL_PLANE);
+        if !family.conventions().has_deprecated_status {
+            of_machines = of_machines.trimmed(Machine::drop_deprecated_status);
+        }
+        let machines = operator.cache_with((), of_machines);
+        let configs = operator.cache_with(family, CacheOptions::labelled(label::CONTROL_PLANE));
         let secrets = operator.cache_with((), CacheOptions::labelled(label::CLUSTER_NAME).trimmed(trim_secret));
 
-        let waker = Waker { queue: Queue::default(), clusters: clusters.clone() };
+        let waker = Waker { queue: Queue::default(), family, clusters: clusters.clone() };
         let queue = waker.queue.clone();
         clusters.on_change(move |old, new| {
             if old.zip(new).is_none_or(|(old, new)| cluster_differs(old, new)) {
-                old.into_iter().chain(new).filter_map(control_plane_of).for_each(|key| queue.add(key));
+                let control_planes = old.into_iter().chain(new).filter_map(|it| control_plane_of(it, family));
+                control_planes.for_each(|key| queue.add(key));
             }
         });
         waker.follow(&machines, observe::bears_on_plan);
@@ -93,7 +120,13 @@ impl Stores {
         // Configs are not awaited, so that a missing bootstrap provider shows in status. A miss there is checked live.
         tokio::join!(clusters.ready(), machines.ready(), secrets.ready());
         let operator = operator.clone();
-        Self { operator, waker, control_planes, clusters, machines, configs, secrets, opaque: Mutex::default() }
+        Self { operator, charge, waker, control_planes, clusters, machines, configs, secrets, opaque: Mutex::default() }
+    }
+
+    /// For kinds whose conversion has just passed from another provider to ours.
+    pub async fn await_conversion(&self) {
+        self.control_planes.await_conversion("v1beta1").await;
+        self.configs.await_conversion("v1beta1").await;
     }
 
     pub async fn replicas(&self, machines: Vec<Arc<Machine>>) -> Result<Vec<Replica>> {
@@ -102,7 +135,7 @@ impl Stores {
             let reference = &machine.spec.infrastructure_ref;
             let cache = self.infrastructure_machines(&reference.api_group, &reference.kind).await?;
             let infrastructure = part_of(machine, &cache, &reference.name).await?;
-            let config = match config_name(machine) {
+            let config = match config_name(machine, self.charge.family()) {
                 Some(name) => part_of(machine, &self.configs, name).await?,
                 None => None,
             };
@@ -176,7 +209,12 @@ async fn part_of<K: Object>(machine: &Machine, cache: &Cache<K>, name: &str) -> 
 fn metadata_differs<K: Object>(old: &K, new: &K) -> bool {
     let old = old.meta();
     let new = new.meta();
-    old.generation != new.generation || old.labels != new.labels || old.annotations != new.annotations
+    old.generation != new.generation || old.labels != new.labels || !annotations(old).eq(annotations(new))
+}
+
+/// A nudge is our own echo of a pass.
+fn annotations(metadata: &ObjectMeta) -> impl Iterator<Item = (&String, &String)> {
+    metadata.annotations.iter().flatten().filter(|(key, _)| *key != NUDGE)
 }
 
 fn cluster_differs(old: &Cluster, new: &Cluster) -> bool {

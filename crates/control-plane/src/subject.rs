@@ -22,7 +22,7 @@ pub struct Subject<'a> {
 }
 
 impl Subject<'_> {
-    pub fn management(&self) -> Management<'_, ControlPlane> {
+    pub fn management(&self) -> Management<'_> {
         Management { control_plane: &self.control_plane, cluster: &self.cluster, replicas: &self.replicas }
     }
 
@@ -36,7 +36,7 @@ impl Subject<'_> {
     }
 
     pub fn controls(&self, replica: &Replica) -> bool {
-        observe::controller(&replica.machine, &*self.control_plane) == Controller::Us
+        observe::controller(&replica.machine, &self.control_plane) == Controller::Us
     }
 
     /// Whether the API server has the control plane as it is here.

@@ -9,7 +9,7 @@ use capstan_api::control_plane::FIRST_MACHINE_OF;
 use capstan_api::infrastructure::{CapstanCluster, CapstanMachine};
 use capstan_api::meta::Meta;
 use capstan_cloud::Policy;
-use capstan_runtime::{Cache, Key, Operator, Unreadable};
+use capstan_runtime::{Cache, CacheOptions, Key, Operator, Unreadable};
 use kube::Resource;
 use parking_lot::Mutex;
 
@@ -50,7 +50,7 @@ impl Fleet {
     pub async fn start(operator: Operator, policy: Policy) -> Arc<Self> {
         let fleet = Self {
             clusters: operator.cache(),
-            machines: operator.cache(),
+            machines: operator.cache_with((), CacheOptions::default().trimmed(Machine::drop_deprecated_status)),
             capstan_clusters: operator.cache(),
             capstan_machines: operator.cache(),
             sessions: Sessions::new(operator.client.clone(), policy),

@@ -18,6 +18,9 @@ fn decide(view: &View) -> Result<Step, Blocker> {
     if view.seen.deleting {
         return tear_down(view);
     }
+    if let Some(obstacle) = view.seen.obstacles.first() {
+        return Err(Blocker::NotUnderstood(obstacle.clone()));
+    }
     if let Some(machine) = left_by_a_former_cluster(view) {
         return Ok(removal::release(machine));
     }
@@ -89,7 +92,7 @@ fn initialize(view: &View) -> Result<Step, Blocker> {
         return outcome;
     }
     // The spec was edited before the first machine came up, most likely because it never will.
-    if view.machines.len() == 1 && first.node.is_none() && !first.drift.is_empty() {
+    if view.desired.acts_unasked && view.machines.len() == 1 && first.node.is_none() && !first.drift.is_empty() {
         return Ok(Step::DeleteMachine { machine: first.name.clone(), cause: Cause::Rollout });
     }
     if let Some(machine) = domains::misplaced(view) {

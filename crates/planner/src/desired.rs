@@ -1,6 +1,7 @@
 //! The parts of a control plane's spec that decisions depend on.
 
 use capstan_api::control_plane::{ControlPlaneSpec, MaintenanceWindow};
+use capstan_api::family::ControlPlane;
 use capstan_api::version::Version;
 use jiff::{SignedDuration, Timestamp};
 
@@ -27,11 +28,15 @@ pub struct Desired {
     pub defragment: Option<bool>,
     /// etcd's quota in bytes, for members that do not report theirs.
     pub etcd_quota: i64,
+    /// Whether a machine is replaced for its certificates, its failure domain or a slow first boot where the spec does not ask for it.
+    pub acts_unasked: bool,
 }
 
 impl Desired {
     /// Fails, naming the field, only on a spec that admission refuses.
-    pub fn new(spec: &ControlPlaneSpec) -> Result<Self, String> {
+    pub fn new(control_plane: &ControlPlane) -> Result<Self, String> {
+        let spec = &control_plane.spec;
+        let acts_unasked = control_plane.conventions().acts_unasked;
         let window = spec.capstan.maintenance_window.clone();
         if let Some(Err(error)) = window.as_ref().map(|window| window.state(Timestamp::UNIX_EPOCH)) {
             return Err(format!("spec.capstan.maintenanceWindow: {error}"));
@@ -51,7 +56,8 @@ impl Desired {
             max_retry: spec.remediation.max_retry.map(|limit| u32::try_from(limit).unwrap_or(0)),
             retry_period: seconds(spec.remediation.retry_period_seconds, 0),
             min_healthy_period: seconds(spec.remediation.min_healthy_period_seconds, 3600),
-            defragment: spec.capstan.etcd.defragment,
+            defragment: spec.capstan.etcd.defragment.or((!acts_unasked).then_some(false)),
+            acts_unasked,
             etcd_quota: etcd_quota(spec).unwrap_or(DEFAULT_ETCD_QUOTA),
         })
     }

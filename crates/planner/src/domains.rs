@@ -74,5 +74,5 @@ fn recent_failure(view: &View, domain: &str) -> Option<Timestamp> {
 }
 
 fn most_avoided(view: &View) -> usize {
-    view.seen.failure_domains.len() / 2
+    if view.desired.acts_unasked { view.seen.failure_domains.len() / 2 } else { 0 }
 }

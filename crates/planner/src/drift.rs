@@ -1,15 +1,18 @@
 //! How a machine differs from the spec. Only a difference that would change a new machine counts.
 
+mod exact;
+
 use std::collections::BTreeSet;
 use std::fmt;
 
 use capstan_api::bootstrap::ConfigSpec;
-use capstan_api::control_plane::ControlPlaneSpec;
+use capstan_api::family::ControlPlane;
 use capstan_api::version::Version;
 use serde_json::{Map, Value, json};
 
 use super::pods::CONTROL_PLANE_ROLE;
 
+const ROOT: &str = "spec.kubeadmConfigSpec";
 /// Fields that are changed in place, are read only while a machine or the cluster is first set up, or are rewritten
 /// by conversion between API versions.
 const IGNORED: [(&str, &str); 9] = [
@@ -70,16 +73,17 @@ impl fmt::Debug for Drift {
     }
 }
 
-/// How a machine differs from `spec`.
+/// How a machine differs from the control plane's spec.
 ///
 /// `cloned_from` is the group-kind and name of the template that its infrastructure came from. What is unknown
 /// counts as equal, so that a half-finished restore replaces nothing.
 pub fn drift(
-    spec: &ControlPlaneSpec,
+    control_plane: &ControlPlane,
     machine_version: &str,
     config: Option<&ConfigSpec>,
     cloned_from: Option<(&str, &str)>,
 ) -> Vec<Drift> {
+    let spec = &control_plane.spec;
     let mut fields = Vec::new();
     if machine_version.parse::<Version>().ok() != spec.version.parse().ok() {
         fields.push(Drift::Version { old: machine_version.to_owned(), new: spec.version.clone() });
@@ -92,8 +96,12 @@ pub fn drift(
             fields.push(Drift::Infrastructure { old, new });
         }
     }
-    if let Some(config) = config {
-        fields.extend(config_drift(config, &spec.kubeadm_config_spec));
+    match config {
+        Some(config) if control_plane.conventions().compares_exactly => {
+            fields.extend(exact::config_drift(config, spec))
+        }
+        Some(config) => fields.extend(config_drift(config, &spec.kubeadm_config_spec)),
+        None => {}
     }
     fields
 }
@@ -113,7 +121,6 @@ fn is_for_join(config: &ConfigSpec) -> bool {
 }
 
 fn config_drift(config: &ConfigSpec, wanted: &ConfigSpec) -> Vec<Drift> {
-    const ROOT: &str = "spec.kubeadmConfigSpec";
     let has = Sections::of(config);
     let wants = Sections::of(wanted);
     let in_init = differences(&format!("{ROOT}.initConfiguration"), &has.init, &wants.init);

@@ -21,7 +21,10 @@ pub fn warning_time(desired: &Desired, machine: &Machine) -> Option<Timestamp> {
 }
 
 pub fn renewal_time(desired: &Desired, machine: &Machine) -> Option<Timestamp> {
-    let by_default = machine.live_certificate_life.map(|_| LONGEST_MARGIN.min(life(desired, machine) / 3));
+    let by_default = machine
+        .live_certificate_life
+        .filter(|_| desired.acts_unasked)
+        .map(|_| LONGEST_MARGIN.min(life(desired, machine) / 3));
     Some(later(machine.certificates_expire?, -desired.renew_before.or(by_default)?))
 }
 
@@ -36,6 +39,9 @@ pub(super) fn condition(view: &View) -> Condition {
         warning_time(view.desired, machine).filter(|time| *time <= view.now)?;
         let remedy = match renewal_time(view.desired, machine) {
             Some(time) => format!("it is replaced from {time}"),
+            None if !view.desired.acts_unasked => {
+                "spec.rollout.before.certificatesExpiryDays would replace it".to_owned()
+            }
             None => "they cannot be read, so it is not replaced for that".to_owned(),
         };
         Some(format!("* Machine {}: its certificates expire at {expiry}; {remedy}", machine.name))

@@ -53,7 +53,7 @@ pub use observed::{
     Workload,
 };
 pub use pods::CONTROL_PLANE_ROLE;
-pub use preview::{Change, Preview, preview};
+pub use preview::{Change, Preview, outdated, preview};
 pub use reasons::{Ailment, Outdated, Unadoptable};
 pub use recall::recall_health;
 pub use rollout::peers;

@@ -21,12 +21,13 @@ pub const LEARNER: &str = "Learner";
 /// A condition's status, reason and message.
 type Verdict = (ConditionStatus, &'static str, String);
 
-/// The health conditions, all of which a Machine needs in order to be Ready.
+/// The health conditions, all of which a Machine needs in order to be Ready. In another order than upstream's, a
+/// hand-over would edit each Machine.
 pub fn readiness_gates(external_etcd: bool) -> &'static [&'static str] {
     if external_etcd {
-        &[API_SERVER_POD, CONTROLLER_MANAGER_POD, SCHEDULER_POD, LABELS_AND_TAINTS]
+        &[LABELS_AND_TAINTS, API_SERVER_POD, CONTROLLER_MANAGER_POD, SCHEDULER_POD]
     } else {
-        &[API_SERVER_POD, CONTROLLER_MANAGER_POD, SCHEDULER_POD, LABELS_AND_TAINTS, ETCD_POD, ETCD_MEMBER]
+        &[LABELS_AND_TAINTS, API_SERVER_POD, CONTROLLER_MANAGER_POD, SCHEDULER_POD, ETCD_POD, ETCD_MEMBER]
     }
 }
 
@@ -97,6 +98,9 @@ fn uninspected(why: impl Into<String>) -> Verdict {
 }
 
 pub fn up_to_date(view: &View, machine: &Machine) -> Condition {
+    if let Some(obstacle) = view.seen.obstacles.iter().find(|obstacle| obstacle.obscures(&machine.name)) {
+        return Condition::new("UpToDate", Unknown, "NotUnderstood", obstacle.to_string());
+    }
     let mut reasons: Vec<_> = rollout::reasons(view, machine).iter().map(ToString::to_string).collect();
     // No reason for a rollout: the same image would give the same kubelet again.
     let release = |text: &str| text.parse::<Version>().ok().map(|it| (it.release(), it.0.patch));

@@ -1,5 +1,6 @@
 //! From the management cluster's objects to the planner's snapshot.
 
+mod obstacles;
 mod replica;
 #[cfg(test)]
 mod tests;
@@ -9,12 +10,13 @@ use std::collections::BTreeMap;
 use capstan_api::capi::Cluster;
 use capstan_api::contract::{CORE_GROUP, annotation, label};
 use capstan_api::control_plane::annotation as ours;
-use capstan_api::family::ControlPlaneKind;
+use capstan_api::family::ControlPlane;
 use capstan_api::meta::Meta;
 use jiff::Timestamp;
 use kube::Resource;
 use serde::{Deserialize, Serialize};
 
+pub use self::obstacles::Obstacle;
 pub use self::replica::{Opaque, Replica, bears_on_plan, cloned_from, config_name, controller};
 use crate::{Observed, Remediation};
 
@@ -28,6 +30,8 @@ pub const SNAPSHOT_OWED: &str = "capstan.cluster.x-k8s.io/snapshot-owed";
 pub const FAILED_DOMAINS: &str = "capstan.cluster.x-k8s.io/failed-domains";
 /// On a Machine that got an etcd member without finishing its join, and has lost it again.
 pub const MEMBER_REMOVED: &str = "capstan.cluster.x-k8s.io/member-removed";
+/// On a control plane, for as long as it is being restored.
+pub const RESTORE_RECORD: &str = "capstan.cluster.x-k8s.io/restore";
 
 /// When a machine last failed to come up in each failure domain.
 #[derive(Serialize, Deserialize)]
@@ -38,13 +42,13 @@ pub struct FailedDomains {
 }
 
 /// One control plane's objects in the management cluster.
-pub struct Management<'a, C: ControlPlaneKind> {
-    pub control_plane: &'a C,
+pub struct Management<'a> {
+    pub control_plane: &'a ControlPlane,
     pub cluster: &'a Cluster,
-    pub replicas: &'a [Replica<C::Config>],
+    pub replicas: &'a [Replica],
 }
 
-impl<C: ControlPlaneKind> Management<'_, C> {
+impl Management<'_> {
     /// The snapshot, without what Secrets, worker Machines and the workload cluster add to it.
     pub fn observed(&self) -> Observed {
         let Self { control_plane, cluster, .. } = *self;
@@ -58,11 +62,8 @@ impl<C: ControlPlaneKind> Management<'_, C> {
             snapshot_owed: control_plane.annotation(SNAPSHOT_OWED).is_some(),
             failed_domains: failed_domains(control_plane).unwrap_or_default(),
             infrastructure_provisioned: cluster.infrastructure_provisioned(),
-            naming_problem: control_plane
-                .spec()
-                .machine_naming
-                .name(cluster.name(), control_plane.name(), "x7k2q")
-                .err(),
+            naming_problem: control_plane.spec.machine_naming.name(cluster.name(), control_plane.name(), "x7k2q").err(),
+            obstacles: self.obstacles(),
             cluster_created: cluster.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
             has_endpoint: cluster.endpoint().is_some(),
             pending_version: self.pending_version(),
@@ -72,8 +73,13 @@ impl<C: ControlPlaneKind> Management<'_, C> {
         }
     }
 
+    pub fn obstacles(&self) -> Vec<Obstacle> {
+        let of_replicas = self.replicas.iter().filter_map(|it| Obstacle::of_replica(it, self.control_plane));
+        Obstacle::of_control_plane(self.control_plane).into_iter().chain(of_replicas).collect()
+    }
+
     pub fn has_run(&self) -> bool {
-        let status = self.control_plane.status();
+        let status = self.control_plane.status.as_ref();
         self.control_plane.annotation(INITIALIZED).is_some()
             || status.is_some_and(|status| status.initialization.control_plane_initialized == Some(true))
             || self.cluster.control_plane_initialized()
@@ -84,14 +90,14 @@ impl<C: ControlPlaneKind> Management<'_, C> {
     /// Machines whose control plane was made anew from its manifest.
     fn has_expiry_date(&self) -> bool {
         const KEY: &str = annotation::CERTIFICATES_EXPIRY;
-        let template = &self.control_plane.spec().machine_template.metadata;
+        let template = &self.control_plane.spec.machine_template.metadata;
         let mut configs = self.replicas.iter().filter_map(|replica| replica.config.as_ref());
         template.annotations.as_ref().is_none_or(|annotations| !annotations.contains_key(KEY))
             && configs.any(|config| config.annotation(KEY).is_some())
     }
 
     fn pending_version(&self) -> Option<String> {
-        let version = self.control_plane.spec().version.as_str();
+        let version = self.control_plane.spec.version.as_str();
         let wanted = &self.cluster.spec.topology.as_ref()?.version;
         let is_current =
             wanted == version || self.cluster.annotation(annotation::TOPOLOGY_UPGRADE_STEP) == Some(version);

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Drift;
+use crate::observe::Obstacle;
 
 /// Everything known about one control plane, apart from its spec.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -29,6 +30,7 @@ pub struct Observed {
     pub certificates_problem: Option<String>,
     /// Why the name template gives no name for this cluster.
     pub naming_problem: Option<String>,
+    pub obstacles: Vec<Obstacle>,
     pub cluster_created: Timestamp,
     /// The version that the Cluster's topology is about to give the control plane, if it differs from `spec.version`
     /// and `spec.version` is not the topology's current upgrade step.

@@ -35,9 +35,9 @@ pub fn preview(desired: &Desired, seen: &Observed, now: Timestamp) -> Preview {
     let scheduled = desired.rollout_after.filter(|after| *after > now);
     let mut now = scheduled.unwrap_or(now);
     let view = View::new(desired, seen, now);
-    let outdated = view.staying().any(|machine| rollout::is_outdated(&view, machine));
+    let has_outdated = view.staying().any(|machine| rollout::is_outdated(&view, machine));
     let mut preview =
-        Preview { scheduled, held_back: rollout::held_back(&view).filter(|_| outdated), ..Preview::default() };
+        Preview { scheduled, held_back: rollout::held_back(&view).filter(|_| has_outdated), ..Preview::default() };
 
     let desired = &Desired { window: None, ..desired.clone() };
     let mut seen = seen.clone();
@@ -67,10 +67,15 @@ pub fn preview(desired: &Desired, seen: &Observed, now: Timestamp) -> Preview {
         follow(&step, desired, &mut seen, &new_name);
         now = later(now, SignedDuration::from_millis(1));
     }
-    let view = View::new(desired, &seen, now);
-    let outdated = view.staying().filter(|machine| rollout::is_outdated(&view, machine));
-    preview.left = outdated.map(|machine| (machine.name.clone(), rollout::reasons(&view, machine))).collect();
+    preview.left = outdated(desired, &seen, now);
     preview
+}
+
+/// The machines that are due to be replaced and have not begun to go, and why.
+pub fn outdated(desired: &Desired, seen: &Observed, now: Timestamp) -> Vec<(String, Vec<Outdated>)> {
+    let view = View::new(desired, seen, now);
+    let outdated = view.staying().filter(|machine| rollout::is_outdated(&view, machine));
+    outdated.map(|machine| (machine.name.clone(), rollout::reasons(&view, machine))).collect()
 }
 
 fn finish_drains(seen: &mut Observed) {

@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 
 use super::{Ailment, Remediation, Unadoptable, restore};
+use crate::observe::Obstacle;
 
 /// The one thing to do next. Any step may fail, or be the last before a crash: observe and plan again.
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +84,7 @@ pub enum Blocker {
     Endpoint,
     Certificates(String),
     Naming(String),
+    NotUnderstood(Obstacle),
     ForeignMachine { machine: String, controller: String },
     NotAdoptable { machine: String, why: Unadoptable },
     Initialization,
@@ -123,6 +125,7 @@ impl fmt::Display for Blocker {
             Self::Endpoint => write!(f, "the cluster has no control-plane endpoint yet"),
             Self::Certificates(problem) => write!(f, "the cluster's certificates are not available: {problem}"),
             Self::Naming(problem) => write!(f, "InvalidSpec: spec.machineNaming.template: {problem}"),
+            Self::NotUnderstood(obstacle) => obstacle.fmt(f),
             Self::ForeignMachine { machine, controller } => {
                 write!(f, "control-plane Machine {machine} is controlled by {controller}")
             }

@@ -13,6 +13,7 @@ mod kubeadm;
 mod restore;
 #[cfg(test)]
 mod tests;
+mod upstream;
 mod users;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,8 @@ use capstan_api::bootstrap::{ConfigSpec, FileContentFormat, Format, SecretSource
 pub use capstan_api::kubeadm::ClusterFacts;
 use capstan_budget::Budget;
 use capstan_pki::ClusterCertificates;
+
+pub use self::upstream::read_as_upstream;
 
 /// A Secret holds 1 MiB. The rest is for the format's name and a token or two.
 pub const LARGEST: usize = (1 << 20) - 128;

@@ -3,6 +3,7 @@
 mod echoes;
 mod guarded;
 mod health;
+mod managed;
 mod retries;
 mod share;
 mod skipped;
@@ -123,6 +124,10 @@ impl<K: Object> Cache<K> {
     /// Waits for the first full list. Until then the cache is empty, which does not mean that nothing exists.
     pub async fn ready(&self) {
         self.0.listed.cancelled().await;
+    }
+
+    pub fn kind(&self) -> &str {
+        &self.0.resource.kind
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<K>> {

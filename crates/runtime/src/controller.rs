@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use capstan_api::meta::Kinded;
 use capstan_client::Backoff;
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures::future::BoxFuture;
@@ -41,7 +42,7 @@ pub enum Next {
 }
 
 pub trait Reconcile: Send + Sync + 'static {
-    type Object: Object<DynamicType = ()>;
+    type Object: Object + Kinded;
 
     fn reconcile(&self, object: Arc<Self::Object>) -> impl Future<Output = Result<Next>> + Send;
 
@@ -122,25 +123,25 @@ impl Operator {
         queue.follow_own_kind(cache);
         cache.ready().await;
         cache.all().iter().for_each(|object| queue.add(Key::of(&**object)));
-        let kind = R::Object::kind(&());
+        let kind = cache.kind();
         let begin = |key: &Key| -> Option<PendingPass> {
             let Some(object) = cache.get(&key.namespace, &key.name).filter(|object| self.handles(&**object)) else {
                 reconciler.forget(key);
                 return None;
             };
-            let mut unreadable = self.unreadable.around(&kind, &*object).into_iter();
+            let mut unreadable = self.unreadable.around(kind, &*object).into_iter();
             let missed = unreadable.find(|it| it.is_or_owns(&*object) || reconciler.needs(&object, it));
             let reconciler = reconciler.clone();
             Some(PendingPass {
-                object: object.object_ref(&()),
-                tenant: Key::cluster_around(&kind, &*object).unwrap_or_else(|| Key::new(&key.namespace, "")),
+                object: object.object_ref(&object.dynamic_type()),
+                tenant: Key::cluster_around(kind, &*object).unwrap_or_else(|| Key::new(&key.namespace, "")),
                 work: match missed {
                     Some(unreadable) => futures::future::err(anyhow!("nothing is done while {unreadable}")).boxed(),
                     None => async move { reconciler.reconcile(object).await }.boxed(),
                 },
             })
         };
-        self.drain(&kind, queue, &begin).await
+        self.drain(kind, queue, &begin).await
     }
 
     async fn drain(

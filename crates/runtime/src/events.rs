@@ -1,9 +1,10 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use capstan_api::meta::Kinded;
 use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Client;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
-use kube::{Client, Resource};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
@@ -48,16 +49,16 @@ impl Events {
         self.turns.close();
     }
 
-    pub fn normal(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: impl Into<String>) {
+    pub fn normal(&self, object: &impl Kinded, reason: &str, note: impl Into<String>) {
         let note = note.into();
         info!(reason, "{note}");
-        self.publish(object.object_ref(&()), EventType::Normal, reason, note);
+        self.publish(object.object_ref(&object.dynamic_type()), EventType::Normal, reason, note);
     }
 
-    pub fn warning(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: impl Into<String>) {
+    pub fn warning(&self, object: &impl Kinded, reason: &str, note: impl Into<String>) {
         let note = note.into();
         warn!(reason, "{note}");
-        self.publish(object.object_ref(&()), EventType::Warning, reason, note);
+        self.publish(object.object_ref(&object.dynamic_type()), EventType::Warning, reason, note);
     }
 
     pub(crate) fn publish(&self, object: ObjectReference, type_: EventType, reason: &str, mut note: String) {

@@ -18,6 +18,7 @@ mod metrics;
 mod names;
 mod operator;
 pub mod owners;
+mod presence;
 mod replies;
 mod shallow;
 mod unreadable;

@@ -181,14 +181,17 @@ impl Operator {
     /// As [`Self::cache`], with a selector or trimming. `kind` is `()`, or the `ApiResource` of a dynamic object.
     pub fn cache_with<K: Object>(&self, kind: K::DynamicType, mut options: CacheOptions<K>) -> Cache<K> {
         options.namespace = options.namespace.or(self.flags.namespace.clone());
-        let source = Source {
+        Cache::start(self.source(), kind, options)
+    }
+
+    pub(crate) fn source(&self) -> Source {
+        Source {
             client: self.client.clone(),
             events: self.events.clone(),
             metrics: self.metrics.clone(),
             stop: self.shutdown.clone(),
             side: Side::Management { unreadable: self.unreadable.clone() },
-        };
-        Cache::start(source, kind, options)
+        }
     }
 
     /// Whether `--watch-filter` gives this object to us.

@@ -1,14 +1,14 @@
 //! Owner references.
 
-use capstan_api::meta::{Meta, group_of};
+use capstan_api::meta::{Kinded, Meta, group_of};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use kube::Resource;
 
 /// A reference that only keeps an object alive.
-pub fn plain<K: Resource<DynamicType = ()>>(owner: &K) -> OwnerReference {
+pub fn plain<K: Kinded>(owner: &K) -> OwnerReference {
+    let kind = owner.dynamic_type();
     OwnerReference {
-        api_version: K::api_version(&()).into(),
-        kind: K::kind(&()).into(),
+        api_version: K::api_version(&kind).into(),
+        kind: K::kind(&kind).into(),
         name: owner.name().to_owned(),
         uid: owner.meta().uid.clone().unwrap_or_default(),
         ..OwnerReference::default()
@@ -16,7 +16,7 @@ pub fn plain<K: Resource<DynamicType = ()>>(owner: &K) -> OwnerReference {
 }
 
 /// A reference that makes `owner` the controller. It needs `update` on the owner's `finalizers` subresource.
-pub fn controller<K: Resource<DynamicType = ()>>(owner: &K) -> OwnerReference {
+pub fn controller<K: Kinded>(owner: &K) -> OwnerReference {
     OwnerReference { controller: Some(true), block_owner_deletion: Some(true), ..plain(owner) }
 }
 

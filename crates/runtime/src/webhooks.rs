@@ -43,14 +43,21 @@ pub struct Webhooks(Router<Shared>);
 impl Webhooks {
     /// Serves `/mutate/<plural>` and `/validate/<plural>`.
     pub fn admit<K: Object<DynamicType = ()> + Admit>(self) -> Self {
-        let mutate = |review: Bytes| answer(review, |request| async move { default::<K>(&request) });
+        self.admit_as::<K>(&ApiResource::erase::<K>(&()), |_| {})
+    }
+
+    /// The same for a kind that has the fields of `K`. `before_comparison` adds to the defaults in a dry run by which
+    /// the topology controller looks for changes.
+    pub fn admit_as<K: Object + Admit>(self, resource: &ApiResource, before_comparison: fn(&mut K)) -> Self {
+        let mutate =
+            move |review: Bytes| answer(review, move |request| async move { default(&request, before_comparison) });
         let validate = |State(shared): State<Shared>, review: Bytes| {
             answer(
                 review,
                 |request| async move { Ok(verdict::<K>(&request, validate::<K>(&request)?, &shared.metrics)) },
             )
         };
-        let plural = K::plural(&());
+        let plural = &resource.plural;
         Self(
             self.0
                 .route(&format!("/mutate/{plural}"), post(mutate))
@@ -59,13 +66,15 @@ impl Webhooks {
     }
 
     /// Serves `/validate/<plural>/scale`, which holds a new `spec.replicas` to the kind's own rules.
-    pub fn scale<K: Object<DynamicType = ()> + Admit>(self) -> Self {
+    pub fn scale<K: Object + Admit>(self, resource: ApiResource) -> Self {
+        let path = format!("/validate/{}/scale", resource.plural);
         let validate = |State(shared): State<Shared>, review: Bytes| {
             answer(review, |request| async move {
-                Ok(verdict::<K>(&request, validate_scale::<K>(&request, shared.client).await?, &shared.metrics))
+                let findings = validate_scale::<K>(&request, shared.client, &resource).await?;
+                Ok(verdict::<K>(&request, findings, &shared.metrics))
             })
         };
-        Self(self.0.route(&format!("/validate/{}/scale", K::plural(&())), post(validate)))
+        Self(self.0.route(&path, post(validate)))
     }
 
     /// Serves `/convert`. `convert` takes an object and the `apiVersion` that is wanted.
@@ -122,13 +131,16 @@ fn parse<K: Object>(object: &DynamicObject) -> Result<K> {
     K::deserialize(&object).or_else(|_| serde_path_to_error::deserialize(&object)).map_err(|error| anyhow!("{error}"))
 }
 
-fn default<K: Object + Admit>(request: &Request) -> Result<AdmissionResponse> {
+fn default<K: Object + Admit>(request: &Request, before_comparison: fn(&mut K)) -> Result<AdmissionResponse> {
     let response = AdmissionResponse::from(request);
     let raw = request.object.as_ref().context("the request holds no object")?;
     // The schema is checked after this webhook, and names a missing or mistyped field better than we can.
     let Ok(mut object) = parse::<K>(raw) else { return Ok(response) };
     let before = serde_json::to_value(&object)?;
     object.apply_defaults(request.old_object.as_ref().and_then(|old| parse(old).ok()).as_ref());
+    if is_topology_dry_run(request) {
+        before_comparison(&mut object);
+    }
     let Some(defaults) = merge_patch::between(&before, &serde_json::to_value(&object)?) else { return Ok(response) };
     // Going through the raw object keeps the fields that this release does not know.
     let raw = serde_json::to_value(raw)?;
@@ -149,13 +161,21 @@ fn validate<K: Object + Admit>(request: &Request) -> Result<Findings> {
         return Ok(findings);
     }
     let old = request.old_object.as_ref().and_then(|old| parse::<K>(old).ok());
-    let topology_dry_run = request.dry_run && raw.annotation(annotation::TOPOLOGY_DRY_RUN).is_some();
+    let topology_dry_run = is_topology_dry_run(request);
     Ok(check(&parse(raw)?, Change { old: old.as_ref(), topology_dry_run }))
 }
 
-async fn validate_scale<K: Object<DynamicType = ()> + Admit>(request: &Request, client: Client) -> Result<Findings> {
+fn is_topology_dry_run(request: &Request) -> bool {
+    request.dry_run && request.object.as_ref().is_some_and(|it| it.annotation(annotation::TOPOLOGY_DRY_RUN).is_some())
+}
+
+async fn validate_scale<K: Object + Admit>(
+    request: &Request,
+    client: Client,
+    resource: &ApiResource,
+) -> Result<Findings> {
     let scale = request.object.as_ref().context("the request holds no object")?;
-    let api = Api::<DynamicObject>::namespaced_with(client, scale.ns(), &ApiResource::erase::<K>(&()));
+    let api = Api::<DynamicObject>::namespaced_with(client, scale.ns(), resource);
     let mut object = api.get(&request.name).await.context("reading the object to scale")?;
     let old = parse(&object)?;
     // A Scale leaves out a count of zero.

@@ -3560,7 +3560,7 @@ spec:
                 minLength: 1
                 type: string
               deprecated:
-                description: Keeps what a client wrote through `v1beta1`, which has fields that this version lacks.
+                description: The fields that only `v1beta1` has. The provider writes them only on upstream's kind.
                 properties:
                   v1beta1:
                     description: Those of `v1beta1`.

@@ -4350,6 +4350,62 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              deprecated:
+                description: The fields that only `v1beta1` has. The provider writes them only on upstream's kind.
+                properties:
+                  v1beta1:
+                    description: Those of `v1beta1`.
+                    properties:
+                      conditions:
+                        description: Conditions in the older form.
+                        items:
+                          description: A condition in the form of `v1beta1`.
+                          properties:
+                            lastTransitionTime:
+                              description: When the status last changed.
+                              format: date-time
+                              type: string
+                            message:
+                              description: Why, for people.
+                              type: string
+                            reason:
+                              description: Why, as a CamelCase word.
+                              type: string
+                            severity:
+                              description: '`Error`, `Warning` or `Info`, when the status is `False`.'
+                              type: string
+                            status:
+                              description: '`True`, `False` or `Unknown`.'
+                              type: string
+                            type:
+                              description: The aspect described.
+                              type: string
+                          required:
+                          - lastTransitionTime
+                          - status
+                          - type
+                          type: object
+                        type: array
+                      failureMessage:
+                        description: A description of a lasting failure. Capstan never sets it.
+                        type: string
+                      failureReason:
+                        description: A word for a lasting failure. Capstan never sets it.
+                        type: string
+                      readyReplicas:
+                        description: How many Machines have a Node that is Ready.
+                        format: int32
+                        type: integer
+                      unavailableReplicas:
+                        description: How many have none.
+                        format: int32
+                        type: integer
+                      updatedReplicas:
+                        description: How many Machines match the spec.
+                        format: int32
+                        type: integer
+                    type: object
+                type: object
               initialization:
                 description: How far the first start has come.
                 properties:
@@ -8413,8 +8469,14 @@ spec:
             description: What to restore. It cannot be changed.
             properties:
               controlPlane:
-                description: The CapstanControlPlane, in this namespace.
+                description: The control plane, in this namespace.
                 properties:
+                  kind:
+                    description: CapstanControlPlane, the default, or KubeadmControlPlane where the provider `capstan-kubeadm` serves that.
+                    enum:
+                    - CapstanControlPlane
+                    - KubeadmControlPlane
+                    type: string
                   name:
                     description: Its name.
                     type: string

@@ -8,9 +8,7 @@ use serde_json::{Value, json};
 
 use crate::upstream_crds;
 
-const DELIBERATE: [&str; 2] = [
-    // The legacy status is worked out when `v1beta1` is read, so it is not stored.
-    "CapstanControlPlane v1beta2 .status.deprecated",
+const DELIBERATE: [&str; 1] = [
     // Upstream's webhook refuses such an object, and `v1beta2` could not hold it.
     r#"CapstanControlPlane v1beta1 : required is ["spec"]"#,
 ];

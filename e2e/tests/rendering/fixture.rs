@@ -57,9 +57,21 @@ pub fn render(spec: &Value, role: Role) -> Result<UserData> {
 }
 
 pub fn render_for(spec: &Value, role: Role, kubernetes_version: &str, cluster_name: &str) -> Result<UserData> {
-    let spec: ConfigSpec = serde_json::from_value(spec.clone())?;
+    render_after(|_, _| (), spec, role, kubernetes_version, cluster_name)
+}
+
+pub fn render_after(
+    prepare: fn(&mut ConfigSpec, &mut render::Secrets),
+    spec: &Value,
+    role: Role,
+    kubernetes_version: &str,
+    cluster_name: &str,
+) -> Result<UserData> {
+    let mut spec: ConfigSpec = serde_json::from_value(spec.clone())?;
     let secrets =
         spec.secret_references().map(|(_, secret)| ((secret.name.clone(), secret.key.clone()), SECRET.into()));
+    let mut secrets = secrets.collect();
+    prepare(&mut spec, &mut secrets);
     render::render(&Input {
         spec: &spec,
         role,
@@ -67,6 +79,6 @@ pub fn render_for(spec: &Value, role: Role, kubernetes_version: &str, cluster_na
         cluster: &cluster(cluster_name),
         certificates: Certificates::All(&certificates(&spec)),
         token: Some(TOKEN),
-        secrets: &secrets.collect(),
+        secrets: &secrets,
     })
 }

@@ -6,9 +6,10 @@ mod provider;
 
 use anyhow::{Context, Result, ensure};
 use capstan_lab::{corpus, progress};
+use capstan_render::read_as_upstream;
 use serde_json::Value;
 
-use crate::fixture::render_for;
+use crate::fixture::render_after;
 use crate::ignition;
 use crate::node::{self, Depth, Reading};
 use cases::Case;
@@ -21,7 +22,7 @@ fn gives_what_upstream_gives_and_is_valid_wherever_that_is() -> Result<()> {
 
     let (mut pairs, mut faults) = (Vec::new(), Vec::new());
     for (index, (case, theirs)) in cases.iter().zip(provider::render(&cases)?).enumerate() {
-        match (render_for(&case.spec, case.role, case.version, &provider::name(index)), theirs) {
+        match (render_after(read_as_upstream, &case.spec, case.role, case.version, &provider::name(index)), theirs) {
             (_, Err(refusal)) if case.is_own => faults.push(format!("{}: upstream refuses it: {refusal:#}", case.name)),
             (_, Err(refusal)) => progress!("{}: left out, as upstream refuses it: {refusal:#}", case.name),
             (Err(error), Ok(_)) => faults.push(format!("{}: {error:#}", case.name)),

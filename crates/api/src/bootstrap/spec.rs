@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    CapstanConfigStatus, ClusterConfiguration, DiskSetup, File, InitConfiguration, JoinConfiguration, Ntp, Restore,
-    SecretKey, User, is_unset,
+    CapstanConfigStatus, ClusterConfiguration, DiskSetup, File, InitConfiguration, JoinConfiguration, Ntp, PullPolicy,
+    Restore, SecretKey, User, is_unset,
 };
 use crate::schema::free_form;
 
@@ -89,6 +89,20 @@ pub struct ConfigSpec {
 }
 
 impl ConfigSpec {
+    /// Spells out what upstream's webhooks stored by default up to v1.10. Older objects still have it.
+    pub fn apply_former_defaults(&mut self) {
+        self.format.get_or_insert_default();
+        let registrations =
+            [&mut self.init_configuration.node_registration, &mut self.join_configuration.node_registration];
+        for registration in registrations {
+            registration.image_pull_policy.get_or_insert(PullPolicy::IfNotPresent);
+        }
+        let kubeconfig = self.join_configuration.discovery.file.as_mut().and_then(|file| file.kube_config.as_mut());
+        if let Some(exec) = kubeconfig.and_then(|kubeconfig| kubeconfig.user.exec.as_mut()) {
+            exec.api_version.get_or_insert_with(|| "client.authentication.k8s.io/v1".into());
+        }
+    }
+
     /// Every Secret entry that the spec refers to, with the path of the field that does.
     pub fn secret_references(&self) -> impl Iterator<Item = (String, &SecretKey)> {
         let files = self.files.iter().enumerate().filter_map(|(index, file)| {

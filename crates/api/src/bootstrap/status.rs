@@ -1,11 +1,11 @@
 //! What a config reports.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::is_unset;
 use crate::conditions::Condition;
+use crate::deprecated::V1Beta1Condition;
 
 /// The condition that says whether the data Secret exists, and if not, what it waits for.
 pub const DATA_SECRET_AVAILABLE: &str = "DataSecretAvailable";
@@ -32,7 +32,7 @@ pub struct CapstanConfigStatus {
     /// The generation of the object that this status describes.
     #[schemars(range(min = 1))]
     pub observed_generation: Option<i64>,
-    /// Keeps what a client wrote through `v1beta1`, which has fields that this version lacks.
+    /// The fields that only `v1beta1` has. The provider writes them only on upstream's kind.
     pub deprecated: DeprecatedStatus,
 }
 
@@ -67,24 +67,4 @@ pub struct V1Beta1Status {
     /// A description of a lasting failure.
     #[schemars(length(min = 1, max = 10240))]
     pub failure_message: Option<String>,
-}
-
-/// A condition in the form of `v1beta1`.
-#[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct V1Beta1Condition {
-    /// The aspect described.
-    #[serde(rename = "type")]
-    pub type_: String,
-    /// `True`, `False` or `Unknown`.
-    pub status: String,
-    /// `Error`, `Warning` or `Info`, when the status is `False`.
-    pub severity: Option<String>,
-    /// When the status last changed.
-    pub last_transition_time: Time,
-    /// Why, as a CamelCase word.
-    pub reason: Option<String>,
-    /// Why, for people.
-    pub message: Option<String>,
 }

@@ -5,6 +5,7 @@ use serde_with::skip_serializing_none;
 use super::{ApiEndpoint, FailureDomain, ObjectRef};
 use crate::conditions::{self, Condition};
 use crate::contract::annotation;
+use crate::control_plane::StatusVersion;
 use crate::meta::Meta;
 
 #[skip_serializing_none]
@@ -49,6 +50,19 @@ pub struct ClusterStatus {
     pub conditions: Vec<Condition>,
     pub initialization: ClusterInitialization,
     pub failure_domains: Vec<FailureDomain>,
+    pub control_plane: ControlPlaneSummary,
+}
+
+/// What core last read from the control plane.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ControlPlaneSummary {
+    pub replicas: Option<i32>,
+    pub ready_replicas: Option<i32>,
+    pub available_replicas: Option<i32>,
+    pub up_to_date_replicas: Option<i32>,
+    pub versions: Vec<StatusVersion>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,6 +93,10 @@ impl Cluster {
     /// The control plane's endpoint, once it has both a host and a port.
     pub fn endpoint(&self) -> Option<&ApiEndpoint> {
         self.spec.control_plane_endpoint.as_ref().filter(|endpoint| endpoint.is_complete())
+    }
+
+    pub fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
     }
 
     pub fn failure_domains(&self) -> &[FailureDomain] {

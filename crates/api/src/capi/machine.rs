@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{MachineAddress, MachineDeletion, MachineTaint, ObjectRef, ReadinessGate};
+use crate::bootstrap::DeprecatedStatus;
 use crate::conditions::{self, Condition};
 use crate::contract::label;
 use crate::meta::Meta;
@@ -48,6 +49,7 @@ pub struct MachineStatus {
     pub addresses: Option<Vec<MachineAddress>>,
     #[serde(deserialize_with = "expiry")]
     pub certificates_expiry_date: Option<Time>,
+    pub deprecated: Option<DeprecatedStatus>,
 }
 
 /// X.509 writes "never" as the last second of 9999, a little past what a Timestamp holds.
@@ -90,6 +92,11 @@ impl Machine {
 
     pub fn conditions(&self) -> &[Condition] {
         self.status.as_ref().map_or(&[], |status| &status.conditions)
+    }
+
+    /// For a cache whose readers have no use for it.
+    pub fn drop_deprecated_status(&mut self) {
+        self.status.iter_mut().for_each(|status| status.deprecated = None);
     }
 
     /// Whether core has drained this Machine and now waits only for pre-terminate hooks.

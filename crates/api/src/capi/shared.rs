@@ -34,7 +34,12 @@ impl ObjectRef {
 
     /// The name referred to, if the reference is to kind `K`.
     pub fn name_if<K: Resource<DynamicType = ()>>(&self) -> Option<&str> {
-        (self.kind == K::kind(&()) && self.api_group == K::group(&())).then_some(&self.name)
+        self.name_if_of::<K>(&())
+    }
+
+    /// The same for a type that stands for several kinds.
+    pub fn name_if_of<K: Resource>(&self, kind: &K::DynamicType) -> Option<&str> {
+        (self.kind == K::kind(kind) && self.api_group == K::group(kind)).then_some(&self.name)
     }
 
     /// As in `Kind.group`.

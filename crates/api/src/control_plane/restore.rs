@@ -6,6 +6,7 @@ use serde_with::skip_serializing_none;
 use super::etcd::{STORE_PATH_RULE, is_store_path};
 use crate::admission::{Admit, Change, Findings, Path};
 use crate::conditions::Condition;
+use crate::family::Family;
 use crate::meta::{Meta, is_dns_subdomain};
 
 /// On a CapstanRestore that has ended and never runs again. Status would not survive a backup tool.
@@ -28,7 +29,7 @@ pub const FIRST_MACHINE_OF: &str = "capstan.cluster.x-k8s.io/first-machine-of";
 )]
 #[serde(rename_all = "camelCase")]
 pub struct CapstanRestoreSpec {
-    /// The CapstanControlPlane, in this namespace.
+    /// The control plane, in this namespace.
     pub control_plane: ControlPlaneIdentity,
     /// The snapshot's name in the control plane's store, as `status.capstan.lastSnapshot.name` gives it.
     #[schemars(length(min = 1, max = 512))]
@@ -46,8 +47,12 @@ pub struct CapstanRestoreSpec {
     pub delete_machines_first: Option<bool>,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ControlPlaneIdentity {
+    /// CapstanControlPlane, the default, or KubeadmControlPlane where the provider `capstan-kubeadm` serves that.
+    #[schemars(extend("enum" = ["CapstanControlPlane", "KubeadmControlPlane"]))]
+    pub kind: Option<String>,
     /// Its name.
     pub name: String,
     /// Its `metadata.uid`. A move or a backup tool changes that, so a copy of this object does nothing.
@@ -66,6 +71,11 @@ pub struct CapstanRestoreStatus {
 }
 
 impl CapstanRestore {
+    /// That of its control plane.
+    pub fn family(&self) -> Family {
+        self.spec.control_plane.kind.as_deref().and_then(Family::of_kind).unwrap_or_default()
+    }
+
     pub fn has_ended(&self) -> bool {
         self.annotation(RESTORE_OUTCOME).is_some()
     }
@@ -89,7 +99,7 @@ impl Admit for CapstanRestore {
             return findings.immutable(path, &old.spec, &self.spec);
         }
         if !is_dns_subdomain(&self.spec.control_plane.name) {
-            findings.error(path.field("controlPlane.name"), "must be the name of a CapstanControlPlane");
+            findings.error(path.field("controlPlane.name"), "must be the name of a control plane");
         }
         if !is_store_path(&self.spec.snapshot) {
             findings.error(path.field("snapshot"), STORE_PATH_RULE);
@@ -111,7 +121,7 @@ mod tests {
     use crate::admission::check;
 
     fn restore(snapshot: &str) -> CapstanRestore {
-        let control_plane = ControlPlaneIdentity { name: "main".into(), uid: "1".into() };
+        let control_plane = ControlPlaneIdentity { kind: None, name: "main".into(), uid: "1".into() };
         CapstanRestore::new("a", CapstanRestoreSpec { control_plane, snapshot: snapshot.into(), ..Default::default() })
     }
 

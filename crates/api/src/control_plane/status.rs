@@ -5,6 +5,7 @@ use serde_with::skip_serializing_none;
 
 use super::{CapstanControlPlane, SnapshotStatus, is_default};
 use crate::conditions::Condition;
+use crate::deprecated::V1Beta1Condition;
 
 /// What was last seen of the control plane.
 #[skip_serializing_none]
@@ -42,6 +43,8 @@ pub struct ControlPlaneStatus {
     pub observed_generation: Option<i64>,
     /// The latest replacement of an unhealthy Machine.
     pub last_remediation: Option<LastRemediation>,
+    /// The fields that only `v1beta1` has. The provider writes them only on upstream's kind.
+    pub deprecated: Option<DeprecatedControlPlaneStatus>,
     /// What only Capstan reports.
     #[serde(default, skip_serializing_if = "is_default")]
     pub capstan: StatusExtensions,
@@ -88,11 +91,34 @@ pub struct StatusExtensions {
     pub newest_joined_version: Option<String>,
 }
 
-impl CapstanControlPlane {
-    pub fn conditions(&self) -> &[Condition] {
-        self.status.as_ref().map_or(&[], |status| &status.conditions)
-    }
+/// Status fields of older API versions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DeprecatedControlPlaneStatus {
+    /// Those of `v1beta1`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub v1beta1: V1Beta1ControlPlaneStatus,
+}
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct V1Beta1ControlPlaneStatus {
+    /// Conditions in the older form.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<V1Beta1Condition>,
+    /// A word for a lasting failure. Capstan never sets it.
+    pub failure_reason: Option<String>,
+    /// A description of a lasting failure. Capstan never sets it.
+    pub failure_message: Option<String>,
+    /// How many Machines match the spec.
+    pub updated_replicas: Option<i32>,
+    /// How many Machines have a Node that is Ready.
+    pub ready_replicas: Option<i32>,
+    /// How many have none.
+    pub unavailable_replicas: Option<i32>,
+}
+
+impl CapstanControlPlane {
     pub fn is_initialized(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.initialization.control_plane_initialized == Some(true))
     }

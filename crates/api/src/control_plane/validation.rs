@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{
     CapstanControlPlane, CapstanControlPlaneTemplate, ControlPlaneSpec, DOWNGRADE_FOR_RESTORE, PartialMachineTemplate,
-    PartialMachineTemplateSpec, RolloutStrategyType, TemplateResourceSpec, coredns, is_default,
+    PartialMachineTemplateSpec, Rollout, RolloutStrategyType, TemplateResourceSpec, coredns, is_default,
 };
 use crate::admission::{Admit, Change, Findings, Path};
 use crate::bootstrap::{ClusterConfiguration, ConfigSpec};
@@ -26,9 +26,7 @@ impl Admit for CapstanControlPlane {
         if spec.version.starts_with(|c: char| c.is_ascii_digit()) {
             spec.version.insert(0, 'v');
         }
-        let strategy = spec.rollout.strategy.get_or_insert_default();
-        strategy.type_ = Some(RolloutStrategyType::RollingUpdate);
-        strategy.rolling_update.max_surge.get_or_insert(IntOrString::Int(1));
+        default_strategy(&mut spec.rollout);
     }
 
     fn validate(&self, change: Change<'_, Self>, findings: &mut Findings) {
@@ -60,13 +58,27 @@ impl Admit for CapstanControlPlaneTemplate {
         let template = &self.spec.template;
         template.metadata.validate(&path.field("metadata"), findings);
         match change.old {
-            Some(old) if old.spec.template.spec == template.spec => {}
+            Some(old) if spelt_out(&old.spec.template.spec) == spelt_out(&template.spec) => {}
             Some(_) if !change.topology_dry_run => {
                 findings.error(path.field("spec"), "cannot be changed; make a new template");
             }
             _ => validate_shared(&template.spec, &path.field("spec"), findings),
         }
     }
+}
+
+fn default_strategy(rollout: &mut Rollout) {
+    let strategy = rollout.strategy.get_or_insert_default();
+    strategy.type_ = Some(RolloutStrategyType::RollingUpdate);
+    strategy.rolling_update.max_surge.get_or_insert(IntOrString::Int(1));
+}
+
+/// A template that upstream once filled in must still take the manifest that it was made from.
+fn spelt_out(spec: &TemplateResourceSpec) -> TemplateResourceSpec {
+    let mut spec = spec.clone();
+    spec.kubeadm_config_spec.apply_former_defaults();
+    default_strategy(&mut spec.rollout);
+    spec
 }
 
 impl ControlPlaneSpec {

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{Form, Version, status::Status, tree};
+use crate::family::Family;
 
 /// One setting, as each version spells it.
 #[derive(Clone, Debug)]
@@ -63,13 +64,18 @@ impl Field {
 /// `None` for a kind that has no `v1beta1`.
 pub fn of(kind: &str) -> Option<Vec<Field>> {
     let status = |kind| vec![Field::new(String::new(), &["status"], &["status"], Form::Status(kind))];
-    let parts = match kind {
-        "CapstanConfig" => vec![config("spec"), status(Status::Config)],
-        "CapstanConfigTemplate" => vec![config("spec.template.spec")],
-        "CapstanControlPlane" => vec![control_plane("spec"), machine_references(), status(Status::ControlPlane)],
-        "CapstanControlPlaneTemplate" => vec![control_plane("spec.template.spec")],
+    let family = Family::of_kind(kind)?;
+    let (root, mut parts) = match kind.strip_prefix(family.prefix())? {
+        "Config" => ("spec", vec![status(Status::Config)]),
+        "ConfigTemplate" => ("spec.template.spec", vec![]),
+        "ControlPlane" => {
+            ("spec.kubeadmConfigSpec", vec![control_plane("spec"), machine_references(), status(Status::ControlPlane)])
+        }
+        "ControlPlaneTemplate" => ("spec.template.spec.kubeadmConfigSpec", vec![control_plane("spec.template.spec")]),
         _ => return None,
     };
+    parts.insert(0, config(root));
+    parts.extend(family.conventions().is_shared.then(|| plain_flags(root)));
     Some(parts.concat())
 }
 
@@ -147,8 +153,7 @@ fn config(root: &str) -> Vec<Field> {
 fn control_plane(root: &str) -> Vec<Field> {
     let spec = |old, new, form| Field::new(root.to_owned(), &[old], &[new], form);
     let machine = |old, new, form| Field::new(tree::join(root, "machineTemplate"), &[old], &[new], form);
-    let mut fields = config(&tree::join(root, "kubeadmConfigSpec"));
-    fields.extend([
+    vec![
         spec("rolloutAfter", "rollout.after", Form::Same),
         spec("rolloutBefore.certificatesExpiryDays", "rollout.before.certificatesExpiryDays", Form::ZeroIsUnset),
         Field::new(
@@ -165,8 +170,22 @@ fn control_plane(root: &str) -> Vec<Field> {
         machine("nodeDrainTimeout", "spec.deletion.nodeDrainTimeoutSeconds", Form::Duration),
         machine("nodeVolumeDetachTimeout", "spec.deletion.nodeVolumeDetachTimeoutSeconds", Form::Duration),
         machine("nodeDeletionTimeout", "spec.deletion.nodeDeletionTimeoutSeconds", Form::Duration),
-    ]);
-    fields
+    ]
+}
+
+/// The flags that upstream's `v1beta1` cannot leave unset, so that it stores no `false` of theirs.
+fn plain_flags(root: &str) -> Vec<Field> {
+    let flags = [
+        ("clusterConfiguration.apiServer.extraVolumes.*", "readOnly"),
+        ("clusterConfiguration.controllerManager.extraVolumes.*", "readOnly"),
+        ("clusterConfiguration.scheduler.extraVolumes.*", "readOnly"),
+        ("files.*", "append"),
+        ("ignition.containerLinuxConfig", "strict"),
+        ("joinConfiguration.discovery.bootstrapToken", "unsafeSkipCAVerification"),
+        ("joinConfiguration.discovery.file.kubeConfig.cluster", "insecureSkipTLSVerify"),
+        ("joinConfiguration.discovery.file.kubeConfig.user.exec", "provideClusterInfo"),
+    ];
+    flags.map(|(base, name)| Field::new(tree::join(root, base), &[name], &[name], Form::FalseIsUnset)).into()
 }
 
 /// What a control plane says about its machines and its template does not.

@@ -18,6 +18,8 @@ pub enum Form {
     SharedDuration,
     /// A number where Go clients write 0 for none; a positive number.
     ZeroIsUnset,
+    /// A flag where Go clients write false for none; one that may be unset.
+    FalseIsUnset,
     /// `layout`, even beside `diskLayout`; one of the two.
     Layout,
     /// An optional type and a surge; a required type and a surge.
@@ -48,6 +50,7 @@ impl Form {
             Self::Duration => vec![seconds(first)?],
             Self::SharedDuration => vec![seconds(first)?; 2],
             Self::ZeroIsUnset => vec![first.filter(|number| number != 0)],
+            Self::FalseIsUnset => vec![first.filter(|flag| flag != false)],
             Self::Layout => vec![first.filter(|layout| layout != false || !has_items(&second)), second],
             Self::Strategy => vec![first.or_else(|| second.as_ref().map(|_| "RollingUpdate".into())), second],
             Self::GroupAndKind => {
@@ -61,7 +64,7 @@ impl Form {
     /// This cannot fail, so a stored object can always be read.
     fn to_old(self, first: Option<Value>, second: Option<Value>) -> Slots {
         match self {
-            Self::Same | Self::ZeroIsUnset => vec![first],
+            Self::Same | Self::ZeroIsUnset | Self::FalseIsUnset => vec![first],
             Self::OnlyOld => vec![None],
             Self::OnlyNew => vec![],
             Self::Arguments => vec![first.as_ref().and_then(Value::as_array).map(|list| argument_map(list))],

@@ -43,7 +43,7 @@ fn apply(root: &mut Value, field: &Field) -> Result<(), Error> {
     for (index, path) in field.paths(Version::V1beta1).enumerate() {
         let mut schema = new.get(index).cloned().unwrap_or_default();
         match field.form {
-            Form::Same | Form::OnlyNew | Form::Layout | Form::Strategy => {}
+            Form::Same | Form::FalseIsUnset | Form::OnlyNew | Form::Layout | Form::Strategy => {}
             Form::OnlyOld => schema = without_effect(&path),
             Form::Arguments => {
                 let about = "Command-line flags and their values, without dashes in front.";

@@ -21,11 +21,19 @@ const UPDATE: &str = "UPDATE_MANIFESTS=1 cargo test -p capstan-api --test manife
 fn committed_manifests_match_the_types() {
     let all = crds::all().unwrap();
     for (provider, group) in PROVIDERS {
-        let own: Vec<_> = all.iter().filter(|crd| crd.spec.group == group).collect();
-        let definitions = own.iter().map(|crd| with_conversion(crd)).collect();
-        for (file, documents) in [("crds.yaml", definitions), ("webhooks.yaml", admission(&own))] {
-            require_current(&format!("deploy/{provider}/generated/{file}"), &to_yaml(&documents));
-        }
+        require_provider(provider, &Vec::from_iter(all.iter().filter(|crd| crd.spec.group == group)));
+    }
+    let mut upstreams = crds::kubeadm().unwrap();
+    upstreams.extend(all.into_iter().filter(|crd| crd.spec.names.kind == "CapstanRestore"));
+    for (provider, group) in [("kubeadm-bootstrap", BOOTSTRAP_GROUP), ("kubeadm-control-plane", CONTROL_PLANE_GROUP)] {
+        require_provider(provider, &Vec::from_iter(upstreams.iter().filter(|crd| crd.spec.group == group)));
+    }
+}
+
+fn require_provider(folder: &str, own: &[&CustomResourceDefinition]) {
+    let definitions = own.iter().map(|crd| with_conversion(crd)).collect();
+    for (file, documents) in [("crds.yaml", definitions), ("webhooks.yaml", admission(own))] {
+        require_current(&format!("deploy/{folder}/generated/{file}"), &to_yaml(&documents));
     }
 }
 
@@ -62,7 +70,7 @@ fn no_crd_holds_text_that_clusterctl_would_substitute() {
 /// Core computes a CRD's name from its kind, and reads fields by the contract that labels a version.
 #[test]
 fn core_can_find_each_crd_and_its_contract() {
-    for crd in crds::all().unwrap() {
+    for crd in [crds::all().unwrap(), crds::kubeadm().unwrap()].concat() {
         let kind = &crd.spec.names.kind;
         assert_eq!(crd.metadata.name, Some(format!("{}s.{}", kind.to_lowercase(), crd.spec.group)));
         assert_eq!(crd.spec.scope, "Namespaced", "{kind}");
@@ -105,8 +113,8 @@ fn admission(crds: &[&CustomResourceDefinition]) -> Vec<Value> {
     let (mut mutating, mut validating) = (Vec::new(), Vec::new());
     for crd in crds {
         let (group, plural) = (&crd.spec.group, &crd.spec.names.plural);
-        // A config stores no defaults.
-        if group != BOOTSTRAP_GROUP {
+        // A config stores no defaults, though upstream's templates once did.
+        if group != BOOTSTRAP_GROUP || plural == "kubeadmconfigtemplates" {
             mutating.push(webhook("mutate", group, plural, &["CREATE", "UPDATE"]));
         }
         validating.push(webhook("validate", group, plural, &["CREATE", "UPDATE"]));

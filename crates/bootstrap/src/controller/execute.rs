@@ -1,6 +1,7 @@
 //! The plan's writes. Each leaves its outcome in the snapshot.
 
 use anyhow::{Context, Result};
+use capstan_api::family::Config;
 use capstan_api::meta::Meta;
 use capstan_pki::{BootstrapToken, DEFAULT_CA_DAYS};
 use capstan_runtime::certificates::{Generate, cluster_secret};
@@ -82,6 +83,14 @@ impl Pass<'_> {
         self.edit_data(|secret| set_entry(secret, data::NEXT_TOKEN, Some(token.expose()))).await
     }
 
+    pub(super) async fn record_token(&mut self, token: &BootstrapToken) -> Result<()> {
+        let record = |config: &mut Config| {
+            config.spec.join_configuration.discovery.bootstrap_token.token = Some(token.expose());
+        };
+        self.seen.config = self.controller.configs.edit(&self.seen.config, record).await?;
+        Ok(())
+    }
+
     pub(super) async fn forget_token(&mut self) -> Result<()> {
         self.edit_data(|secret| set_entry(secret, data::TOKEN, None)).await
     }
@@ -93,7 +102,9 @@ impl Pass<'_> {
     ) -> Result<()> {
         let (controller, config) = (self.controller, &*self.seen.config);
         let expires = Timestamp::now().checked_add(self.seen.token_lifetime)?;
-        controller.tokens.put(&Key::of(config), &Key::of(&*self.seen.cluster), token, expires).await?;
+        let data = self.seen.data.as_ref();
+        let is_own = data.is_some_and(|data| [&data.token, &data.next_token].contains(&&Some(token.clone())));
+        controller.tokens.put(&Key::of(config), &self.cluster_key(), token, expires, is_own).await?;
         let was_missing = self.seen.expiries.insert(token.id().to_owned(), Some(expires)) == Some(None);
         let events = &controller.operator.events;
         if let Some(blocker) = rotation_blocker {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use capstan_api::bootstrap::{CapstanConfig, CapstanConfigTemplate};
+use capstan_api::bootstrap::CapstanConfigTemplate;
 use capstan_api::capi::Cluster;
 use capstan_api::contract::{CORE_GROUP, annotation};
+use capstan_api::family::Config;
 use capstan_api::meta::{Meta, is_dns_subdomain};
 use capstan_pki::{Purpose, ca_pins};
 use capstan_runtime::Key;
@@ -20,12 +21,7 @@ use crate::plan::{Keys, Observed, Owner, OwnerKind, Source};
 const SKIP_CHECKS: &str = "machineset.cluster.x-k8s.io/skip-preflight-checks";
 
 impl<'a> Pass<'a> {
-    pub(super) fn new(
-        controller: &'a Controller,
-        config: Arc<CapstanConfig>,
-        cluster: Arc<Cluster>,
-        owner: Owner,
-    ) -> Self {
+    pub(super) fn new(controller: &'a Controller, config: Arc<Config>, cluster: Arc<Cluster>, owner: Owner) -> Self {
         let seen = Observed::new(config, cluster, owner, controller.token_lifetime);
         let mut pass = Self { controller, seen, data_secret: None, lock: None, skew_sources: Vec::new() };
         pass.saw_data(controller.secrets.get(pass.seen.config.ns(), pass.seen.data_name()));
@@ -85,7 +81,7 @@ impl<'a> Pass<'a> {
         let (Controller { machines, configs, .. }, namespace) = (self.controller, self.seen.config.ns());
         let has_data = |name| configs.get(namespace, name)?.status.as_ref()?.data_secret_name.as_ref().map(drop);
         let machines = machines.in_cluster(namespace, self.seen.cluster.name());
-        let others: Vec<_> = machines.iter().map(|machine| Owner::machine(machine)).collect();
+        let others: Vec<_> = machines.iter().map(|machine| Owner::machine(machine, self.seen.config.family)).collect();
         let mut others = others.iter().filter(|other| other.name != self.seen.owner.name);
         let started =
             others.find(|other| other.shows_cluster_started(other.config.as_deref().and_then(has_data).is_some()));
@@ -130,7 +126,10 @@ impl<'a> Pass<'a> {
             key: Key::new(config.ns(), name),
         });
         let template = config.annotation(annotation::CLONED_FROM_NAME);
-        let template = template.map(|name| Target::of::<CapstanConfigTemplate>(config.ns(), name));
+        let template = template.map(|name| Target {
+            resource: config.family.resource::<CapstanConfigTemplate>(),
+            key: Key::new(config.ns(), name),
+        });
         for target in machine_set.into_iter().chain(template).filter(|target| is_dns_subdomain(&target.key.name)) {
             let object = target.api(client.clone()).get_opt(&target.key.name).await;
             let object = object.with_context(|| format!("reading {} {}", target.resource.kind, target.key.name))?;

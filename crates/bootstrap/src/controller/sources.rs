@@ -23,7 +23,9 @@ impl Pass<'_> {
     pub(super) fn source_record(&self) -> Option<String> {
         let digests = self.digests();
         let is_worker = self.seen.owner.kind == OwnerKind::WorkerMachine;
-        (is_worker && !digests.is_empty()).then(|| json!(digests).to_string())
+        // Upstream would leave the condition standing for good.
+        let is_told = is_worker && !self.seen.config.conventions().is_shared;
+        (is_told && !digests.is_empty()).then(|| json!(digests).to_string())
     }
 
     /// `None` if it is not known what the machine was given.

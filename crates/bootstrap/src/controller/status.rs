@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use capstan_api::bootstrap::{CERTIFICATES_AVAILABLE, CapstanConfig, DATA_SECRET_AVAILABLE};
+use capstan_api::bootstrap::{CERTIFICATES_AVAILABLE, DATA_SECRET_AVAILABLE};
 use capstan_api::conditions::{self, Condition, ConditionStatus, READY};
+use capstan_api::deprecated::{self, Fault, V1Beta1Condition};
+use capstan_api::family::Config;
 use jiff::Timestamp;
 use tracing::info;
 
@@ -20,7 +22,7 @@ pub enum Report<'a> {
 }
 
 impl Controller {
-    pub(super) async fn report(&self, config: &Arc<CapstanConfig>, report: Report<'_>) -> Result<()> {
+    pub(super) async fn report(&self, config: &Arc<Config>, report: Report<'_>) -> Result<()> {
         let reported = self.configs.edit_status(config, |config| apply(config, report, Timestamp::now())).await?;
         if let Report::Waiting(blocker) = report
             && explanation(config, READY) != explanation(&reported, READY)
@@ -41,12 +43,13 @@ impl Controller {
     }
 }
 
-fn explanation<'a>(config: &'a CapstanConfig, type_: &str) -> Option<&'a str> {
+fn explanation<'a>(config: &'a Config, type_: &str) -> Option<&'a str> {
     Some(&conditions::find(&config.status.as_ref()?.conditions, type_)?.message)
 }
 
-fn apply(config: &mut CapstanConfig, report: Report<'_>, now: Timestamp) {
+fn apply(config: &mut Config, report: Report<'_>, now: Timestamp) {
     let generation = config.metadata.generation;
+    let has_deprecated_status = config.conventions().has_deprecated_status;
     let status = config.status.get_or_insert_default();
     let mut set = |condition| conditions::set(&mut status.conditions, condition, generation, now);
     set(Condition::paused(matches!(report, Report::Paused)));
@@ -70,5 +73,22 @@ fn apply(config: &mut CapstanConfig, report: Report<'_>, now: Timestamp) {
             status.initialization.data_secret_created = Some(true);
         }
     }
+    for condition in deprecated_conditions(report).into_iter().filter(|_| has_deprecated_status) {
+        deprecated::set(&mut status.deprecated.v1beta1.conditions, condition, now);
+    }
     status.observed_generation = generation;
+}
+
+/// With upstream's reasons.
+fn deprecated_conditions(report: Report<'_>) -> Vec<V1Beta1Condition> {
+    let Report::Waiting(blocker) = report else {
+        return [READY, DATA_SECRET_AVAILABLE, CERTIFICATES_AVAILABLE].map(V1Beta1Condition::holds).into();
+    };
+    let (cause, fault) = match blocker {
+        Blocker::Certificates(_) => (CERTIFICATES_AVAILABLE, Fault::Error("CertificatesCorrupted")),
+        Blocker::Infrastructure => (DATA_SECRET_AVAILABLE, Fault::Info("WaitingForClusterInfrastructure")),
+        _ if blocker.needs_attention() => (DATA_SECRET_AVAILABLE, Fault::Warning("DataSecretGenerationFailed")),
+        _ => (DATA_SECRET_AVAILABLE, Fault::Info("WaitingForControlPlaneAvailable")),
+    };
+    [READY, cause].map(|type_| V1Beta1Condition::fails(type_, fault, &blocker.to_string())).into()
 }

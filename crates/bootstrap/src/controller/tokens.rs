@@ -50,8 +50,16 @@ impl Tokens {
         Ok(secret.map(|secret| expiry(&secret).unwrap_or(Timestamp::UNIX_EPOCH)))
     }
 
-    /// Makes the token valid until `expires`, whether the cluster has it or not.
-    pub async fn put(&self, config: &Key, cluster: &Key, token: &BootstrapToken, expires: Timestamp) -> Result<()> {
+    /// Makes the token valid until `expires`, whether the cluster has it or not. One that we did not make keeps its
+    /// groups and usages.
+    pub async fn put(
+        &self,
+        config: &Key,
+        cluster: &Key,
+        token: &BootstrapToken,
+        expires: Timestamp,
+        is_own: bool,
+    ) -> Result<()> {
         let mut secret = Secret { type_: Some(SECRET_TYPE.to_owned()), ..Secret::default() };
         secret.metadata.namespace = Some(SECRET_NAMESPACE.to_owned());
         secret.metadata.name = Some(token.secret_name());
@@ -67,6 +75,9 @@ impl Tokens {
                 created => return created.map(drop).context("creating the join token in the workload cluster"),
             },
         };
+        if !is_own {
+            keep_only_expiry(&mut secret);
+        }
         let renewed = tokens.merge(&existing, json!({"data": secret.data})).await;
         renewed.map(drop).context("renewing the join token in the workload cluster")
     }

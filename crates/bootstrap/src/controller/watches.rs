@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use capstan_api::bootstrap::CapstanConfig;
 use capstan_api::capi::{Cluster, Machine, MachinePool, MachineStatus};
 use capstan_api::contract::label;
+use capstan_api::family::{Config, Family};
 use capstan_api::meta::Meta;
 use capstan_pki::Purpose;
 use capstan_runtime::{Cache, CacheOptions, Key, Object, Operator, Queue};
@@ -21,8 +21,13 @@ const KUBECONFIG_SUFFIX: &str = "-kubeconfig";
 
 impl Controller {
     /// Returns once the caches are filled.
-    pub(super) async fn start(operator: &Operator, queue: &Queue, token_lifetime: SignedDuration) -> Self {
-        let configs = operator.cache::<CapstanConfig>();
+    pub(super) async fn start(
+        operator: &Operator,
+        family: Family,
+        queue: &Queue,
+        token_lifetime: SignedDuration,
+    ) -> Self {
+        let configs = operator.cache_with(family, CacheOptions::default());
         let clusters = operator.cache_with((), CacheOptions::default().trimmed(trim_cluster));
         let machines = operator.cache_with((), CacheOptions::default().trimmed(trim_machine));
         let pools = operator.cache::<MachinePool>();
@@ -30,8 +35,8 @@ impl Controller {
 
         let waker = Waker { queue: queue.clone(), configs: configs.clone() };
         waker.follow_clusters(&clusters);
-        waker.follow_owners(&machines, Owner::machine);
-        waker.follow_owners(&pools, Owner::pool);
+        waker.follow_owners(&machines, move |machine| Owner::machine(machine, family));
+        waker.follow_owners(&pools, move |pool| Owner::pool(pool, family));
         waker.follow_secrets(&secrets);
         let unlocked = Arc::new(Mutex::new(HashSet::new()));
         let forgetful = unlocked.clone();
@@ -60,7 +65,7 @@ impl Controller {
 #[derive(Clone)]
 struct Waker {
     queue: Queue,
-    configs: Cache<CapstanConfig>,
+    configs: Cache<Config>,
 }
 
 impl Waker {
@@ -81,7 +86,7 @@ impl Waker {
         });
     }
 
-    fn follow_owners<K: Object>(&self, owners: &Cache<K>, view: fn(&K) -> Owner) {
+    fn follow_owners<K: Object>(&self, owners: &Cache<K>, view: impl Fn(&K) -> Owner + Copy + Send + Sync + 'static) {
         let waker = self.clone();
         owners.on_change(move |old, new| {
             let (before, after) = (old.map(view), new.map(view));
@@ -147,7 +152,7 @@ mod tests {
 
     #[test]
     fn the_cache_keeps_all_that_the_plan_reads_of_a_data_secret() {
-        let (mut secret, config) = (Secret::default(), CapstanConfig::new("pool", Default::default()));
+        let (mut secret, config) = (Secret::default(), Config::new("pool", Default::default()));
         for (key, value) in [
             (data::VALUE, "#cloud-config"),
             (data::TOKEN, "abcdef.0123456789abcdef"),

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use capstan_api::bootstrap::{CapstanConfig, Discovery};
+use capstan_api::bootstrap::Discovery;
+use capstan_api::family::Config;
 use capstan_api::meta::Meta;
 use capstan_api::version::Version;
 use capstan_budget::Budget;
@@ -14,7 +15,7 @@ use capstan_render::{self as render, Certificates, ClusterFacts, Input, Role, Se
 
 /// All that rendering needs, so that another thread can do it.
 pub struct Job {
-    config: Arc<CapstanConfig>,
+    config: Arc<Config>,
     role: Role,
     kubernetes_version: String,
     cluster: ClusterFacts,
@@ -31,7 +32,10 @@ pub struct Rendered {
 }
 
 impl Job {
-    pub fn run(self) -> Rendered {
+    pub fn run(mut self) -> Rendered {
+        if self.config.conventions().is_shared {
+            render::read_as_upstream(&mut Arc::make_mut(&mut self.config).spec, &mut self.secrets);
+        }
         let token = self.token.as_ref().map(BootstrapToken::expose);
         let data = render::render(&Input {
             spec: &self.config.spec,
@@ -65,7 +69,7 @@ pub fn render(seen: &Observed, role: Role, token: Option<&BootstrapToken>) -> Or
     let control_plane_version =
         if render::needs_control_plane_version(spec) { control_plane_version(seen)? } else { None };
     Err(ConfigStep::Render(Box::new(Job {
-        config: seen.config.clone(),
+        config: seen.to_render(),
         role,
         kubernetes_version: kubernetes_version.to_owned(),
         cluster: ClusterFacts {

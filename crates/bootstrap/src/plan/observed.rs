@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use capstan_api::bootstrap::CapstanConfig;
 use capstan_api::capi::{Cluster, Machine, MachinePool, MachineSpec};
 use capstan_api::contract::CORE_GROUP;
+use capstan_api::family::{Config, Family};
 use capstan_api::meta::Meta;
 use capstan_pki::{BootstrapToken, ClusterCertificates};
+use capstan_render::Role;
 use capstan_runtime::certificates::Unavailable;
 use jiff::{SignedDuration, Timestamp};
 
@@ -16,7 +17,7 @@ use crate::data::Data;
 
 /// Below `data_is_confirmed`, an outer `None` or a missing entry means that it has not been read.
 pub struct Observed {
-    pub config: Arc<CapstanConfig>,
+    pub config: Arc<Config>,
     pub cluster: Arc<Cluster>,
     pub owner: Owner,
     /// Another Machine which shows that `kubeadm init` has been handed out.
@@ -62,7 +63,7 @@ pub struct Owner {
     pub name: String,
     pub cluster: String,
     pub version: Option<String>,
-    /// The CapstanConfig that it refers to.
+    /// The config that it refers to.
     pub config: Option<String>,
     pub data_secret: Option<String>,
     pub machine_set: Option<String>,
@@ -79,12 +80,7 @@ pub enum OwnerKind {
 }
 
 impl Observed {
-    pub fn new(
-        config: Arc<CapstanConfig>,
-        cluster: Arc<Cluster>,
-        owner: Owner,
-        token_lifetime: SignedDuration,
-    ) -> Self {
+    pub fn new(config: Arc<Config>, cluster: Arc<Cluster>, owner: Owner, token_lifetime: SignedDuration) -> Self {
         Self {
             config,
             cluster,
@@ -121,32 +117,55 @@ impl Observed {
         self.owner.is_deleting || self.cluster.is_deleting() || self.owner.config.as_deref() != Some(self.config.name())
     }
 
+    /// The token that upstream's provider, or ours in its place, has noted in the spec.
+    pub fn token_in_spec(&self) -> Option<BootstrapToken> {
+        let text = self.config.spec.join_configuration.discovery.bootstrap_token.token.as_ref();
+        text.filter(|_| self.config.conventions().has_token_in_spec)?.parse().ok()
+    }
+
+    pub fn lacks_in_spec(&self, token: &BootstrapToken) -> bool {
+        self.config.conventions().has_token_in_spec && self.token_in_spec().as_ref() != Some(token)
+    }
+
+    /// The config as it is rendered. The token noted in a pool's is that of the data which is being replaced.
+    pub fn to_render(&self) -> Arc<Config> {
+        let mut config = self.config.clone();
+        if self.owner.is_pool() && self.token_in_spec().is_some() {
+            Arc::make_mut(&mut config).spec.join_configuration.discovery.bootstrap_token.token = None;
+        }
+        config
+    }
+
+    pub fn needs_token(&self, role: Role) -> bool {
+        capstan_render::needs_token(&self.to_render().spec, role)
+    }
+
     pub fn has_external_etcd(&self) -> bool {
         self.config.spec.cluster_configuration.etcd.external.is_some()
     }
 }
 
 impl Owner {
-    pub fn machine(machine: &Machine) -> Self {
+    pub fn machine(machine: &Machine, family: Family) -> Self {
         let kind = if machine.is_control_plane() { OwnerKind::ControlPlaneMachine } else { OwnerKind::WorkerMachine };
         Self {
             machine_set: machine.owner(CORE_GROUP, "MachineSet").map(|set| set.name.clone()),
             has_joined: machine.node_name().is_some(),
-            ..Self::new(kind, machine, &machine.spec.cluster_name, &machine.spec)
+            ..Self::new(kind, machine, &machine.spec.cluster_name, &machine.spec, family)
         }
     }
 
-    pub fn pool(pool: &MachinePool) -> Self {
+    pub fn pool(pool: &MachinePool, family: Family) -> Self {
         let nodes = pool.status.as_ref().map_or(0, |status| status.node_refs.len());
         Self {
             // More Nodes than replicas is a rollout, in which machines are joining too.
             has_joined: usize::try_from(pool.spec.replicas.unwrap_or(1)) == Ok(nodes),
-            ..Self::new(OwnerKind::Pool, pool, &pool.spec.cluster_name, &pool.spec.template.spec)
+            ..Self::new(OwnerKind::Pool, pool, &pool.spec.cluster_name, &pool.spec.template.spec, family)
         }
     }
 
-    fn new(kind: OwnerKind, object: &impl Meta, cluster: &str, spec: &MachineSpec) -> Self {
-        let config = spec.bootstrap.config_ref.as_ref().and_then(|reference| reference.name_if::<CapstanConfig>());
+    fn new(kind: OwnerKind, object: &impl Meta, cluster: &str, spec: &MachineSpec, family: Family) -> Self {
+        let config = spec.bootstrap.config_ref.as_ref().and_then(|reference| reference.name_if_of::<Config>(&family));
         Self {
             kind,
             name: object.name().to_owned(),

@@ -5,27 +5,37 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Blocker, ConfigStep, Observed, Or, Source, content};
 use crate::data::Data;
-use capstan_render::{self as render, Role};
+use capstan_render::Role;
 
 pub fn for_machine(seen: &Observed, data: &Data, now: Timestamp) -> Or<ConfigStep> {
     match &data.token {
-        None => Ok(ConfigStep::Ready { renew_in: None }),
+        None => extend_token_in_spec(seen, now),
         Some(_) if seen.owner.has_joined => Ok(ConfigStep::ForgetToken),
         Some(token) => keep_alive(seen, token, now),
     }
 }
 
+/// One that has lapsed is not made again: a move empties the status of a Machine that joined long ago.
+fn extend_token_in_spec(seen: &Observed, now: Timestamp) -> Or<ConfigStep> {
+    let has_lapsed = |token: &BootstrapToken| seen.expiries.get(token.id()) == Some(&None);
+    match seen.token_in_spec() {
+        Some(token) if !seen.owner.has_joined && !has_lapsed(&token) => keep_alive(seen, &token, now),
+        _ => Ok(ConfigStep::Ready { renew_in: None }),
+    }
+}
+
 /// A pool always needs a token, so one is replaced whenever no machine is on its way in.
 pub fn for_pool(seen: &Observed, data: &Data, now: Timestamp) -> Or<ConfigStep> {
-    // An edit cannot wait for that: it may be the cure for machines that never join.
-    if data.generation != seen.config.metadata.generation {
+    // An edit cannot wait for that: it may be the cure for machines that never join. But where the spec has the token,
+    // a new generation tells nothing.
+    if data.generation != seen.config.metadata.generation && !seen.config.conventions().has_token_in_spec {
         match rotate(seen, data, now) {
             Err(ConfigStep::Wait(_)) => {}
             step => return step,
         }
     }
-    let needs_token = render::needs_token(&seen.config.spec, Role::Worker);
-    let Some(token) = &data.token else {
+    let needs_token = seen.needs_token(Role::Worker);
+    let Some(token) = &data.token.clone().or_else(|| seen.token_in_spec()) else {
         return if needs_token { rotate(seen, data, now) } else { Ok(ConfigStep::Ready { renew_in: None }) };
     };
     if !seen.owner.has_joined || !seen.data_in_use() {
@@ -45,7 +55,7 @@ pub fn for_pool(seen: &Observed, data: &Data, now: Timestamp) -> Or<ConfigStep> 
 /// Records the next token, makes it valid, and only then hands it out.
 fn rotate(seen: &Observed, data: &Data, now: Timestamp) -> Or<ConfigStep> {
     let next = data.next_token.as_ref().unwrap_or(&seen.spare_token);
-    let token = render::needs_token(&seen.config.spec, Role::Worker).then_some(next);
+    let token = seen.needs_token(Role::Worker).then_some(next);
     let content = content::render(seen, Role::Worker, token)?;
     if token.is_some() {
         if data.next_token.is_none() {

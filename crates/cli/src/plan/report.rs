@@ -25,7 +25,7 @@ pub fn text(title: &str, preview: &Preview, notes: &[&str]) -> String {
     lines.join("\n") + "\n"
 }
 
-fn describe(change: &Change) -> String {
+pub fn describe(change: &Change) -> String {
     match change {
         Change::Create { failure_domain: Some(domain), .. } => format!("create a machine in {domain}"),
         Change::Create { failure_domain: None, .. } => "create a machine".to_owned(),

@@ -64,12 +64,13 @@ fn objects(live: impl FnOnce(&mut Value)) -> HashMap<&'static str, Value> {
         "spec": {"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 6443}},
         "status": {"initialization": {"infrastructureProvisioned": true}},
     });
+    let config = json!({"kind": "CapstanConfig", "metadata": {}, "spec": control_plane()["spec"]["kubeadmConfigSpec"]});
     let crds = capstan_api::crds::all().unwrap();
     HashMap::from([
         ("team/capstancontrolplanes/main", main),
         ("team/clusters/prod", cluster),
         ("team/machines", json!({"metadata": {}, "items": [machine("c", 1), machine("a", 2), machine("b", 3)]})),
-        ("team/capstanconfigs/config", json!({"metadata": {}, "spec": control_plane()["spec"]["kubeadmConfigSpec"]})),
+        ("team/capstanconfigs/config", config),
         (
             "/capstanmachines.infrastructure.cluster.x-k8s.io",
             json!(crds.iter().find(|crd| crd.spec.names.kind == "CapstanMachine")),
@@ -193,6 +194,6 @@ fn the_namespace_comes_from_the_flag_or_the_context() {
 
 #[test]
 fn a_file_without_a_control_plane_is_refused_before_any_connection() {
-    let outcome = capstan("plan -f - --kubeconfig no-such-file", "kind: KubeadmControlPlane");
-    assert!(outcome.stderr.starts_with("error: standard input holds no CapstanControlPlane; `capstan convert`"));
+    let outcome = capstan("plan -f - --kubeconfig no-such-file", "kind: KubeadmConfig");
+    assert_eq!(outcome.stderr, "error: standard input holds no CapstanControlPlane or KubeadmControlPlane\n");
 }

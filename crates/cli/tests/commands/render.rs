@@ -63,7 +63,9 @@ fn takes_the_cluster_and_defaults_from_the_file() {
 
 #[test]
 fn leaves_text_as_written_and_fills_in_secrets() {
-    let workers = &render("--role worker", TEMPLATE)[1];
+    let under_upstreams_kind = &render("--role worker", TEMPLATE)[1];
+    assert_eq!(file(under_upstreams_kind, "/etc/given")["content"], "hello\n");
+    let workers = &render("--role worker", &TEMPLATE.replace("kind: Kubeadm", "kind: Capstan"))[1];
     assert!(cloud_config(workers)["runcmd"][0].as_str().unwrap().starts_with("echo ${HOME:-/root} $$ $"));
     assert_eq!(file(workers, "/etc/motd")["append"], true);
     assert_eq!(file(workers, "/etc/given")["content"], "hello");

@@ -24,7 +24,7 @@ pub struct Blueprint<'a> {
 
 impl Blueprint<'_> {
     pub fn config(&self, spec: ConfigSpec) -> Config {
-        objects::new_config(self.part_metadata(TemplateMeta::default()), spec)
+        Config::of(self.control_plane.family, self.part_metadata(TemplateMeta::default()), spec)
     }
 
     /// The template's content is the provider's business, and is copied unread.
@@ -57,7 +57,7 @@ impl Blueprint<'_> {
             infrastructure_ref,
             ..MachineSpec::default()
         };
-        spec.bootstrap.config_ref = Some(objects::config_reference(name));
+        spec.bootstrap.config_ref = Some(objects::config_reference(name, control_plane.family));
         let mut machine = Machine::new(self.name, spec);
         machine.metadata.namespace = control_plane.metadata.namespace.clone();
         machine.metadata.annotations = Some(annotations);

@@ -9,7 +9,6 @@ use capstan_api::conditions::Condition;
 use capstan_api::meta::Meta;
 
 use super::content::{copy_of, read_content};
-use crate::objects;
 use crate::subject::Subject;
 
 /// The originals have no label to be watched by. A settled control plane has a pass every five minutes.
@@ -52,7 +51,7 @@ impl ContentCheck {
         }
         let machines = stale.keys().cloned().collect::<Vec<_>>().join(", ");
         let secrets = Vec::from_iter(stale.into_values().flatten().collect::<BTreeSet<_>>()).join(", ");
-        let kind = objects::kind().to_lowercase();
+        let kind = subject.control_plane.kind_name().to_lowercase();
         let namespace = subject.control_plane.ns();
         let name = subject.control_plane.name();
         let patch = r#"'{"spec":{"rollout":{"after":"'"$(date -u +%FT%TZ)"'"}}}'"#;

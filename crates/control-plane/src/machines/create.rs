@@ -6,8 +6,9 @@ use anyhow::{Context, Result, anyhow};
 use capstan_api::bootstrap::{ConfigSpec, Restore};
 use capstan_api::meta::Meta;
 use capstan_planner::{self as plan, Role};
-use capstan_runtime::{random_suffix, status_of};
+use capstan_runtime::{Cache, Object, random_suffix, status_of};
 use kube::api::DynamicObject;
+use serde::Serialize;
 
 use super::blueprint::Blueprint;
 use super::{content, leftovers};
@@ -37,7 +38,10 @@ pub async fn create(subject: &Subject<'_>, authorities: &Authorities, order: Ord
     let (given_name, restore) = order.restore.unzip();
     let mut config_spec = plan::config_for(spec, order.role);
     config_spec.capstan.restore = restore;
-    content::pin(subject, authorities, &mut config_spec, order.peers).await?;
+    let conventions = subject.control_plane.conventions();
+    if conventions.acts_unasked {
+        content::pin(subject, authorities, &mut config_spec, order.peers).await?;
+    }
     if order.role == Role::Join {
         let workload = order.workload.context("the cluster has no kubeconfig")?;
         let bound = kubeadm::ensure_role_bindings(&workload.client, &spec.version.parse()?).await;
@@ -52,15 +56,30 @@ pub async fn create(subject: &Subject<'_>, authorities: &Authorities, order: Ord
     };
     let blueprint = blueprint(subject, &name);
     let infrastructure = blueprint.infrastructure(&template)?;
+    let configs = &subject.stores.configs;
+    let infrastructure_machines = leftovers::infrastructure_machines(subject).await?;
     if resumed.is_none() {
-        let created = subject.stores.configs.create(&blueprint.config(config_spec)).await;
+        let created = make(subject, configs, &blueprint.config(config_spec)).await;
         created.map_err(|error| refused_config(error, &name))?;
     }
     if !resumed.is_some_and(|attempt| attempt.has_infrastructure) {
-        leftovers::infrastructure_machines(subject).await?.create(&infrastructure).await?;
+        make(subject, &infrastructure_machines, &infrastructure).await?;
     }
-    subject.stores.machines.create(&blueprint.machine(order.failure_domain, order.annotations)).await?;
+    // Their labels and annotations pass to the other manager, or none could ever be removed.
+    if let Some(managers) = conventions.managers {
+        configs.disown_metadata(subject.cluster.ns(), &name, managers.main).await?;
+        infrastructure_machines.disown_metadata(subject.cluster.ns(), &name, managers.main).await?;
+    }
+    make(subject, &subject.stores.machines, &blueprint.machine(order.failure_domain, order.annotations)).await?;
     Ok(name)
+}
+
+async fn make<K: Object>(subject: &Subject<'_>, cache: &Cache<K>, object: &impl Serialize) -> Result<()> {
+    match subject.control_plane.conventions().managers {
+        Some(managers) => cache.apply(managers.main, object).await?,
+        None => cache.create(object).await?,
+    };
+    Ok(())
 }
 
 /// Brings `kubeadm-config`, which a joining machine reads, in line with what has changed in the spec.
@@ -70,7 +89,9 @@ pub async fn follow_spec(subject: &Subject<'_>, workload: &Watched) -> Result<()
     }
     let spec = &subject.control_plane.spec;
     let machines: Vec<_> = subject.replicas.iter().filter_map(made_from).collect();
-    kubeadm::follow_spec(&workload.client, &plan::config_for(spec, Role::Join), &spec.version, &machines).await
+    let config = plan::config_for(spec, Role::Join);
+    let is_shared = subject.control_plane.conventions().is_shared;
+    kubeadm::follow_spec(&workload.client, &config, &spec.version, &machines, is_shared).await
 }
 
 /// Finds out, without creating it, whether a replica's template is there and its config would be accepted.

@@ -2,6 +2,7 @@
 //!
 //! Each object lists in an annotation what it took from the machine template. So an entry that leaves the template
 //! is removed, entries that others added stay, and both still hold after a restore, which drops managed fields.
+//! A family with field managers has no such list.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,7 +33,7 @@ struct Update {
 pub fn update_metadata(metadata: &mut ObjectMeta, control_plane: &ControlPlane, cluster: &str) {
     let mut update = Update::start(metadata);
     update.metadata(metadata, control_plane, cluster);
-    update.finish(metadata);
+    update.finish(metadata, control_plane);
 }
 
 pub fn update_machine(machine: &mut Machine, control_plane: &ControlPlane, cluster: &str) {
@@ -54,15 +55,15 @@ pub fn update_machine(machine: &mut Machine, control_plane: &ControlPlane, clust
     update.list("taints", &mut machine.spec.taints, &template.taints, taint_key);
 
     let required = plan::readiness_gates(!control_plane.spec.has_stacked_etcd());
-    let is_extra = |gate: &&ReadinessGate| !required.contains(&gate.condition_type.as_str());
-    let extra: Vec<_> = template.readiness_gates.iter().filter(is_extra).cloned().collect();
-    update.list("readinessGates", &mut machine.spec.readiness_gates, &extra, |gate| gate.condition_type.clone());
     let gates = machine.spec.readiness_gates.get_or_insert_default();
     for condition in required {
         if gates.iter().all(|gate| gate.condition_type != *condition) {
             gates.push(ReadinessGate { condition_type: (*condition).to_owned(), polarity: None });
         }
     }
+    let is_extra = |gate: &&ReadinessGate| !required.contains(&gate.condition_type.as_str());
+    let extra: Vec<_> = template.readiness_gates.iter().filter(is_extra).cloned().collect();
+    update.list("readinessGates", &mut machine.spec.readiness_gates, &extra, |gate| gate.condition_type.clone());
 
     if machine.is_deleting() {
         // A template's hook that its owner has released must not come back, and neither must ours.
@@ -74,7 +75,7 @@ pub fn update_machine(machine: &mut Machine, control_plane: &ControlPlane, clust
         let annotations = machine.metadata.annotations.get_or_insert_default();
         annotations.entry(annotation::PRE_TERMINATE_HOOK.into()).or_default();
     }
-    update.finish(&mut machine.metadata);
+    update.finish(&mut machine.metadata, control_plane);
 }
 
 impl Update {
@@ -86,9 +87,9 @@ impl Update {
         }
     }
 
-    fn finish(self, metadata: &mut ObjectMeta) {
+    fn finish(self, metadata: &mut ObjectMeta, control_plane: &ControlPlane) {
         let annotations = metadata.annotations.get_or_insert_default();
-        if self.after.0.is_empty() {
+        if self.after.0.is_empty() || control_plane.conventions().managers.is_some() {
             annotations.remove(RECORD);
         } else {
             annotations.insert(RECORD.into(), json!(self.after).to_string());

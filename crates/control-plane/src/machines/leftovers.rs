@@ -28,7 +28,7 @@ pub async fn resume(subject: &Subject<'_>, wanted: &ConfigSpec) -> Result<Option
     let cluster = &subject.cluster;
     let infrastructure = infrastructure_machines(subject).await?;
     let configs = subject.stores.configs.list_live(cluster.ns(), &observe::selector(cluster.name())).await;
-    let configs = configs.context("the Capstan bootstrap provider's configs cannot be read")?;
+    let configs = configs.context("the bootstrap provider's configs cannot be read")?;
     let machines: Vec<_> = subject.replicas.iter().map(|replica| replica.machine.clone()).collect();
     let mut resumed = None;
     for config in configs.iter().filter(|config| is_leftover(subject, config, &machines)) {
@@ -76,7 +76,7 @@ pub async fn infrastructure_machines(subject: &Subject<'_>) -> Result<Cache<Opaq
 fn is_leftover(subject: &Subject, config: &Config, machines: &[Arc<Machine>]) -> bool {
     is_unclaimed(subject, config)
         && !config.is_deleting()
-        && machines.iter().all(|machine| config_name(machine) != Some(config.name()))
+        && machines.iter().all(|machine| config_name(machine, config.family) != Some(config.name()))
 }
 
 /// Whether we created this part and no Machine has ever had it. A restored part has another owner, or none.

@@ -7,6 +7,7 @@ use capstan_api::meta::Meta;
 use capstan_runtime::owners;
 use kube::api::ObjectMeta;
 
+use super::applied::Applied;
 use super::in_place;
 use crate::job::Tolerated;
 use crate::objects::Replica;
@@ -17,6 +18,7 @@ use crate::subject::Subject;
 pub struct Propagation {
     /// The replicas that were last found to agree with the spec. They are not compared again until something changes.
     in_step: Vec<Versions>,
+    applied: Applied,
 }
 
 #[derive(PartialEq)]
@@ -44,12 +46,20 @@ impl Propagation {
             }
             ensure_hook(subject, replica).await?;
             let is_unchanged = were_in_step.contains(&Versions::of(subject, replica));
-            if is_unchanged || tolerated.note(update_replica(subject, replica).await).is_some() {
+            if is_unchanged || tolerated.note(self.update_replica(subject, replica).await).is_some() {
                 self.in_step.push(Versions::of(subject, replica));
             }
         }
+        self.applied.retain(&replicas);
         subject.replicas = replicas;
         Ok(())
+    }
+
+    async fn update_replica(&mut self, subject: &Subject<'_>, replica: &mut Replica) -> Result<()> {
+        match subject.control_plane.conventions().managers {
+            Some(managers) => self.applied.update(subject, replica, managers).await,
+            None => patch_replica(subject, replica).await,
+        }
     }
 }
 
@@ -72,7 +82,7 @@ async fn ensure_hook(subject: &Subject<'_>, replica: &mut Replica) -> Result<()>
     Ok(())
 }
 
-async fn update_replica(subject: &Subject<'_>, replica: &mut Replica) -> Result<()> {
+async fn patch_replica(subject: &Subject<'_>, replica: &mut Replica) -> Result<()> {
     let stores = subject.stores;
     let control_plane = &*subject.control_plane;
     let cluster = subject.cluster.name();

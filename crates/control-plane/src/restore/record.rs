@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use capstan_api::control_plane::annotation::REMEDIATION_IN_PROGRESS;
 use capstan_api::meta::Meta;
+use capstan_planner::observe::RESTORE_RECORD as RECORD;
 use capstan_planner::restore::Record;
 use kube::api::ObjectMeta;
 
@@ -10,7 +11,6 @@ use crate::objects::ControlPlane;
 use crate::patch::annotate;
 use crate::subject::Subject;
 
-const RECORD: &str = "capstan.cluster.x-k8s.io/restore";
 /// `clusterctl move` waits while any object has this.
 const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 

@@ -9,8 +9,9 @@ use capstan_api::meta::Meta;
 use capstan_planner::restore::Record;
 use capstan_runtime::{Cache, Events, Key, Next, Operator, Queue, Reconcile, is_status_change};
 use jiff::Timestamp;
+use kube::{Client, Resource};
 
-use crate::objects::{self, ControlPlane};
+use crate::objects::{self, ControlPlane, Family};
 use crate::patch::annotate;
 
 const COMPLETED: &str = "Completed";
@@ -20,13 +21,21 @@ pub const VERIFYING: &str = "Verifying";
 pub struct Requests {
     pub cache: Cache<CapstanRestore>,
     pub queue: Queue,
+    /// That of `control_planes`. The other family's requests are another provider's.
+    family: Family,
     control_planes: Cache<ControlPlane>,
+    client: Client,
     events: Events,
 }
 
 impl Requests {
     /// A change to a request asks `control_plane_queue` for a pass.
-    pub fn start(operator: &Operator, control_planes: &Cache<ControlPlane>, control_plane_queue: &Queue) -> Self {
+    pub fn start(
+        operator: &Operator,
+        family: Family,
+        control_planes: &Cache<ControlPlane>,
+        control_plane_queue: &Queue,
+    ) -> Self {
         let cache = operator.cache::<CapstanRestore>();
         let queue = Queue::default();
         let passes = control_plane_queue.clone();
@@ -46,12 +55,19 @@ impl Requests {
                 open(&requests, gone).iter().for_each(|request| orphans.add(Key::of(&**request)));
             }
         });
-        Self { cache, queue, control_planes: control_planes.clone(), events: operator.events.clone() }
+        Self {
+            cache,
+            queue,
+            family,
+            control_planes: control_planes.clone(),
+            client: operator.client.clone(),
+            events: operator.events.clone(),
+        }
     }
 
     /// Those for this very control plane that have not ended, oldest first.
     pub fn open(&self, control_plane: &ControlPlane) -> Vec<Arc<CapstanRestore>> {
-        open(&self.cache, control_plane)
+        if control_plane.family == self.family { open(&self.cache, control_plane) } else { Vec::new() }
     }
 
     /// The one that a running restore was started for, unless it has ended or gone.
@@ -115,6 +131,15 @@ impl Reconcile for Requests {
             self.report(&request, phase, message).await?;
             return Ok(Next::OnChange);
         }
+        let kind = ControlPlane::kind(&request.family()).into_owned();
+        if request.family() != self.family {
+            if !objects::is_served(&self.client, request.family()).await? {
+                let provider = request.family().conventions().provider;
+                let why = format!("spec.controlPlane.kind is {kind}, whose provider {provider} is not installed");
+                self.refuse(&request, &why).await?;
+            }
+            return Ok(Next::OnChange);
+        }
         let wanted = &request.spec.control_plane;
         let is_it = |control_plane: &ControlPlane| control_plane.metadata.uid.as_ref() == Some(&wanted.uid);
         if self.control_planes.get(request.ns(), &wanted.name).is_some_and(|it| is_it(&it)) {
@@ -122,8 +147,8 @@ impl Reconcile for Requests {
         }
         let why = match self.control_planes.get_live(request.ns(), &wanted.name).await? {
             Some(control_plane) if is_it(&control_plane) => return Ok(Next::OnChange),
-            Some(_) => format!("{} {} has another UID than spec.controlPlane.uid", objects::kind(), wanted.name),
-            None => format!("there is no {} {}", objects::kind(), wanted.name),
+            Some(_) => format!("{kind} {} has another UID than spec.controlPlane.uid", wanted.name),
+            None => format!("there is no {kind} {}", wanted.name),
         };
         self.refuse(&request, &why).await?;
         Ok(Next::OnChange)
@@ -135,6 +160,7 @@ fn open(cache: &Cache<CapstanRestore>, control_plane: &ControlPlane) -> Vec<Arc<
     requests.retain(|request| {
         let wanted = &request.spec.control_plane;
         request.ns() == control_plane.ns()
+            && request.family() == control_plane.family
             && wanted.name == control_plane.name()
             && Some(&wanted.uid) == control_plane.metadata.uid.as_ref()
             && !request.has_ended()

@@ -54,19 +54,23 @@ pub async fn has_config(client: &Client) -> Result<bool> {
 }
 
 /// Makes the next machine that joins take `config` and `version`. `machines` are the configs and versions of those that
-/// exist, from one of which `kubeadm init` stored it.
+/// exist, from one of which `kubeadm init` stored it. If it `is_shared`, another provider may have written since we did.
 pub async fn follow_spec(
     client: &Client,
     config: &ConfigSpec,
     version: &str,
     machines: &[(&ConfigSpec, &str)],
+    is_shared: bool,
 ) -> Result<()> {
     let document = |config, version| kubeadm::cluster_configuration(config, version, &ClusterFacts::default());
     let wanted = document(config, version)?.document;
     let machines: Vec<_> =
         machines.iter().filter_map(|(config, version)| Some(document(config, version).ok()?.document)).collect();
     let stored = read(client).await?;
-    let followed = last_followed(&stored, &machines);
+    let mut followed = last_followed(&stored, &machines);
+    if is_shared {
+        followed = machines.iter().map(digests).fold(followed, agreed);
+    }
     let record = json!(digests(&wanted)).to_string();
     write(client, &stored, Some(&record), |document| follow(document, &wanted, &followed)).await
 }
@@ -107,11 +111,12 @@ fn last_followed(stored: &ConfigMap, machines: &[Value]) -> Followed {
     if writers.any(|writer| writer.manager.as_deref() == Some(OUR_FIELD_MANAGER)) {
         return Followed::new();
     }
-    let agreed = |mut all: Followed, other: Followed| {
-        all.retain(|field, digest| other.get(field) == Some(digest));
-        all
-    };
     machines.iter().map(digests).reduce(agreed).unwrap_or_default()
+}
+
+fn agreed(mut all: Followed, other: Followed) -> Followed {
+    all.retain(|field, digest| other.get(field) == Some(digest));
+    all
 }
 
 fn digests(document: &Value) -> Followed {

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use capstan_api::capi::Machine;
 use capstan_api::conditions::{self, Condition, ConditionStatus, READY};
-use capstan_api::contract::annotation;
+use capstan_api::contract::{CONTROL_PLANE_GROUP, annotation};
 use capstan_api::control_plane::{FIRST_MACHINE_OF, annotation as ours};
-use capstan_api::family::{ConfigKind, ControlPlaneKind};
+use capstan_api::family::{Config, ControlPlane, Family};
 use capstan_api::infrastructure::{BACKEND_UNREACHABLE, BOOTING};
 use capstan_api::meta::{Meta, group_of};
 use kube::api::DynamicObject;
 use kube::core::PartialObjectMeta;
 
-use super::{MEMBER_REMOVED, remediation};
+use super::{MEMBER_REMOVED, Obstacle, remediation};
 use crate::{Controller, copies};
 
 /// An infrastructure provider's object, of which only the metadata means anything here.
@@ -20,19 +20,20 @@ pub type Opaque = PartialObjectMeta<DynamicObject>;
 
 /// A control-plane Machine, and the objects that it refers to if they exist.
 #[derive(Clone, Debug)]
-pub struct Replica<Config> {
+pub struct Replica {
     pub machine: Arc<Machine>,
     pub config: Option<Arc<Config>>,
     pub infrastructure: Option<Arc<Opaque>>,
 }
 
-impl<Config: ConfigKind> Replica<Config> {
-    pub fn observed(&self, control_plane: &impl ControlPlaneKind) -> crate::Machine {
+impl Replica {
+    pub fn observed(&self, control_plane: &ControlPlane) -> crate::Machine {
         let machine = &*self.machine;
         let status = machine.status.as_ref();
         let version = machine.spec.version.clone().unwrap_or_default();
-        let config = self.config.as_ref().map(|config| copies::with_originals(config.spec()));
+        let config = self.config.as_ref().map(|config| copies::with_originals(&config.spec));
         let config = config.as_ref();
+        let is_comparable = Obstacle::of_replica(self, control_plane).is_none();
         let condition = |type_| conditions::find(machine.conditions(), type_);
         let verdict = |type_| {
             condition(type_).filter(|condition| condition.status != ConditionStatus::Unknown).map(Condition::is_true)
@@ -46,9 +47,9 @@ impl<Config: ConfigKind> Replica<Config> {
             created: machine.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
             controller: controller(machine, control_plane),
             drift: crate::drift(
-                control_plane.spec(),
+                control_plane,
                 &version,
-                config,
+                config.filter(|_| is_comparable),
                 self.infrastructure.as_deref().and_then(cloned_from),
             ),
             version,
@@ -84,9 +85,9 @@ impl<Config: ConfigKind> Replica<Config> {
     }
 }
 
-/// The Machine's config, if that is of this kind.
-pub fn config_name<Config: ConfigKind>(machine: &Machine) -> Option<&str> {
-    machine.spec.bootstrap.config_ref.as_ref()?.name_if::<Config>()
+/// The Machine's config, if that is of this family.
+pub fn config_name(machine: &Machine, family: Family) -> Option<&str> {
+    machine.spec.bootstrap.config_ref.as_ref()?.name_if_of::<Config>(&family)
 }
 
 /// The `Kind.group` and name of the template that an infrastructure machine was made from.
@@ -94,15 +95,15 @@ pub fn cloned_from(object: &Opaque) -> Option<(&str, &str)> {
     object.annotation(annotation::CLONED_FROM_GROUP_KIND).zip(object.annotation(annotation::CLONED_FROM_NAME))
 }
 
-pub fn controller<C: ControlPlaneKind>(machine: &Machine, control_plane: &C) -> Controller {
-    let nobody = Controller::Nobody { has_our_config: config_name::<C::Config>(machine).is_some() };
+pub fn controller(machine: &Machine, control_plane: &ControlPlane) -> Controller {
+    let nobody = Controller::Nobody { has_our_config: config_name(machine, control_plane.family).is_some() };
     let Some(owner) = machine.controller() else { return nobody };
-    let has_our_name = group_of(&owner.api_version) == C::group(&())
-        && owner.kind == C::kind(&())
+    let has_our_name = group_of(&owner.api_version) == CONTROL_PLANE_GROUP
+        && owner.kind == control_plane.kind_name()
         && owner.name == control_plane.name();
     if !has_our_name {
         Controller::Other(format!("{}/{}", owner.kind, owner.name))
-    } else if Some(&owner.uid) == control_plane.meta().uid.as_ref() {
+    } else if Some(&owner.uid) == control_plane.metadata.uid.as_ref() {
         Controller::Us
     } else {
         nobody

@@ -1,16 +1,15 @@
 use std::sync::Arc;
 
-use capstan_api::bootstrap::CapstanConfig;
 use capstan_api::capi::{Machine, Topology};
-use capstan_api::conditions::{Condition, READY};
-use capstan_api::control_plane::CapstanControlPlane;
+use capstan_api::conditions::{self, Condition, ConditionStatus, READY};
+use capstan_api::family::{Config, Family};
 
 use super::replica::is_failure;
 use super::*;
-use crate::Controller;
+use crate::{Blocker, Controller, Desired, Step};
 
-fn control_plane(name: &str, uid: &str) -> CapstanControlPlane {
-    let mut control_plane = CapstanControlPlane::new(name, Default::default());
+fn control_plane(name: &str, uid: &str) -> ControlPlane {
+    let mut control_plane = ControlPlane::new(name, Default::default());
     control_plane.metadata.uid = Some(uid.into());
     control_plane.spec.version = "v1.33.4".into();
     control_plane
@@ -31,7 +30,8 @@ fn a_verdict_bears_on_the_plan_and_its_wording_does_not() {
 #[test]
 fn a_machine_of_an_earlier_uid_is_nobodys() {
     let mut machine = Machine::default();
-    machine.metadata.owner_references = Some(Vec::from_iter(control_plane("main", "1").controller_owner_ref(&())));
+    machine.metadata.owner_references =
+        Some(Vec::from_iter(control_plane("main", "1").controller_owner_ref(&Family::Capstan)));
     let seen_by = |name, uid| controller(&machine, &control_plane(name, uid));
     assert_eq!(seen_by("main", "1"), Controller::Us);
     assert_eq!(seen_by("main", "2"), Controller::Nobody { has_our_config: false });
@@ -40,7 +40,7 @@ fn a_machine_of_an_earlier_uid_is_nobodys() {
 
 #[test]
 fn an_expiry_date_that_we_read_shows_that_the_cluster_has_run() {
-    let mut config = CapstanConfig::default();
+    let mut config = Config::default();
     config.metadata.annotations =
         Some([(annotation::CERTIFICATES_EXPIRY.into(), "2030-01-01T00:00:00Z".into())].into());
     let has_run = |in_template| {
@@ -70,7 +70,7 @@ fn a_slow_instance_is_told_from_one_that_cannot_be_made() {
             reason,
             "",
         ));
-        let replica = Replica::<CapstanConfig> { machine: Arc::new(machine), config: None, infrastructure: None };
+        let replica = Replica { machine: Arc::new(machine), config: None, infrastructure: None };
         replica.observed(&control_plane("main", "1")).lacks_instance
     };
     let refused = [("BackendError", None), ("InstanceProvisionFailed", None), ("InstanceStopped", Some("id"))];
@@ -90,7 +90,7 @@ fn a_config_that_refers_to_a_copy_has_not_drifted() {
     let drift = |key| {
         let mut machine = Machine::default();
         machine.spec.version = Some("v1.33.4".into());
-        let config = Some(Arc::new(CapstanConfig::new("a", config("prod-capstan-copy-00", key))));
+        let config = Some(Arc::new(Config::new("a", config("prod-capstan-copy-00", key))));
         let replica = Replica { machine: Arc::new(machine), config, infrastructure: None };
         Vec::from_iter(replica.observed(&control_plane).drift.iter().map(ToString::to_string))
     };
@@ -109,4 +109,32 @@ fn a_step_of_a_chained_upgrade_is_not_a_pending_version() {
     };
     assert_eq!(pending("v1.33.4"), None);
     assert_eq!(pending("v1.34.3").as_deref(), Some("v1.35.0"));
+}
+
+#[test]
+fn what_upstream_has_left_half_done_stops_every_step_and_is_not_up_to_date() {
+    let mut control_plane = control_plane("main", "1");
+    control_plane.family = Family::Kubeadm;
+    let outcome = |annotation: &str, unknown_field: Option<&str>| {
+        let mut machine = Machine::new("a", Default::default());
+        machine.metadata.annotations = Some([(annotation.into(), "UpdateMachine".into())].into());
+        machine.metadata.owner_references = Some(Vec::from_iter(control_plane.controller_owner_ref(&Family::Kubeadm)));
+        let config = Config { unknown_field: unknown_field.map(str::to_owned), ..Config::default() };
+        let replicas = [Replica { machine: Arc::new(machine), config: Some(Arc::new(config)), infrastructure: None }];
+        let seen = Management { control_plane: &control_plane, cluster: &Cluster::default(), replicas: &replicas };
+        let (desired, seen) = (Desired::new(&control_plane).unwrap(), seen.observed());
+        let step = crate::plan(&desired, &seen, Timestamp::UNIX_EPOCH);
+        let status = crate::status(&desired, &seen, &step, Timestamp::UNIX_EPOCH);
+        let up_to_date = conditions::find(&status.machine_conditions["a"], "UpToDate").unwrap().status;
+        (matches!(step, Step::Wait(Blocker::NotUnderstood(_))), up_to_date == ConditionStatus::Unknown)
+    };
+    assert_eq!(outcome("other", None), (false, false));
+    assert_eq!(outcome("other", Some("spec.newer")), (true, true));
+    for annotation in [
+        "in-place-updates.internal.cluster.x-k8s.io/update-in-progress",
+        "runtime.cluster.x-k8s.io/pending-hooks",
+        "controlplane.cluster.x-k8s.io/kubeadm-cluster-configuration",
+    ] {
+        assert_eq!(outcome(annotation, None), (true, true), "{annotation}");
+    }
 }

@@ -2,29 +2,30 @@
 
 use capstan_api::bootstrap::ConfigSpec;
 use capstan_api::control_plane::ControlPlaneSpec;
+use capstan_api::family::{ControlPlane, Family};
 use capstan_planner::{Drift, Role, config_for, drift, expects_taint};
 use serde_json::{Value, json};
 
 const NONE: [&str; 0] = [];
 
-fn spec(config: &str) -> ControlPlaneSpec {
+fn control_plane(config: &str) -> ControlPlane {
     let template = json!({"apiGroup": "example.com", "kind": "Template", "name": "small"});
     let config: Value = serde_yaml::from_str(config).unwrap();
     let spec = json!({
         "version": "v1.34.3", "machineTemplate": {"spec": {"infrastructureRef": template}},
         "kubeadmConfigSpec": config,
     });
-    serde_json::from_value(spec).unwrap()
+    ControlPlane::new("main", serde_json::from_value(spec).unwrap())
 }
 
 fn fields(config: &ConfigSpec, wanted: &str) -> Vec<String> {
-    let fields = drift(&spec(wanted), "v1.34.3", Some(config), None);
+    let fields = drift(&control_plane(wanted), "v1.34.3", Some(config), None);
     fields.iter().map(|field| field.to_string().strip_prefix("spec.kubeadmConfigSpec.").unwrap().to_owned()).collect()
 }
 
 /// What an edit changes for a machine that was made in this role.
 fn edit(role: Role, before: &str, after: &str) -> Vec<String> {
-    fields(&config_for(&spec(before), role), after)
+    fields(&config_for(&control_plane(before).spec, role), after)
 }
 
 #[track_caller]
@@ -37,7 +38,7 @@ fn check_equal(one: &str, other: &str) {
 
 #[test]
 fn the_version_and_the_template_count_unless_unknown() {
-    let spec = spec("{}");
+    let spec = control_plane("{}");
     assert_eq!(drift(&spec, "1.34.3", None, None), []);
     assert_eq!(drift(&spec, "v1.34.3", None, Some(("Template.example.com", "small"))), []);
     let both = ["spec.version (v1.33.4 to v1.34.3)", "spec.machineTemplate.spec.infrastructureRef"];
@@ -47,8 +48,8 @@ fn the_version_and_the_template_count_unless_unknown() {
 
 #[test]
 fn drift_holds_the_old_and_the_new_value_and_shows_neither() {
-    let config = config_for(&spec("preKubeadmCommands: [login hunter2]"), Role::Join);
-    let found = drift(&spec("preKubeadmCommands: [login hunter3]"), "v1.34.3", Some(&config), None);
+    let config = config_for(&control_plane("preKubeadmCommands: [login hunter2]").spec, Role::Join);
+    let found = drift(&control_plane("preKubeadmCommands: [login hunter3]"), "v1.34.3", Some(&config), None);
     let path = "spec.kubeadmConfigSpec.preKubeadmCommands[0]".to_owned();
     assert_eq!(found, [Drift::Config { path, old: "login hunter2".into(), new: "login hunter3".into() }]);
     assert!(!format!("{found:?} {}", found[0]).contains("hunter"));
@@ -120,13 +121,13 @@ fn the_first_machine_may_match_either_section() {
     assert_eq!(edit(Role::Init, &sections("a", "a"), &sections("c", "c")), ["initConfiguration.skipPhases[0]"]);
     assert_eq!(edit(Role::Join, &sections("a", "b"), &sections("c", "b")), NONE);
     assert_eq!(edit(Role::Join, &sections("a", "b"), &sections("b", "c")), ["joinConfiguration.skipPhases[0]"]);
-    assert_eq!(fields(&spec(&sections("a", "b")).kubeadm_config_spec, &sections("a", "b")), NONE);
+    assert_eq!(fields(&control_plane(&sections("a", "b")).spec.kubeadm_config_spec, &sections("a", "b")), NONE);
 }
 
 #[test]
 fn the_local_kubelet_gate_is_set_only_for_releases_that_have_it() {
     let gate = |version: &str| {
-        let config = config_for(&ControlPlaneSpec { version: version.into(), ..spec("{}") }, Role::Join);
+        let config = config_for(&ControlPlaneSpec { version: version.into(), ..control_plane("{}").spec }, Role::Join);
         config.cluster_configuration.feature_gates.get("ControlPlaneKubeletLocalMode").copied()
     };
     assert_eq!(["v1.30.9", "v1.31.0", "v1.35.1", "v1.36.0-rc.0"].map(gate), [None, Some(true), Some(true), None]);
@@ -134,7 +135,38 @@ fn the_local_kubelet_gate_is_set_only_for_releases_that_have_it() {
 
 #[test]
 fn the_taint_is_expected_unless_the_machines_own_section_opts_out() {
-    let expects =
-        |role| expects_taint(Some(&config_for(&spec("joinConfiguration: {nodeRegistration: {taints: []}}"), role)));
+    let expects = |role| {
+        expects_taint(Some(&config_for(
+            &control_plane("joinConfiguration: {nodeRegistration: {taints: []}}").spec,
+            role,
+        )))
+    };
     assert_eq!([Role::Init, Role::Join].map(expects), [true, false]);
+}
+
+/// How many fields of a machine made in this role count as changed on upstream's kind.
+fn exact_changes(role: Role, before: &str, after: &str) -> usize {
+    let after = ControlPlane { family: Family::Kubeadm, ..control_plane(after) };
+    drift(&after, "v1.34.3", Some(&config_for(&control_plane(before).spec, role)), None).len()
+}
+
+#[test]
+fn on_upstreams_kind_only_what_upstream_forgives_is_forgiven() {
+    let flags = |list| format!("clusterConfiguration: {{apiServer: {{extraArgs: [{list}]}}}}");
+    let one_way = flags("{name: a, value: b}, {name: c, value: d}");
+    let other_way = flags("{name: c, value: d}, {name: a, value: b}");
+    check_equal(&one_way, &other_way);
+    for role in [Role::Init, Role::Join] {
+        assert!(exact_changes(role, &one_way, &other_way) > 0);
+        assert!(exact_changes(role, "{}", "clusterConfiguration: {certificatesDir: /etc/kubernetes/pki}") > 0);
+        assert_eq!(exact_changes(role, "format: cloud-config", "clusterConfiguration: {dns: {imageTag: v1.12.1}}"), 0);
+    }
+}
+
+#[test]
+fn on_upstreams_kind_the_first_machine_is_current_if_a_join_would_have_made_it() {
+    let named = |step| format!("{step}Configuration: {{nodeRegistration: {{name: a}}}}");
+    assert_eq!(exact_changes(Role::Init, &named("init"), &named("join")), 0);
+    assert_eq!(exact_changes(Role::Init, &named("init"), &named("init")), 0);
+    assert_eq!(exact_changes(Role::Init, &named("init"), "{}"), 1);
 }

@@ -184,3 +184,16 @@ fn certificates_are_not_left_to_expire_for_a_maintenance_window() {
     );
     check("want 1, window closed, renew days 7; a expires-in-days=2", "start the rollout");
 }
+
+#[test]
+fn on_upstreams_kind_no_machine_is_replaced_unless_a_field_asks() {
+    for (settings, machines, on_our_kind) in [
+        ("want 1", "a expires-in-days=7 read-life-days=365", JOIN),
+        ("want 3, domains x y z", "a in=x, c in=z, d in=y booting no-instance age=5", "avoid failure domain y"),
+        ("want 1, new, unreachable", "a old booting", "delete a as outdated"),
+    ] {
+        check(&format!("{settings}; {machines}"), on_our_kind);
+        assert!(!Scene::parse(&format!("upstreams kind, {settings}; {machines}")).plan().is_action(), "{machines}");
+    }
+    check("upstreams kind, want 1, renew days 30; a expires-in-days=30", JOIN);
+}

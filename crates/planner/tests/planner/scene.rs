@@ -4,6 +4,7 @@
 //! say otherwise, a machine is healthy and up to date, and its Node and etcd member have its name.
 
 use capstan_api::control_plane::{ControlPlaneSpec, MaintenanceWindow};
+use capstan_api::family::{ControlPlane, Family};
 use capstan_planner::*;
 use jiff::{SignedDuration, Timestamp};
 
@@ -22,7 +23,12 @@ pub fn minutes(from_now: i64) -> Timestamp {
 }
 
 pub fn default_desired() -> Desired {
-    Desired::new(&ControlPlaneSpec { version: "v1.34.3".into(), ..Default::default() }).unwrap()
+    desired_of(Family::Capstan)
+}
+
+fn desired_of(family: Family) -> Desired {
+    let spec = ControlPlaneSpec { version: "v1.34.3".into(), ..Default::default() };
+    Desired::new(&ControlPlane::of(family, Default::default(), spec)).unwrap()
 }
 
 #[track_caller]
@@ -62,6 +68,7 @@ impl Scene {
         let window =
             |schedule: &str| MaintenanceWindow { schedule: schedule.into(), duration_seconds: 3600, time_zone: None };
         match setting.split_whitespace().collect::<Vec<_>>()[..] {
+            ["upstreams", "kind"] => *desired = desired_of(Family::Kubeadm),
             ["want", replicas] => desired.replicas = replicas.parse().unwrap(),
             ["surge", surge] => desired.max_surge = surge.parse().unwrap(),
             ["external", "etcd"] => desired.stacked_etcd = false,

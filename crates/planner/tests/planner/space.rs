@@ -80,3 +80,10 @@ fn by_default_neither_a_lone_member_nor_a_release_that_can_corrupt_is_defragment
     }
     assert_eq!(chore("want 1; a leader alarm mib=90/2048 etcd=3.5.21", None), "defragmenting etcd member a");
 }
+
+#[test]
+fn on_upstreams_kind_etcd_is_left_alone_unless_a_field_asks() {
+    let members = "a leader mib=90/400, b mib=90/400, c mib=90/400";
+    assert_eq!(chore(&format!("upstreams kind, want 3; {members}"), None), "");
+    assert_eq!(chore(&format!("upstreams kind, want 3, defragment; {members}"), None), "defragmenting etcd member b");
+}

@@ -171,7 +171,7 @@ impl<K: Object> Cache<K> {
         }
     }
 
-    async fn send(&self, verb: &str, name: &str, request: http::Request<Vec<u8>>) -> Result<Arc<K>> {
+    pub(super) async fn send(&self, verb: &str, name: &str, request: http::Request<Vec<u8>>) -> Result<Arc<K>> {
         let Guarded(object) = self.0.client.request(request).await.with_context(|| self.doing(verb, name))?;
         Ok(self.record(object.with_context(|| self.doing(verb, name))?))
     }
@@ -186,7 +186,7 @@ impl<K: Object> Cache<K> {
         self.0.store.write().deleted(Key::of(object), object.meta().uid.as_deref());
     }
 
-    fn doing(&self, verb: &str, name: &str) -> String {
+    pub(super) fn doing(&self, verb: &str, name: &str) -> String {
         format!("{verb} {} {name}", self.0.resource.kind)
     }
 }

@@ -79,8 +79,7 @@ fn content(path: &str, text: &str) -> Result<Value> {
             prune(&mut documents, &["readOnly", "unsafeSkipCAVerification"]);
             documents
         }
-        // Upstream ends every file with exactly one newline.
-        _ => text.trim_end_matches('\n').into(),
+        _ => text.into(),
     })
 }
 

@@ -1,3 +1,5 @@
+use capstan_pki::BootstrapToken;
+
 use super::world::World;
 use crate::plan::OwnerKind::{Pool, WorkerMachine};
 
@@ -120,4 +122,32 @@ fn a_crash_after_any_step_leaks_no_token_and_hands_out_no_invalid_one() {
             assert!(world.content.contains(&world.token().expose()) && world.tokens.contains_key(world.token().id()));
         }
     }
+}
+
+#[test]
+fn on_upstreams_kind_the_spec_has_the_token_before_the_data_is_handed_out() {
+    let mut world = World::joining(WorkerMachine).of_upstreams_kind();
+    assert_eq!(world.pass(), "read ClusterCa, write Worker, record token, read Token, renew token, ready for 300 s");
+    assert_eq!(world.token_in_spec(), Some(world.token()));
+    world.owner.has_joined = true;
+    assert_eq!(world.pass(), "forget token, ready");
+}
+
+#[test]
+fn a_token_that_upstream_made_for_a_machine_is_extended_and_never_revived() {
+    let mut world = World::joining(WorkerMachine).left_by_upstream(&BootstrapToken::generate());
+    assert_eq!(world.pass(), "read Token, renew token, ready for 300 s");
+    world.tokens.clear();
+    assert_eq!(world.pass(), "read Token, ready");
+}
+
+#[test]
+fn a_token_that_upstream_made_for_a_pool_is_replaced_in_the_data_and_the_spec() {
+    let old = BootstrapToken::generate();
+    let mut world = World::joining(Pool).left_by_upstream(&old);
+    world.owner.has_joined = true;
+    assert!(world.pass().ends_with("renew token, write Worker, record token, ready for 450 s"));
+    assert_eq!(world.token_in_spec(), Some(world.token()));
+    assert!(world.content.contains(&world.token().expose()) && !world.content.contains(&old.expose()));
+    assert_eq!(world.pass(), "read Token, ready for 450 s");
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use capstan_api::bootstrap::CapstanConfig;
 use capstan_api::capi::Cluster;
+use capstan_api::family::{Config, Family};
 use capstan_pki::{BootstrapToken, ClusterCertificates, KeyAlgorithm};
 use capstan_runtime::certificates::Unavailable;
 use jiff::{SignedDuration, Timestamp};
@@ -19,7 +19,7 @@ static CERTIFICATES: LazyLock<ClusterCertificates> =
 
 #[derive(Clone)]
 pub struct World {
-    pub config: CapstanConfig,
+    pub config: Config,
     pub cluster: Cluster,
     pub owner: Owner,
     pub started_machine: Option<String>,
@@ -43,7 +43,7 @@ metadata: {name: prod}
 spec: {controlPlaneEndpoint: {host: prod.example, port: 6443}}
 status: {initialization: {infrastructureProvisioned: true, controlPlaneInitialized: true}}";
         Self {
-            config: CapstanConfig::new("a", Default::default()),
+            config: Config::new("a", Default::default()),
             cluster: serde_yaml::from_str(cluster).unwrap(),
             owner: Owner {
                 kind,
@@ -86,6 +86,30 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
         self.cluster.spec.control_plane_ref = Some(Default::default());
         self.control_plane_version = Some(version.into());
         self
+    }
+
+    pub fn of_upstreams_kind(mut self) -> Self {
+        self.config.family = Family::Kubeadm;
+        self
+    }
+
+    /// As upstream's provider leaves a config, with a token that has five minutes left.
+    pub fn left_by_upstream(mut self, token: &BootstrapToken) -> Self {
+        self.set_token_in_spec(token);
+        self.content = token.expose();
+        self.data = Some(Data { origin: Origin::Own, token: None, next_token: None, generation: None });
+        self.tokens.insert(token.id().into(), self.now + SignedDuration::from_mins(5));
+        self.owner.data_secret = Some("a".into());
+        self.of_upstreams_kind()
+    }
+
+    pub fn token_in_spec(&self) -> Option<BootstrapToken> {
+        self.config.spec.join_configuration.discovery.bootstrap_token.token.as_ref()?.parse().ok()
+    }
+
+    fn set_token_in_spec(&mut self, token: &BootstrapToken) {
+        self.config.spec.join_configuration.discovery.bootstrap_token.token = Some(token.expose());
+        *self.config.metadata.generation.get_or_insert(1) += 1;
     }
 
     pub fn lacking(mut self, secret: &str) -> Self {
@@ -150,6 +174,11 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
             }
             ConfigStep::AdoptData => self.change_data("adopt", |data| data.origin = Origin::Own),
             ConfigStep::StageToken(token) => self.change_data("stage token", |data| data.next_token = Some(token)),
+            ConfigStep::RecordToken(token) => {
+                self.set_token_in_spec(&token);
+                seen.config = Arc::new(self.config.clone());
+                "record token".into()
+            }
             ConfigStep::ForgetToken => self.change_data("forget token", |data| data.token = None),
             ConfigStep::RenewToken { token, rotation_blocker } => {
                 self.tokens.insert(token.id().into(), self.now + LIFETIME);

@@ -19,18 +19,19 @@ metadata:
     capstan.cluster.x-k8s.io/aggregate-to-control-plane: "true"
 rules:
   - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: [capstancontrolplanes, capstanrestores]
+    resources: [capstancontrolplanes, kubeadmcontrolplanes, capstanrestores]
     verbs: [get, list, watch, patch]
   - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: [capstancontrolplanes/status, capstanrestores/status]
+    resources: [capstancontrolplanes/status, kubeadmcontrolplanes/status, capstanrestores/status]
     verbs: [patch]
   # An owner reference that blocks its owner's deletion needs this.
   - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: [capstancontrolplanes/finalizers]
+    resources: [capstancontrolplanes/finalizers, kubeadmcontrolplanes/finalizers]
     verbs: [update]
+  # An annotation on a canary's Cluster tells core that its paused control plane has changed.
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
   # A control plane that is being deleted waits for the workers to go.
   - apiGroups: [cluster.x-k8s.io]
     resources: [machinepools]
@@ -42,7 +43,7 @@ rules:
     resources: [machines/status]
     verbs: [patch]
   - apiGroups: [bootstrap.cluster.x-k8s.io]
-    resources: [capstanconfigs]
+    resources: [capstanconfigs, kubeadmconfigs]
     verbs: [get, list, watch, create, patch, delete]
   # Machines are cloned from any provider's template.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
@@ -51,6 +52,11 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
+  # Canaries are looked for only while upstream's kind exists.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [kubeadmcontrolplanes.controlplane.cluster.x-k8s.io]
+    verbs: [list, watch]
   # A restore refuses the cluster whose Nodes these are.
   - apiGroups: [""]
     resources: [nodes]
@@ -62,28 +68,3 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
----
-# The kubeadm bootstrap provider reads the control plane's version before it renders a worker, and Metal3 reads a
-# machine's owner before it deletes the machine.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: capstan-read
-rules:
-  - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: [capstancontrolplanes]
-    verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: capstan-read
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capstan-read}
-subjects:
-  # Named as a user, because clusterctl moves every ServiceAccount subject into this provider's namespace.
-  - apiGroup: rbac.authorization.k8s.io
-    kind: User
-    name: system:serviceaccount:capi-kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager
-  - apiGroup: rbac.authorization.k8s.io
-    kind: User
-    name: system:serviceaccount:capm3-system:capm3-manager

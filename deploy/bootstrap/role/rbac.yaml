@@ -4,18 +4,18 @@ metadata:
   name: capstan
 rules:
   - apiGroups: [bootstrap.cluster.x-k8s.io]
-    resources: [capstanconfigs]
+    resources: [capstanconfigs, kubeadmconfigs]
     verbs: [get, list, watch, patch]
   - apiGroups: [bootstrap.cluster.x-k8s.io]
-    resources: [capstanconfigs/status]
+    resources: [capstanconfigs/status, kubeadmconfigs/status]
     verbs: [patch]
   # An owner reference that blocks its owner's deletion needs this.
   - apiGroups: [bootstrap.cluster.x-k8s.io]
-    resources: [capstanconfigs/finalizers]
+    resources: [capstanconfigs/finalizers, kubeadmconfigs/finalizers]
     verbs: [update]
   # A template's annotation can waive the version check.
   - apiGroups: [bootstrap.cluster.x-k8s.io]
-    resources: [capstanconfigtemplates]
+    resources: [capstanconfigtemplates, kubeadmconfigtemplates]
     verbs: [get, list, watch]
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines, machinepools, machinesets]

@@ -1,0 +1,24 @@
+# The control-plane provider, in place of upstream's.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: capstan-kubeadm-control-plane-system
+nameSuffix: -kubeadm-control-plane
+labels:
+  - pairs:
+      cluster.x-k8s.io/provider: control-plane-capstan-kubeadm
+    includeSelectors: true
+images:
+  - {name: capstan, newName: localhost/capstan-control-plane, newTag: v0.1.0}
+resources:
+  - ../common
+  - ../common/yielding
+  - ../control-plane/role
+  - generated/crds.yaml
+  - generated/webhooks.yaml
+transformers:
+  - ../common/wiring
+patches:
+  - target: {kind: Deployment}
+    patch: |
+      - {op: replace, path: /spec/template/spec/containers/0/resources/requests/memory, value: 96Mi}
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --kinds=kubeadm}
