@@ -42,6 +42,18 @@ fn shared_crates_name_none_of_our_kinds() {
 }
 
 #[test]
+fn only_the_ways_in_tell_the_families_apart() {
+    let family = Regex::new("Family::(Capstan|Kubeadm)").unwrap();
+    require_absent("planner", family.as_str());
+    require_absent("render", "Family");
+    for name in ["bootstrap", "control-plane"] {
+        let mut files = sources(name);
+        files.retain(|file, code| family.is_match(code) && !["lib.rs", "objects.rs"].contains(&file.as_str()));
+        assert_eq!(Vec::from_iter(files.keys()), [""; 0], "in {name}");
+    }
+}
+
+#[test]
 fn the_planner_and_the_renderer_do_no_input_or_output() {
     for name in ["planner", "render"] {
         require_absent(name, r"\basync fn|std::(fs|env|process)\b|(Timestamp|Instant|SystemTime)::now");

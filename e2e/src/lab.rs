@@ -125,6 +125,11 @@ impl Lab {
         providers::with_kubeadm(self, work)
     }
 
+    /// Runs `work` with our providers of upstream's kinds installed beside the others.
+    pub fn with_capstan_kubeadm(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        providers::with_capstan_kubeadm(self, work)
+    }
+
     /// Runs `work` with a later release on offer to [`Self::upgrade`], and then puts the lab's own version back.
     pub fn with_next_release(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
         providers::with_next_release(self, work)

@@ -117,6 +117,26 @@ impl Management {
         Ok(())
     }
 
+    /// Kills a provider that is [served](Self::serve).
+    pub fn kill(&self, provider: Provider) {
+        self.servers.lock().unwrap_or_else(PoisonError::into_inner).retain(|server| server.provider != provider);
+    }
+
+    /// Ends some providers, leaves their CRDs to others, and installs those without running them.
+    pub fn exchange(&self, old: &[Provider], new: &[Provider]) -> Result<()> {
+        for provider in old {
+            self.kill(*provider);
+            provider.remove_admission(&self.api)?;
+        }
+        self.add(new)
+    }
+
+    /// Installs more providers, and does not run them.
+    pub fn add(&self, providers: &[Provider]) -> Result<()> {
+        providers.iter().try_for_each(|provider| provider.install(&self.api, self.control_plane.ca()))?;
+        wait::until("the installed roles to be aggregated", 120, || roles_are_aggregated(&self.api))
+    }
+
     /// The process of a provider that is [served](Self::serve).
     pub fn process_id(&self, provider: Provider) -> Result<u32> {
         let servers = self.servers.lock().unwrap_or_else(PoisonError::into_inner);

@@ -21,22 +21,39 @@ use crate::{cache, cmd, progress, user};
 
 pub const VERSION: &str = concat!("v", env!("CARGO_PKG_VERSION"));
 
-/// One of Capstan's three providers.
+/// One of Capstan's providers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Provider {
-    /// Its folder in `deploy/`, and its flag in clusterctl.
+    /// Its flag in clusterctl.
     pub role: &'static str,
+    /// Its name there.
+    pub brand: &'static str,
     clusterctl_type: &'static str,
 }
 
-pub const BOOTSTRAP: Provider = Provider { role: "bootstrap", clusterctl_type: "BootstrapProvider" };
-pub const CONTROL_PLANE: Provider = Provider { role: "control-plane", clusterctl_type: "ControlPlaneProvider" };
-pub const INFRASTRUCTURE: Provider = Provider { role: "infrastructure", clusterctl_type: "InfrastructureProvider" };
+pub const BOOTSTRAP: Provider = Provider { role: "bootstrap", brand: "capstan", clusterctl_type: "BootstrapProvider" };
+pub const CONTROL_PLANE: Provider =
+    Provider { role: "control-plane", brand: "capstan", clusterctl_type: "ControlPlaneProvider" };
+pub const INFRASTRUCTURE: Provider =
+    Provider { role: "infrastructure", brand: "capstan", clusterctl_type: "InfrastructureProvider" };
 pub const PROVIDERS: [Provider; 3] = [BOOTSTRAP, CONTROL_PLANE, INFRASTRUCTURE];
+/// The first two again, from the same images, in place of upstream's.
+pub const FOR_KUBEADM: [Provider; 2] =
+    [Provider { brand: "capstan-kubeadm", ..BOOTSTRAP }, Provider { brand: "capstan-kubeadm", ..CONTROL_PLANE }];
+
+/// All that a release has.
+pub fn published() -> impl Iterator<Item = Provider> {
+    PROVIDERS.into_iter().chain(FOR_KUBEADM)
+}
 
 impl Provider {
-    /// The name of its binary, image and Deployment.
+    /// The name of its Deployment.
     pub fn name(self) -> String {
+        format!("{}-{}", self.brand, self.role)
+    }
+
+    /// The name of its binary and image.
+    pub fn program(self) -> String {
         format!("capstan-{}", self.role)
     }
 
@@ -45,22 +62,27 @@ impl Provider {
     }
 
     pub fn image_archive(self, release: &Path) -> PathBuf {
-        release.join(format!("images/{}.tar", self.name()))
+        release.join(format!("images/{}.tar", self.program()))
     }
 
     /// Its entry in clusterctl's configuration.
     pub fn clusterctl_entry(self, release: &Path, version: &str) -> Value {
         let url = self.folder(release, version).join(self.components());
-        json!({"name": "capstan", "type": self.clusterctl_type, "url": url})
+        json!({"name": self.brand, "type": self.clusterctl_type, "url": url})
     }
 
     /// Holds its manifests of one version.
     pub fn folder(self, release: &Path, version: &str) -> PathBuf {
-        release.join(format!("{}-capstan/{version}", self.role))
+        release.join(format!("{}-{}/{version}", self.role, self.brand))
     }
 
     fn components(self) -> String {
-        format!("{}-components.yaml", self.role)
+        format!("{}-components.yaml", self.tree())
+    }
+
+    /// Its folder in `deploy/`.
+    fn tree(self) -> String {
+        self.name().replacen("capstan-", "", 1)
     }
 }
 
@@ -77,7 +99,7 @@ struct Sources<'a> {
 
 impl Sources<'_> {
     fn deploy(&self, provider: Provider) -> PathBuf {
-        self.root.join("deploy").join(provider.role)
+        self.root.join("deploy").join(provider.tree())
     }
 
     fn manifest(&self, provider: Provider) -> Result<String> {
@@ -100,7 +122,8 @@ pub fn write(folder: &Path, profile: Profile, stamp: &Stamp) -> Result<()> {
     let sources = Sources { root: tools::repository(), stamp };
     write_providers(folder, &sources, |name| stamp.builds(profile, name))?;
     let folder = folder.canonicalize()?;
-    let config = json!({"providers": PROVIDERS.map(|provider| provider.clusterctl_entry(&folder, &stamp.version))});
+    let entries: Vec<_> = published().map(|provider| provider.clusterctl_entry(&folder, &stamp.version)).collect();
+    let config = json!({"providers": entries});
     fs::write(folder.join("clusterctl.yaml"), serde_yaml::to_string(&config)?)?;
     user::give_to_owner(&folder.join("clusterctl.yaml"))
 }
@@ -112,10 +135,9 @@ fn write_providers(folder: &Path, sources: &Sources, builds: impl Fn(&str) -> Re
     for provider in PROVIDERS {
         let builds = builds(&provider.name())?;
         progress!("Packaging {} {version}", provider.name());
-        write_manifests(provider, sources, &folder)?;
         image::write(provider, sources, &builds, &folder)?;
     }
-    Ok(())
+    published().try_for_each(|provider| write_manifests(provider, sources, &folder))
 }
 
 fn write_manifests(provider: Provider, sources: &Sources, release: &Path) -> Result<()> {

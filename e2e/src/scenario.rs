@@ -3,6 +3,7 @@
 mod bare_machine;
 mod diagnostics;
 pub mod firewall;
+mod moving;
 mod operators;
 pub mod recovery;
 pub mod steps;
@@ -11,6 +12,7 @@ pub mod upstream;
 mod workload;
 pub mod writer;
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
@@ -135,6 +137,11 @@ impl Cluster {
 
     pub fn machines(&self) -> Result<Vec<Value>> {
         self.management.select("machines", &format!("cluster.x-k8s.io/cluster-name={}", self.name))
+    }
+
+    /// They tell a Machine from any that has taken its place.
+    pub fn machine_uids(&self) -> Result<BTreeSet<String>> {
+        Ok(self.machines()?.iter().map(|machine| text(&machine["metadata"]["uid"]).to_owned()).collect())
     }
 
     pub fn control_plane_machines(&self) -> Result<Vec<Value>> {

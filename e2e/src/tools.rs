@@ -25,6 +25,7 @@ pub use self::workspace::{BINARIES_VARIABLE, Profile, artifacts_of, cargo, works
 /// Matches `upstream/cluster-api/go.mod`.
 pub const CLUSTER_API_VERSION: &str = "v1.14.2";
 /// The one Go module of every program that links Kubernetes' libraries, so that those compile once.
+const OLDER_CLUSTER_API: &str = "cluster-api-1.11";
 const CLUSTER_API: &str = "cluster-api";
 
 /// The root of the checkout.
@@ -109,6 +110,16 @@ pub fn kubeadm_bootstrap() -> Result<PathBuf> {
 /// Upstream's kubeadm control-plane provider.
 pub fn kubeadm_control_plane() -> Result<PathBuf> {
     cluster_api("controlplane/kubeadm", "kubeadm-control-plane")
+}
+
+/// One of upstream's kubeadm providers in v1.11, the last to keep a Machine's configuration in an annotation.
+pub fn older_kubeadm_provider(package: &str) -> Result<PathBuf> {
+    let program = format!("older-{}", package.replace('/', "-"));
+    go::build(OLDER_CLUSTER_API, &format!("sigs.k8s.io/cluster-api/{package}"), &program, "")
+}
+
+pub fn older_cluster_api_source() -> Result<PathBuf> {
+    go::source(OLDER_CLUSTER_API, "sigs.k8s.io/cluster-api")
 }
 
 /// Upstream's development infrastructure provider, for its in-memory backend.

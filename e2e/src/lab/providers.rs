@@ -10,7 +10,7 @@ use super::upstream::{self, CORE, KUBEADM_BOOTSTRAP, KUBEADM_CONTROL_PLANE, Upst
 use super::{Lab, RELEASE_VARIABLE, management};
 use crate::command::Run;
 use crate::kubectl::{self, Kubectl};
-use crate::release::{self, NEXT_VERSION, PROVIDERS, Provider, Stamp};
+use crate::release::{self, FOR_KUBEADM, NEXT_VERSION, PROVIDERS, Provider, Stamp};
 use crate::tools::{self, Profile};
 use crate::{cache, cmd, progress, wait};
 
@@ -22,7 +22,7 @@ pub fn package(lab: &Lab) -> Result<()> {
         Some(built) => take_release(lab, Path::new(&built))?,
         None => release::write(&lab.file("release"), Profile::Dev, &Stamp::default())?,
     }
-    write_config(lab, &lab.file("config/cluster-api/clusterctl.yaml"), &[CORE])?;
+    write_config(lab, &[CORE])?;
     upstream_images().map(drop)
 }
 
@@ -36,7 +36,7 @@ fn take_release(lab: &Lab, built: &Path) -> Result<()> {
 
 /// As on GitHub, each provider finds the same files.
 fn offer_assets(lab: &Lab, built: &Path, version: &str) -> Result<()> {
-    for provider in PROVIDERS {
+    for provider in release::published() {
         let folder = provider.folder(&lab.file("release"), version);
         fs::create_dir_all(&folder)?;
         cmd!("cp", "--recursive", "--no-target-directory", release::assets(built, version), folder).run()?;
@@ -45,9 +45,11 @@ fn offer_assets(lab: &Lab, built: &Path, version: &str) -> Result<()> {
 }
 
 /// clusterctl looks on GitHub for any provider that is installed and not listed here.
-fn write_config(lab: &Lab, path: &Path, upstream: &[Upstream]) -> Result<()> {
+fn write_config(lab: &Lab, upstream: &[Upstream]) -> Result<()> {
+    let path = &lab.file("config/cluster-api/clusterctl.yaml");
     let mut providers = upstream.iter().map(|provider| provider.repository(lab)).collect::<Result<Vec<_>>>()?;
-    providers.extend(PROVIDERS.map(|provider| provider.clusterctl_entry(&lab.file("release"), release::VERSION)));
+    providers
+        .extend(release::published().map(|provider| provider.clusterctl_entry(&lab.file("release"), release::VERSION)));
     let config = json!({
         "providers": providers,
         "cert-manager": {"externallyProvisioned": "true"},
@@ -100,23 +102,38 @@ pub fn with_kubeadm(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> 
         (KUBEADM_CONTROL_PLANE.image, tools::kubeadm_control_plane()?),
     ];
     management::load_images(lab, &upstream::image_archive("the kubeadm providers", &programs)?)?;
-    let config = lab.file("config/kubeadm.yaml");
-    write_config(lab, &config, &[CORE, KUBEADM_BOOTSTRAP, KUBEADM_CONTROL_PLANE])?;
-    let clusterctl = |arguments: &[&str]| {
-        let flags = [KUBEADM_BOOTSTRAP.flag(), KUBEADM_CONTROL_PLANE.flag()];
-        progress!("clusterctl {} {}", arguments.join(" "), flags.join(" "));
-        lab.clusterctl(arguments).args(flags).arg("--config").arg(&config).run()
-    };
-    let outcome = clusterctl(&["init", "--wait-providers"]).and_then(|()| work());
-    let removal = clusterctl(&["delete", "--include-crd", "--include-namespace"]);
-    // While its namespace lingers, the next `clusterctl init` would take a provider for installed.
-    outcome.and(removal.and_then(|()| {
-        wait::until("the kubeadm providers' namespaces to go", 180, || {
-            let namespaces = lab.kubectl()?.list("namespaces")?;
-            ensure!(namespaces.iter().all(|it| !kubectl::name(it).starts_with("capi-kubeadm-")), "one is left");
-            Ok(())
-        })
-    }))
+    write_config(lab, &[CORE, KUBEADM_BOOTSTRAP, KUBEADM_CONTROL_PLANE])?;
+    let flags = [KUBEADM_BOOTSTRAP.flag(), KUBEADM_CONTROL_PLANE.flag()];
+    progress!("clusterctl init {}", flags.join(" "));
+    let outcome = lab.clusterctl(&["init", "--wait-providers"]).args(flags).run().and_then(|()| work());
+    outcome.and(remove_kubeadm(lab))
+}
+
+pub fn with_capstan_kubeadm(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let flags = FOR_KUBEADM.map(|it| format!("--{}={}:{}", it.role, it.brand, release::VERSION));
+    progress!("clusterctl init {}", flags.join(" "));
+    let outcome = lab.clusterctl(&["init", "--wait-providers"]).args(flags).run().and_then(|()| work());
+    outcome.and(remove_kubeadm(lab))
+}
+
+/// Removes whichever providers serve the Kubeadm kinds, and the kinds too.
+fn remove_kubeadm(lab: &Lab) -> Result<()> {
+    let kubectl = lab.kubectl()?;
+    let inventory = kubectl.command(&["get", "providers", "--all-namespaces", "--output=json"]).json()?;
+    for entry in kubectl::items(&inventory["items"]) {
+        let name = kubectl::text(&entry["providerName"]);
+        if name.ends_with("kubeadm") {
+            let role = if entry["type"] == "BootstrapProvider" { "bootstrap" } else { "control-plane" };
+            lab.clusterctl(&["delete", &format!("--{role}={name}")]).run()?;
+        }
+    }
+    // Not by `--include-crd`, which would take the CRD that `capstan-kubeadm` shares with `capstan`.
+    for kind in ["crd", "namespace"] {
+        let names = kubectl.command(&["get", kind, "--output=name"]).text()?;
+        let names = names.lines().filter(|name| name.contains("/kubeadm") || name.contains("-kubeadm-"));
+        kubectl.command(&["delete", "--timeout=180s"]).args(names).run()?;
+    }
+    write_config(lab, &[CORE])
 }
 
 pub fn with_next_release(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -133,7 +150,7 @@ pub fn with_release(lab: &Lab, built: &Path, version: &str, work: impl FnOnce() 
     offer_assets(lab, built, version)?;
     let outcome = work();
     let restored = upgrade(lab, &PROVIDERS, release::VERSION)
-        .and_then(|()| PROVIDERS.iter().try_for_each(|it| cache::remove(&it.folder(&release, version))));
+        .and_then(|()| release::published().try_for_each(|it| cache::remove(&it.folder(&release, version))));
     outcome.and(restored)
 }
 

@@ -64,6 +64,14 @@ impl Api {
         reply.ok().with_context(|| format!("cannot create {} {}", object["kind"], object["metadata"]["name"]))
     }
 
+    pub fn create_or_merge(&self, object: &Value) -> Result<Value> {
+        let path = format!("{}/{}", self.collection_of(object)?, kubectl::name(object));
+        if self.request("GET", &path, None)?.status == 404 {
+            return self.create(object);
+        }
+        self.request("PATCH", &format!("{path}?{STRICT}"), Some(object))?.ok()
+    }
+
     /// Creates every document of a YAML text.
     pub fn create_yaml(&self, text: &str) -> Result<Vec<Value>> {
         kubectl::parse(text)?.iter().map(|object| self.create(object)).collect()

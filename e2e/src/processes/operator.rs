@@ -56,7 +56,13 @@ impl Operator {
             Provider::Core => {
                 command.args(upstream).arg("--feature-gates=ClusterTopology=true,MachineTaintPropagation=true")
             }
-            Provider::KubeadmBootstrap | Provider::KubeadmControlPlane => command.args(upstream),
+            Provider::KubeadmBootstrap | Provider::OlderKubeadmBootstrap => command.args(upstream),
+            Provider::KubeadmControlPlane | Provider::OlderKubeadmControlPlane => {
+                command.args(upstream).arg("--feature-gates=ClusterTopology=true")
+            }
+            Provider::BootstrapForKubeadm | Provider::ControlPlaneForKubeadm => {
+                command.args(["--kinds=kubeadm", "--metrics-addr", &metrics])
+            }
             Provider::InMemory => {
                 // It asks Docker about every template, and must not find the machine's own.
                 command.env("DOCKER_HOST", "unix://no-docker.sock").env("POD_IP", "127.0.0.1");

@@ -13,6 +13,8 @@ use crate::command::Run;
 use crate::tools::{self, Profile};
 use crate::{cache, cmd, kubectl, wait};
 
+const ONLY_FOR_PODS: [&str; 4] = ["Deployment", "Service", "Issuer", "Certificate"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
     /// Cluster API's core.
@@ -26,22 +28,33 @@ pub enum Provider {
     Infrastructure,
     /// Upstream's infrastructure provider that only pretends to run machines.
     InMemory,
+    /// Our bootstrap provider, serving upstream's kinds.
+    BootstrapForKubeadm,
+    ControlPlaneForKubeadm,
+    /// Upstream's, in v1.11.
+    OlderKubeadmBootstrap,
+    OlderKubeadmControlPlane,
 }
 
 impl Provider {
     pub const CAPSTAN: [Self; 3] = [Self::Bootstrap, Self::ControlPlane, Self::Infrastructure];
+    pub const FOR_KUBEADM: [Self; 2] = [Self::BootstrapForKubeadm, Self::ControlPlaneForKubeadm];
+    pub const KUBEADM: [Self; 2] = [Self::KubeadmBootstrap, Self::KubeadmControlPlane];
+    pub const OLDER_KUBEADM: [Self; 2] = [Self::OlderKubeadmBootstrap, Self::OlderKubeadmControlPlane];
     /// All that a cluster needs.
     pub const ALL: [Self; 4] = [Self::Core, Self::Bootstrap, Self::ControlPlane, Self::Infrastructure];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Core => "capi",
-            Self::KubeadmBootstrap => "capi-kubeadm-bootstrap",
-            Self::KubeadmControlPlane => "capi-kubeadm-control-plane",
+            Self::KubeadmBootstrap | Self::OlderKubeadmBootstrap => "capi-kubeadm-bootstrap",
+            Self::KubeadmControlPlane | Self::OlderKubeadmControlPlane => "capi-kubeadm-control-plane",
             Self::InMemory => "capd",
             Self::Bootstrap => "capstan-bootstrap",
             Self::ControlPlane => "capstan-control-plane",
             Self::Infrastructure => "capstan-infrastructure",
+            Self::BootstrapForKubeadm => "capstan-kubeadm-bootstrap",
+            Self::ControlPlaneForKubeadm => "capstan-kubeadm-control-plane",
         }
     }
 
@@ -59,11 +72,17 @@ impl Provider {
         let deploy = tools::repository().join("deploy");
         let version = if self.is_capstan() { cache::fingerprint(&deploy)? } else { tools::CLUSTER_API_VERSION.into() };
         let what = format!("the manifests of {}", self.name());
-        let folder = cache::entry(&format!("{}-manifests-{version}", self.name()), &what, |folder| {
+        let folder = cache::entry(&format!("{self:?}-manifests-{version}"), &what, |folder| {
             let tree = match self {
                 Self::Core => tools::cluster_api_source()?.join("core/config/default"),
                 Self::KubeadmBootstrap => tools::cluster_api_source()?.join("bootstrap/kubeadm/config/default"),
                 Self::KubeadmControlPlane => tools::cluster_api_source()?.join("controlplane/kubeadm/config/default"),
+                Self::OlderKubeadmBootstrap => {
+                    tools::older_cluster_api_source()?.join("bootstrap/kubeadm/config/default")
+                }
+                Self::OlderKubeadmControlPlane => {
+                    tools::older_cluster_api_source()?.join("controlplane/kubeadm/config/default")
+                }
                 Self::InMemory => tools::cluster_api_test_source()?.join("infrastructure/docker/config/default"),
                 _ => deploy.join(self.name().trim_start_matches("capstan-")),
             };
@@ -74,7 +93,7 @@ impl Provider {
     }
 
     pub(super) fn is_capstan(self) -> bool {
-        Self::CAPSTAN.contains(&self)
+        Self::CAPSTAN.contains(&self) || Self::FOR_KUBEADM.contains(&self)
     }
 
     pub(super) fn account(self) -> String {
@@ -86,8 +105,10 @@ impl Provider {
             Self::Core => tools::cluster_api_core(),
             Self::KubeadmBootstrap => tools::kubeadm_bootstrap(),
             Self::KubeadmControlPlane => tools::kubeadm_control_plane(),
+            Self::OlderKubeadmBootstrap => tools::older_kubeadm_provider("bootstrap/kubeadm"),
+            Self::OlderKubeadmControlPlane => tools::older_kubeadm_provider("controlplane/kubeadm"),
             Self::InMemory => tools::in_memory_infrastructure(),
-            _ => tools::workspace_binary_in(profile, self.name()),
+            _ => tools::workspace_binary_in(profile, &self.name().replace("-kubeadm", "")),
         }
     }
 
@@ -95,11 +116,11 @@ impl Provider {
         19443 + self as u16
     }
 
-    /// Creates all its components but those that only a pod needs.
+    /// Creates all its components but those that only a pod needs. Like clusterctl, it merges them into any that exist.
     pub(super) fn install(self, api: &Api, ca: &str) -> Result<()> {
         let mut crds = Vec::new();
         for mut object in self.components()? {
-            if ["Deployment", "Service", "Issuer", "Certificate"].iter().any(|kind| object["kind"] == *kind) {
+            if ONLY_FOR_PODS.iter().any(|kind| object["kind"] == *kind) {
                 continue;
             }
             for webhook in object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
@@ -110,7 +131,7 @@ impl Provider {
             if let Some(webhook) = object.pointer_mut("/spec/conversion/webhook") {
                 self.point_at_process(webhook, ca)?;
             }
-            api.create(&object)?;
+            api.create_or_merge(&object)?;
             if object["kind"] == "CustomResourceDefinition" {
                 crds.extend(object["metadata"]["name"].as_str().map(str::to_owned));
             }
@@ -122,6 +143,15 @@ impl Provider {
                 Ok(())
             })
         })
+    }
+
+    /// Of what `clusterctl delete` takes away, removes all that would act without its process.
+    pub(super) fn remove_admission(self, api: &Api) -> Result<()> {
+        for object in self.components()?.iter().filter(|object| object["webhooks"].is_array()) {
+            let kind = format!("admissionregistration.k8s.io/v1/{}", kubectl::text(&object["kind"]));
+            api.delete(&kind, kubectl::name(object))?;
+        }
+        Ok(())
     }
 
     fn point_at_process(self, webhook: &mut Value, ca: &str) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::tools::{self, Profile};
 use crate::{progress, user};
 
 /// Its sources and image are laid out as a provider's.
-const CCM: Provider = Provider { role: "ccm", clusterctl_type: "" };
+const CCM: Provider = Provider { role: "ccm", brand: "capstan", clusterctl_type: "" };
 const MANIFEST: &str = "capstan-ccm.yaml";
 
 /// Writes its manifest and its image into a release's folder, and returns their paths.

@@ -49,13 +49,13 @@ impl Stamp {
     }
 
     pub fn image(&self, provider: Provider) -> String {
-        format!("{}/{}:{}", self.registry, provider.name(), self.version)
+        format!("{}/{}:{}", self.registry, provider.program(), self.version)
     }
 
     /// Points a provider's manifest at this release's image.
     pub(super) fn apply(&self, provider: Provider, manifest: &str) -> Result<String> {
         let unstamped = Self::default().image(provider);
-        ensure!(manifest.contains(&unstamped), "deploy/{} does not name the image {unstamped}", provider.role);
+        ensure!(manifest.contains(&unstamped), "deploy/{} does not name the image {unstamped}", provider.tree());
         Ok(manifest.replace(&unstamped, &self.image(provider)))
     }
 

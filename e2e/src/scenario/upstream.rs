@@ -1,11 +1,24 @@
 //! The Podman templates, for upstream's kubeadm providers.
 
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::kubectl::{push, text};
 use crate::shipped;
 
 const INIT_CONFIGURATION: &str = "/run/kubeadm/kubeadm.yaml";
+
+/// What follows `Capstan` or `Kubeadm` in the names of the four kinds.
+pub const ALL_KINDS: [&str; 4] = ["Config", "ConfigTemplate", "ControlPlane", "ControlPlaneTemplate"];
+
+/// Changes kinds and the references to them, and the fields that only Capstan has.
+pub fn hand_to_upstream(objects: &mut Vec<Value>, kinds: &[&str]) -> Result<()> {
+    let rename =
+        |manifest: String, kind: &&str| manifest.replace(&format!("\"Capstan{kind}\""), &format!("\"Kubeadm{kind}\""));
+    *objects = serde_json::from_str(&kinds.iter().fold(json!(objects).to_string(), rename))?;
+    objects.iter_mut().filter(|object| text(&object["kind"]).starts_with("Kubeadm")).for_each(without_own_fields);
+    Ok(())
+}
 
 /// Says with flags and commands what a config's `capstan` fields say, since upstream has none.
 pub fn without_own_fields(object: &mut Value) {

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use capstan_lab::command::Run;
+use capstan_lab::in_memory::{self, Flavor};
 use capstan_lab::kubectl::{name, text};
-use capstan_lab::processes::{Api, Management, Provider, condition, parse_yaml};
+use capstan_lab::processes::{Api, Management, Provider, condition};
 use capstan_lab::scenario::CONTROL_PLANE_LABEL;
 use capstan_lab::{cmd, tools, wait};
 use serde_json::{Value, json};
@@ -29,7 +30,7 @@ fn clusters_are_created_upgraded_and_deleted() -> Result<()> {
 }
 
 fn plain(management: &Management) -> Result<()> {
-    let api = create(management, "plain", include_str!("in_memory/plain.yaml"))?;
+    let api = create(management, "plain", Flavor::Plain)?;
     let before = wait_until_settled(&api, OLD)?;
 
     let foretold = foretold_order(management, &api)?;
@@ -43,7 +44,7 @@ fn plain(management: &Management) -> Result<()> {
 }
 
 fn from_a_class(management: &Management) -> Result<()> {
-    let api = create(management, "classy", include_str!("in_memory/class.yaml"))?;
+    let api = create(management, "classy", Flavor::Class)?;
     let edit = |topology: Value| api.patch("Cluster", "classy", &json!({"spec": {"topology": topology}}));
     let before = wait_until_settled(&api, OLD)?;
 
@@ -69,9 +70,9 @@ fn from_a_class(management: &Management) -> Result<()> {
 }
 
 /// Creates a cluster that is named after its namespace.
-fn create(management: &Management, cluster: &str, manifest: &str) -> Result<Api> {
+fn create(management: &Management, cluster: &str, flavor: Flavor) -> Result<Api> {
     let api = management.namespace(cluster)?;
-    for object in parse_yaml(&[include_str!("in_memory/templates.yaml"), manifest].join("---\n"))? {
+    for object in in_memory::manifest(flavor, cluster)? {
         api.create(&object)?;
     }
     Ok(api)

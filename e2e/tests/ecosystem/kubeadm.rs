@@ -3,22 +3,13 @@
 use anyhow::{Result, ensure};
 use capstan_lab::kubectl::{self, text};
 use capstan_lab::lab::Lab;
-use capstan_lab::scenario::upstream::without_own_fields;
+use capstan_lab::scenario::upstream::hand_to_upstream;
 use capstan_lab::scenario::{self, Shape};
 use capstan_lab::tools::{NEW_KUBERNETES, OLD_KUBERNETES};
 use capstan_lab::wait;
-use serde_json::{Value, from_str, json};
+use serde_json::{Value, json};
 
 use crate::support::{PATIENCE, machine_names, pool_objects, resources};
-
-/// Changes kinds and the references to them, and the fields that only Capstan has.
-fn hand_to_upstream(objects: &mut Vec<Value>, kinds: &[&str]) -> Result<()> {
-    let rename =
-        |manifest: String, kind: &&str| manifest.replace(&format!("\"Capstan{kind}\""), &format!("\"Kubeadm{kind}\""));
-    *objects = from_str(&kinds.iter().fold(json!(objects).to_string(), rename))?;
-    objects.iter_mut().filter(|object| text(&object["kind"]).starts_with("Kubeadm")).for_each(without_own_fields);
-    Ok(())
-}
 
 #[test]
 #[ignore = "needs the lab"]

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use capstan_lab::command::Run;
-use capstan_lab::kubectl::{self, Kubectl, name};
+use capstan_lab::kubectl;
 use capstan_lab::lab::CREDENTIALS;
-use capstan_lab::processes::{Management, Provider};
+use capstan_lab::processes::Provider;
 use capstan_lab::scenario::{self, Cluster, Shape};
 use capstan_lab::tools::NEW_KUBERNETES;
 use capstan_lab::{progress, wait};
@@ -14,7 +14,6 @@ use serde_json::{Value, json};
 
 use crate::support::{PATIENCE, machine_names, pool_objects, resources};
 
-const INVENTORY: &str = "providers.clusterctl.cluster.x-k8s.io";
 const OURS: &str = "capstanclusters,capstanmachines,capstanmachinepools,capstancontrolplanes";
 
 #[test]
@@ -27,12 +26,7 @@ fn a_moved_cluster_keeps_its_instances_and_obeys_its_new_manager() -> Result<()>
         settle(cluster, Shape::new(1, 2))?;
         let filter = cluster.podman_filter()?;
 
-        progress!("Starting the second management cluster");
-        let second = Management::start_in(cluster.lab.network(), &Provider::ALL)?;
-        let target = Kubectl::new(cluster.lab.network(), &second.kubeconfig())?;
-        copy_inventory(&cluster.management, &target)?;
-        let mut moved = Cluster::existing(&cluster.lab, &cluster.namespace, &cluster.name)?;
-        moved.management = target.in_namespace(&cluster.namespace);
+        let (second, moved) = cluster.second_management(&Provider::ALL)?;
 
         let outcome = move_and_change(cluster, &moved, &filter);
         if outcome.is_err() {
@@ -47,9 +41,7 @@ fn a_moved_cluster_keeps_its_instances_and_obeys_its_new_manager() -> Result<()>
 
 fn move_and_change(source: &Cluster, moved: &Cluster, filter: &str) -> Result<()> {
     let (machines, before) = (machine_names(source)?, resources(source, filter)?);
-    progress!("clusterctl move");
-    let mut command = source.lab.clusterctl(&["move", "--namespace", &source.namespace, "--to-kubeconfig"]);
-    command.arg(moved.management.kubeconfig()).run()?;
+    source.move_to(moved)?;
     let left = source.management.command(&["get", &format!("{OURS},machines,secrets"), "--output=name"]).text()?;
     ensure!(left.is_empty(), "the old management cluster still has {left}");
     let credentials = moved.management.get("secret", CREDENTIALS)?;
@@ -84,18 +76,4 @@ fn settle(cluster: &Cluster, shape: Shape) -> Result<()> {
         let state = |object: &Value| if object["kind"] == "CapstanControlPlane" { "Available" } else { "Ready" };
         cluster.management.list(OURS)?.iter().try_for_each(|object| kubectl::require(object, state(object)))
     })
-}
-
-/// clusterctl moves only to where its inventory lists the same providers, and processes are not installed by it.
-fn copy_inventory(source: &Kubectl, target: &Kubectl) -> Result<()> {
-    let unplaced = |mut object: Value| {
-        let metadata = &object["metadata"];
-        object["metadata"] =
-            json!({"name": name(&object), "namespace": metadata["namespace"], "labels": metadata["labels"]});
-        object
-    };
-    target.send(&["create"], &[unplaced(source.get("customresourcedefinition", INVENTORY)?)])?;
-    let providers = source.command(&["get", INVENTORY, "--all-namespaces", "--output=json"]).json()?;
-    let providers: Vec<_> = kubectl::items(&providers["items"]).iter().cloned().map(unplaced).collect();
-    wait::until("the inventory to be accepted", 60, || target.apply(&providers))
 }

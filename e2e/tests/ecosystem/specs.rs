@@ -1,16 +1,12 @@
 //! Cluster API's own e2e specs, each on a flavor that is derived from a shipped template.
 
-mod flavor;
-mod suite;
-
 use anyhow::Result;
 use capstan_lab::kubectl::{push, text};
 use capstan_lab::lab::Lab;
 use capstan_lab::scenario::CONTROL_PLANE_LABEL;
+use capstan_lab::specs::{self, Flavor, is_template};
 use capstan_lab::tools::OLD_KUBERNETES;
 use serde_json::{Value, json};
-
-use self::flavor::{Flavor, is_template};
 
 const PLAIN: &str = "cluster-template.yaml";
 const TOPOLOGY: [&str; 2] = ["clusterclass-podman-v2.yaml", "cluster-template-topology.yaml"];
@@ -18,19 +14,19 @@ const TOPOLOGY: [&str; 2] = ["clusterclass-podman-v2.yaml", "cluster-template-to
 #[test]
 #[ignore = "needs the lab"]
 fn quick_start_plain() -> Result<()> {
-    suite::run("quick-start", Flavor::of(&[PLAIN])?)
+    specs::run("quick-start", Flavor::of(&[PLAIN])?)
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn quick_start_topology() -> Result<()> {
-    suite::run("quick-start-topology", topology_with_pool(1)?)
+    specs::run("quick-start-topology", topology_with_pool(1)?)
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn deployment_scale() -> Result<()> {
-    suite::run("md-scale", Flavor::of(&[PLAIN])?)
+    specs::run("md-scale", Flavor::of(&[PLAIN])?)
 }
 
 #[test]
@@ -39,7 +35,7 @@ fn deployment_remediation() -> Result<()> {
     let (mut flavor, labels) = (Flavor::of(&[PLAIN])?, json!({"e2e.remediation.label": ""}));
     flavor.spec("MachineDeployment")?["template"]["metadata"]["labels"] = labels.clone();
     flavor.replace_health_checks(health_check(&labels, 600));
-    suite::run("md-remediation", flavor)
+    specs::run("md-remediation", flavor)
 }
 
 #[test]
@@ -52,19 +48,19 @@ fn control_plane_remediation() -> Result<()> {
     push(&mut config["files"], json!({"path": "/etc/await-signal", "content": include_str!("specs/await-signal")}));
     push(&mut config["preKubeadmCommands"], json!("sh /etc/await-signal ${SERVER} ${NAMESPACE} ${TOKEN}"));
     flavor.replace_health_checks(health_check(&json!({CONTROL_PLANE_LABEL: "", "mhc-test": "fail"}), 30));
-    suite::run("kcp-remediation", flavor)
+    specs::run("kcp-remediation", flavor)
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn cluster_deletion() -> Result<()> {
-    suite::run("cluster-deletion", Flavor::of(&TOPOLOGY)?)
+    specs::run("cluster-deletion", Flavor::of(&TOPOLOGY)?)
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn machine_pool() -> Result<()> {
-    suite::run("machine-pool", Flavor::of(&["cluster-template-machine-pool.yaml"])?)
+    specs::run("machine-pool", Flavor::of(&["cluster-template-machine-pool.yaml"])?)
 }
 
 #[test]
@@ -77,44 +73,40 @@ fn class_changes() -> Result<()> {
     flavor.objects.push(config);
     flavor.spec("ClusterClass")?["workers"]["machinePools"][0]["bootstrap"]["templateRef"]["name"] =
         json!("podman-v2-pool");
-    suite::run("clusterclass-changes", flavor)
+    specs::run("clusterclass-changes", flavor)
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn class_rollout() -> Result<()> {
     let mut flavor = topology_with_pool(0)?;
-    let taints = [("always", "Always"), ("on-initialization", "OnInitialization")].map(|(name, propagation)| {
-        let (key, value) = (format!("pre-existing-{name}-taint"), format!("{name}-value"));
-        json!({"key": key, "value": value, "effect": "PreferNoSchedule", "propagation": propagation})
-    });
     // The spec replaces this metadata, and checks that it leaves every object that it had reached.
     let metadata = json!({"labels": {"from-topology": "first"}, "annotations": {"from-topology": "first"}});
     let topology = &mut flavor.spec("Cluster")?["topology"];
-    topology["controlPlane"]["taints"] = json!(taints);
+    topology["controlPlane"]["taints"] = specs::expected_taints();
     topology["controlPlane"]["metadata"] = metadata.clone();
-    topology["workers"]["machineDeployments"][0]["taints"] = json!(taints);
+    topology["workers"]["machineDeployments"][0]["taints"] = specs::expected_taints();
     topology["workers"]["machineDeployments"][0]["metadata"] = metadata;
     for template in flavor.objects.iter_mut().filter(|object| is_template(object)) {
         let mark = json!({text(&template["kind"]): "from-template"});
         template["spec"]["template"]["metadata"] = json!({"labels": mark, "annotations": mark});
     }
-    suite::run("clusterclass-rollout", flavor)
+    specs::run("clusterclass-rollout", flavor)
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn class_upgrade() -> Result<()> {
     let mut flavor = topology_with_pool(1)?;
-    let coredns = json!({"name": "coreDNSImageTag", "value": suite::coredns_tag(OLD_KUBERNETES)?});
+    let coredns = json!({"name": "coreDNSImageTag", "value": specs::coredns_tag(OLD_KUBERNETES)?});
     push(&mut flavor.spec("Cluster")?["topology"]["variables"], coredns);
-    suite::run("cluster-upgrade", flavor)
+    specs::run("cluster-upgrade", flavor)
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn node_drain() -> Result<()> {
-    suite::run("node-drain", Flavor::of(&TOPOLOGY)?)
+    specs::run("node-drain", Flavor::of(&TOPOLOGY)?)
 }
 
 fn topology_with_pool(replicas: u32) -> Result<Flavor> {

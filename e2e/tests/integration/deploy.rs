@@ -75,7 +75,7 @@ fn each_tree_is_a_components_file_for_clusterctl() -> Result<()> {
 #[test]
 #[ignore = "needs the lab"]
 fn webhooks_are_wired_to_the_certificate_that_the_pod_mounts() -> Result<()> {
-    for provider in Provider::CAPSTAN {
+    for provider in Provider::CAPSTAN.into_iter().chain(Provider::FOR_KUBEADM) {
         let (components, namespace) = (provider.components()?, provider.namespace());
         let [service, issuer, certificate, deployment] =
             ["Service", "Issuer", "Certificate", "Deployment"].map(|kind| only(&components, kind));
@@ -147,13 +147,15 @@ fn roles_reach_other_providers_kinds_and_little_else() -> Result<()> {
         (KubeadmBootstrap, "watch capstancontrolplanes.controlplane.cluster.x-k8s.io", true),
         (KubeadmBootstrap, "patch capstancontrolplanes.controlplane.cluster.x-k8s.io", false),
         (Bootstrap, "patch machines.cluster.x-k8s.io", false),
+        (Bootstrap, "patch clusters.cluster.x-k8s.io", false),
+        (Infrastructure, "patch clusters.cluster.x-k8s.io", false),
         (Infrastructure, "create secrets", false),
         (Infrastructure, "create machines.cluster.x-k8s.io", false),
     ] {
         assert_eq!(may(api, provider, request)?, allowed, "{provider:?}: {request}");
     }
     for provider in Provider::CAPSTAN {
-        for request in ["create pods", "patch clusters.cluster.x-k8s.io", "update leases.coordination.k8s.io"] {
+        for request in ["create pods", "delete clusters.cluster.x-k8s.io", "update leases.coordination.k8s.io"] {
             assert!(!may(api, provider, request)?, "{provider:?} may {request}");
         }
     }

@@ -25,6 +25,9 @@ var specs = map[string]func(context.Context, run){
 	"clusterclass-rollout": classRollout,
 	"cluster-upgrade":      clusterUpgrade,
 	"node-drain":           nodeDrain,
+	"kcp-adoption":         controlPlaneAdoption,
+	"kcp-md-rollout":       controlPlaneAndDeploymentRollout,
+	"scale":                scale,
 }
 
 func given[Input any](input Input) func() Input {
@@ -147,5 +150,31 @@ func nodeDrain(ctx context.Context, r run) {
 		E2EConfig: r.config, ClusterctlConfigPath: r.clusterctlConfig, BootstrapClusterProxy: r.management,
 		ArtifactFolder: r.artifacts, InfrastructureProvider: &r.provider, Flavor: &r.name,
 		ControlPlaneWaiters: waiters,
+	}))
+}
+
+// The specs below are for upstream's kinds, and so keep its own waiters.
+
+func controlPlaneAdoption(ctx context.Context, r run) {
+	e2e.KCPAdoptionSpec(ctx, given(e2e.KCPAdoptionSpecInput{
+		E2EConfig: r.config, ClusterctlConfigPath: r.clusterctlConfig, BootstrapClusterProxy: r.management,
+		ArtifactFolder: r.artifacts, InfrastructureProvider: &r.provider, Flavor: &r.name,
+	}))
+}
+
+func controlPlaneAndDeploymentRollout(ctx context.Context, r run) {
+	e2e.KCPAndMachineDeploymentRolloutSpec(ctx, given(e2e.KCPAndMachineDeploymentRolloutSpecInput{
+		E2EConfig: r.config, ClusterctlConfigPath: r.clusterctlConfig, BootstrapClusterProxy: r.management,
+		ArtifactFolder: r.artifacts, InfrastructureProvider: &r.provider, Flavor: r.name,
+	}))
+}
+
+func scale(ctx context.Context, r run) {
+	// The in-memory class has no variable for it.
+	delete(r.config.Variables, e2e.CoreDNSVersionUpgradeTo)
+	e2e.ScaleSpec(ctx, given(e2e.ScaleSpecInput{
+		E2EConfig: r.config, ClusterctlConfigPath: r.clusterctlConfig, BootstrapClusterProxy: r.management,
+		ArtifactFolder: r.artifacts, InfrastructureProvider: &r.provider, Flavor: &r.name,
+		WorkerPerMachineDeploymentCount: new(int64(1)), FailFast: true,
 	}))
 }

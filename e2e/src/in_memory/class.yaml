@@ -55,7 +55,7 @@ spec:
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
-  name: classy
+  name: NAME
   annotations: {capstan.cluster.x-k8s.io/dial-endpoint: "true"}
 spec:
   topology:

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::release::{INFRASTRUCTURE, VERSION};
+use crate::{kubectl, tools};
 use anyhow::{Context, Result};
-use capstan_lab::release::{INFRASTRUCTURE, VERSION};
-use capstan_lab::{kubectl, tools};
 use serde_json::{Value, json};
 
 pub struct Flavor {
