@@ -8,7 +8,7 @@ spec:
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: CapstanConfig
 metadata: {name: probe}
-spec: {}
+spec: {verbosity: 1}
 ---
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: CapstanControlPlane

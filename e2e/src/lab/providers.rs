@@ -15,6 +15,7 @@ use crate::tools::{self, Profile};
 use crate::{cache, cmd, progress, wait};
 
 const CERT_MANAGER_IMAGE: &str = "localhost/cert-manager:lab";
+const PROBES: &str = include_str!("../../management/webhook-probes.yaml");
 
 /// Writes a development release or takes a finished one, and has clusterctl find every provider on disk.
 pub fn package(lab: &Lab) -> Result<()> {
@@ -104,15 +105,21 @@ pub fn with_kubeadm(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> 
     management::load_images(lab, &upstream::image_archive("the kubeadm providers", &programs)?)?;
     write_config(lab, &[CORE, KUBEADM_BOOTSTRAP, KUBEADM_CONTROL_PLANE])?;
     let flags = [KUBEADM_BOOTSTRAP.flag(), KUBEADM_CONTROL_PLANE.flag()];
-    progress!("clusterctl init {}", flags.join(" "));
-    let outcome = lab.clusterctl(&["init", "--wait-providers"]).args(flags).run().and_then(|()| work());
-    outcome.and(remove_kubeadm(lab))
+    with_kubeadm_kinds(lab, &flags, work)
 }
 
 pub fn with_capstan_kubeadm(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> {
     let flags = FOR_KUBEADM.map(|it| format!("--{}={}:{}", it.role, it.brand, release::VERSION));
+    with_kubeadm_kinds(lab, &flags, work)
+}
+
+/// `flags` name the two providers that are to serve them.
+fn with_kubeadm_kinds(lab: &Lab, flags: &[String], work: impl FnOnce() -> Result<()>) -> Result<()> {
     progress!("clusterctl init {}", flags.join(" "));
-    let outcome = lab.clusterctl(&["init", "--wait-providers"]).args(flags).run().and_then(|()| work());
+    let probes = kubectl::parse(&PROBES.replace("CapstanCon", "KubeadmCon"))?;
+    let probe = || lab.kubectl()?.send(&["create", "--dry-run=server"], &probes);
+    let installed = lab.clusterctl(&["init", "--wait-providers"]).args(flags).run();
+    let outcome = installed.and_then(|()| wait::until("their webhooks", 120, probe)).and_then(|_| work());
     outcome.and(remove_kubeadm(lab))
 }
 
@@ -133,6 +140,9 @@ fn remove_kubeadm(lab: &Lab) -> Result<()> {
         let names = names.lines().filter(|name| name.contains("/kubeadm") || name.contains("-kubeadm-"));
         kubectl.command(&["delete", "--timeout=180s"]).args(names).run()?;
     }
+    // Core's watches of those kinds would back off, and be slow to see them if they came back.
+    kubectl.in_namespace("capi-system").command(&["delete", "pods", "--all"]).run()?;
+    wait_until_serving(&kubectl)?;
     write_config(lab, &[CORE])
 }
 
@@ -168,7 +178,7 @@ fn load_release(lab: &Lab) -> Result<()> {
 
 /// A ready pod is not enough: its Service and its CA bundle come separately. So this asks the webhooks themselves.
 fn wait_until_serving(kubectl: &Kubectl) -> Result<()> {
-    let probes = kubectl::parse(include_str!("../../management/webhook-probes.yaml"))?;
+    let probes = kubectl::parse(PROBES)?;
     wait::until("the providers to serve", 300, || {
         let listing = ["get", "pods", "--all-namespaces", "--selector=cluster.x-k8s.io/provider", "--output=json"];
         let pods = kubectl.command(&listing).json()?;

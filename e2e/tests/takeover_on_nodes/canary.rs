@@ -70,7 +70,7 @@ fn create(cluster: &mut Cluster, shape: Shape) -> Result<()> {
     checks["unhealthyNodeConditions"][0]["timeoutSeconds"] = json!(30);
     // A killed node's pods never end.
     cluster.object("Cluster")?["spec"]["topology"]["controlPlane"]["deletion"] = json!({"nodeDrainTimeoutSeconds": 20});
-    wait::until("upstream's webhooks", 120, || cluster.apply())?;
+    cluster.apply()?;
     settle(cluster, shape)
 }
 

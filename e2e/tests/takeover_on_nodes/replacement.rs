@@ -25,7 +25,7 @@ fn a_pool_gains_a_node_after_each_replacement() -> Result<()> {
                 generate.arg("--flavor=machine-pool");
             })?;
             hand_to_upstream(&mut cluster.objects, &ALL_KINDS)?;
-            wait::until("upstream's webhooks", 120, || cluster.apply())?;
+            cluster.apply()?;
             cluster.wait_for(shape, PATIENCE)?;
 
             timed("Replacing", || exchange(cluster, "replace", 2))?;
