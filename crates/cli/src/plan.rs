@@ -15,7 +15,7 @@ use capstan_api::control_plane::CapstanControlPlane;
 use capstan_api::family::{ControlPlane, Family};
 use capstan_api::meta::Meta;
 use capstan_api::takeover::{self, Stage};
-use capstan_client::References;
+use capstan_client::{References, within};
 use capstan_planner as plan;
 use jiff::Timestamp;
 use kube::{Api, Client};
@@ -48,8 +48,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let client = arguments.management.connect().await?;
         let mut failures = 0;
         for object in &edits {
-            let outcome = tokio::time::timeout(DEADLINE, look_ahead(&client, arguments, object)).await;
-            let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("no answer in {} s", DEADLINE.as_secs())));
+            let outcome = within(DEADLINE, look_ahead(&client, arguments, object)).await;
             match outcome.with_context(|| object.to_string()) {
                 Ok(text) => output::print(text)?,
                 Err(error) if edits.len() == 1 => return Err(error),

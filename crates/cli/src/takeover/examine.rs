@@ -11,7 +11,7 @@ use capstan_api::family::{ControlPlane, Family};
 use capstan_api::meta::Meta;
 use capstan_api::takeover::{self, Stage};
 use capstan_client::{References, within};
-use capstan_planner::{self as plan, Blocker, Outdated};
+use capstan_planner::{self as plan, Blocker, Desired, Observed, Outdated};
 use jiff::Timestamp;
 use kube::api::ListParams;
 use kube::{Api, Client};
@@ -111,10 +111,11 @@ impl Examiner {
                 self.examine_config(object, Role::ControlPlane, &control_plane.spec.version, verdict);
             }
         }
+        let (desired, seen) = around.snapshot(&control_plane)?;
         if self.installation.side == Side::Capstan {
-            verdict.problems.extend(way_back::under_way(&self.client, &control_plane, &around).await?);
+            verdict.problems.extend(way_back::under_way(&self.client, &control_plane, &seen).await?);
         }
-        foresee(&control_plane, &around, verdict)?;
+        foresee(&control_plane, &around, &desired, &seen, verdict);
         Ok(Concerned::Yes)
     }
 
@@ -151,14 +152,19 @@ pub fn control_planes(client: &Client, namespace: &str) -> Api<ControlPlane> {
 }
 
 /// Holds our plan against what the provider in charge has reported.
-fn foresee(control_plane: &ControlPlane, around: &Surroundings, verdict: &mut Verdict) -> Result<()> {
-    let (desired, seen) = around.snapshot(control_plane)?;
+fn foresee(
+    control_plane: &ControlPlane,
+    around: &Surroundings,
+    desired: &Desired,
+    seen: &Observed,
+    verdict: &mut Verdict,
+) {
     if !seen.obstacles.is_empty() {
         verdict.problems.extend(seen.obstacles.iter().map(ToString::to_string));
-        return Ok(());
+        return;
     }
     let now = Timestamp::now();
-    let preview = plan::preview(&desired, &seen, now);
+    let preview = plan::preview(desired, seen, now);
     verdict.changes = preview.changes.iter().map(describe).collect();
     match preview.blocked {
         Some(lasting @ (Blocker::ForeignMachine { .. } | Blocker::NotAdoptable { .. } | Blocker::Naming(_))) => {
@@ -170,9 +176,9 @@ fn foresee(control_plane: &ControlPlane, around: &Surroundings, verdict: &mut Ve
     let reported = control_plane.status.as_ref().and_then(|status| status.observed_generation);
     if reported != control_plane.metadata.generation {
         verdict.problems.push("no provider has reported on the control plane's latest spec yet".into());
-        return Ok(());
+        return;
     }
-    let outdated = plan::outdated(&desired, &seen, now);
+    let outdated = plan::outdated(desired, seen, now);
     for machine in around.replicas.iter().map(|replica| &replica.machine).filter(|machine| !machine.is_deleting()) {
         let is_up_to_date = conditions::is_true(machine.conditions(), "UpToDate");
         if let Some((name, reasons)) = outdated.iter().find(|(name, _)| is_up_to_date && name == machine.name()) {
@@ -182,5 +188,4 @@ fn foresee(control_plane: &ControlPlane, around: &Surroundings, verdict: &mut Ve
                 .push(format!("Machine {name} counts as up to date, but Capstan would replace it: {reasons}"));
         }
     }
-    Ok(())
 }

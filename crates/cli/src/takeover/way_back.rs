@@ -10,7 +10,6 @@ use capstan_planner::{Drift, Observed};
 use kube::api::ListParams;
 use kube::{Api, Client};
 
-use crate::live::Surroundings;
 use crate::manifest::Object;
 
 const CONFIGS: [&str; 3] = ["/spec", "/spec/kubeadmConfigSpec", "/spec/template/spec"];
@@ -32,7 +31,7 @@ pub fn gates(object: &Object) -> Vec<&'static str> {
     ignition.into_iter().chain(taints).collect()
 }
 
-pub async fn under_way(client: &Client, control_plane: &ControlPlane, around: &Surroundings) -> Result<Vec<String>> {
+pub async fn under_way(client: &Client, control_plane: &ControlPlane, seen: &Observed) -> Result<Vec<String>> {
     let requests = Api::<CapstanRestore>::namespaced(client.clone(), control_plane.ns());
     let is_open = |request: &CapstanRestore| {
         Some(&request.spec.control_plane.uid) == control_plane.metadata.uid.as_ref() && !request.has_ended()
@@ -40,15 +39,14 @@ pub async fn under_way(client: &Client, control_plane: &ControlPlane, around: &S
     let is_restoring = control_plane.annotation(RESTORE_RECORD).is_some()
         || requests.list(&ListParams::default()).await?.iter().any(is_open);
     let rolling_out = conditions::find(control_plane.conditions(), "RollingOut");
-    let (_, seen) = around.snapshot(control_plane)?;
     let findings = [
         (is_restoring, "a restore is under way, which upstream cannot finish"),
         (
             rolling_out.is_some_and(|it| it.reason == "WaitingForMaintenanceWindow"),
             "a rollout waits for its maintenance window, and upstream would start it at once",
         ),
-        (awaits_snapshot(control_plane, &seen), "an upgrade waits for its snapshot, and upstream would go on without"),
-        (has_premature_record(&seen), "a repair is about to delete a Machine, and upstream would wait for ever"),
+        (awaits_snapshot(control_plane, seen), "an upgrade waits for its snapshot, and upstream would go on without"),
+        (has_premature_record(seen), "a repair is about to delete a Machine, and upstream would wait for ever"),
     ];
     Ok(findings.into_iter().filter(|(applies, _)| *applies).map(|(_, problem)| problem.to_owned()).collect())
 }
