@@ -6,6 +6,7 @@ mod conda;
 mod go;
 mod kubernetes;
 mod node_root;
+mod released;
 mod statics;
 mod workspace;
 
@@ -19,6 +20,7 @@ pub use self::kubernetes::{
     kubernetes_version, kubernetes_versions,
 };
 pub use self::node_root::{debian_packages, debian_root, in_node_root, node_root};
+pub use self::released::last_release;
 pub use self::statics::{Architecture, IN_IMAGES, static_binary};
 pub use self::workspace::{BINARIES_VARIABLE, Profile, artifacts_of, cargo, workspace_binary, workspace_binary_in};
 

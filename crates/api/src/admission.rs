@@ -25,15 +25,17 @@ pub struct Change<'a, K> {
     pub old: Option<&'a K>,
     /// The topology controller finds template changes by a dry run, which immutability must let through.
     pub topology_dry_run: bool,
+    /// The object's kind, where `K` holds the fields of several.
+    pub kind: Option<&'a str>,
 }
 
 impl<'a, K> Change<'a, K> {
     pub fn create() -> Self {
-        Self { old: None, topology_dry_run: false }
+        Self { old: None, topology_dry_run: false, kind: None }
     }
 
     pub fn update(old: &'a K) -> Self {
-        Self { old: Some(old), topology_dry_run: false }
+        Self { old: Some(old), topology_dry_run: false, kind: None }
     }
 }
 

@@ -20,6 +20,8 @@ pub mod label {
     pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
     pub const CONTROL_PLANE_NAME: &str = "cluster.x-k8s.io/control-plane-name";
     pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+    /// On a pod: `skip` or `wait-completed`.
+    pub const DRAIN: &str = "cluster.x-k8s.io/drain";
     pub const POOL_NAME: &str = "cluster.x-k8s.io/pool-name";
     pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
     /// On all that clusterctl installs, as in `control-plane-kubeadm`.
@@ -40,6 +42,9 @@ pub mod annotation {
     pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
     pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
     pub const PRE_TERMINATE_HOOK_PREFIX: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
+    pub const PRE_DRAIN_HOOK_PREFIX: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io";
+    pub const SKIP_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
+    pub const SKIP_VOLUMES: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
     pub const TOPOLOGY_DRY_RUN: &str = "topology.cluster.x-k8s.io/dry-run";
     pub const TOPOLOGY_UPGRADE_STEP: &str = "topology.internal.cluster.x-k8s.io/upgrade-step";
 }

@@ -6,6 +6,7 @@ mod naming;
 mod restore;
 mod schedule;
 mod spec;
+mod staging;
 mod status;
 mod template;
 mod validation;
@@ -34,6 +35,9 @@ pub mod annotation {
     /// On a Machine, until its etcd member is removed.
     pub const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
 }
+
+/// On a Machine whose Node we drain. Its value is when that began.
+pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/capstan-drain";
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

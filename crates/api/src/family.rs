@@ -23,7 +23,8 @@ pub struct Conventions {
     pub finalizer: &'static str,
     /// Whether any difference of spelling between a config and the spec makes its machine outdated.
     pub compares_exactly: bool,
-    /// Whether machines are replaced, etcd is defragmented or Secrets are copied where no field asks for it.
+    /// Whether we go beyond upstream where no field asks for it: in replacing, staging and draining machines, in keyless
+    /// joins, in defragmenting etcd and in copying Secrets.
     pub acts_unasked: bool,
     /// Whether another program may have been in charge between any two passes, or may be after the next.
     pub is_shared: bool,

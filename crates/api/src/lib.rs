@@ -10,6 +10,7 @@ pub mod crds;
 pub mod deprecated;
 pub mod family;
 pub mod infrastructure;
+pub mod joins;
 pub mod kubeadm;
 pub mod meta;
 pub mod schema;

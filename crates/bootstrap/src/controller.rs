@@ -2,6 +2,7 @@
 
 mod awaited;
 mod execute;
+mod handover;
 mod lock;
 mod observe;
 mod sources;
@@ -170,6 +171,10 @@ impl Pass<'_> {
                 ConfigStep::RenewToken { token, rotation_blocker } => {
                     self.renew_token(&token, rotation_blocker.as_deref()).await?
                 }
+                ConfigStep::HandOverKeys { token, key, certificates } => {
+                    self.hand_over_keys(&token, key.seal(&certificates)?).await?
+                }
+                ConfigStep::RevokeKeys(token) => self.revoke_keys(&token).await?,
                 ConfigStep::RecordToken(token) => self.record_token(&token).await?,
                 ConfigStep::ForgetToken => self.forget_token().await?,
                 ConfigStep::Wait(blocker) => return Ok(Outcome::Waiting(blocker)),

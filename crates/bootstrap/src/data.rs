@@ -6,7 +6,7 @@
 use capstan_api::contract::SECRET_TYPE;
 use capstan_api::family::Config;
 use capstan_api::meta::Meta;
-use capstan_pki::BootstrapToken;
+use capstan_pki::{BootstrapToken, CertificateKey};
 use capstan_runtime::owners;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -15,6 +15,8 @@ pub const VALUE: &str = "value";
 pub const FORMAT: &str = "format";
 /// The token inside `value`, for as long as a machine may still need it.
 pub const TOKEN: &str = "join-token";
+/// The certificate key inside `value`, for as long as the machine may still need the cluster's keys.
+pub const CERTIFICATE_KEY: &str = "certificate-key";
 /// The token that a pool is about to change to.
 pub const NEXT_TOKEN: &str = "next-join-token";
 /// The generation of the config that a pool's `value` was made from.
@@ -27,6 +29,7 @@ pub const SOURCES: &str = "source-digests";
 pub struct Data {
     pub origin: Origin,
     pub token: Option<BootstrapToken>,
+    pub certificate_key: Option<CertificateKey>,
     pub next_token: Option<BootstrapToken>,
     pub generation: Option<i64>,
 }
@@ -56,7 +59,8 @@ impl Data {
         };
         let token = |key| entry(secret, key)?.parse().ok();
         let generation = entry(secret, GENERATION).and_then(|text| text.parse().ok());
-        Self { origin, token: token(TOKEN), next_token: token(NEXT_TOKEN), generation }
+        let certificate_key = entry(secret, CERTIFICATE_KEY).and_then(CertificateKey::parse);
+        Self { origin, token: token(TOKEN), certificate_key, next_token: token(NEXT_TOKEN), generation }
     }
 }
 

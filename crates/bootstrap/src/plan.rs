@@ -10,8 +10,9 @@ mod tokens;
 
 use std::time::Duration;
 
+use capstan_api::joins::Turn;
 use capstan_api::meta::Meta;
-use capstan_pki::BootstrapToken;
+use capstan_pki::{BootstrapToken, CertificateKey, ClusterCertificates};
 use jiff::Timestamp;
 
 pub use self::blocker::Blocker;
@@ -38,6 +39,14 @@ pub enum ConfigStep {
         token: BootstrapToken,
         rotation_blocker: Option<Box<Blocker>>,
     },
+    /// Leave the cluster's keys where only this token can read them, and then make the token valid.
+    HandOverKeys {
+        token: BootstrapToken,
+        key: CertificateKey,
+        certificates: Box<ClusterCertificates>,
+    },
+    /// Take the token and the keys out of the workload cluster, and then forget the token.
+    RevokeKeys(BootstrapToken),
     /// Put the data's token into the spec, where upstream looks for it.
     RecordToken(BootstrapToken),
     /// Drop a joined machine's token, so that it is not revived when a move empties the Machine's status.
@@ -112,6 +121,7 @@ fn create(seen: &Observed) -> Or<ConfigStep> {
     }
     let role = match (seen.owner.kind == OwnerKind::ControlPlaneMachine, seen.cluster.control_plane_initialized()) {
         (true, _) if restores => Role::Init,
+        (true, _) if seen.owner.turn != Turn::Unmarked => Role::ControlPlane,
         (true, true) => Role::ControlPlane,
         (true, false) => Role::Init,
         (false, true) => Role::Worker,

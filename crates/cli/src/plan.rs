@@ -87,8 +87,8 @@ async fn look_ahead(client: &Client, arguments: &Arguments, object: &Object) -> 
     let live = Api::<ControlPlane>::namespaced_with(client.clone(), namespace, &family).get_opt(name).await;
     let live = live.context("cannot read the management cluster")?;
     let stored = live.clone().map(CapstanControlPlane::from);
-    let edited =
-        edit::applied(object, stored.as_ref(), &mut warnings).and_then(|it| admit(it, stored.as_ref(), &mut warnings));
+    let edited = edit::applied(object, stored.as_ref(), &mut warnings)
+        .and_then(|it| admit(it, object.kind(), stored.as_ref(), &mut warnings));
     warnings.iter().for_each(|warning| output::warn(format_args!("{object}: {warning}")));
     let edited = edited?;
     let Some(live) = live else {
@@ -118,11 +118,13 @@ async fn look_ahead(client: &Client, arguments: &Arguments, object: &Object) -> 
 
 fn admit(
     mut edited: CapstanControlPlane,
+    kind: &str,
     live: Option<&CapstanControlPlane>,
     warnings: &mut Vec<String>,
 ) -> Result<CapstanControlPlane> {
     edited.apply_defaults(live);
-    let findings = admission::check(&edited, live.map_or_else(Change::create, Change::update));
+    let change = Change { kind: Some(kind), ..live.map_or_else(Change::create, Change::update) };
+    let findings = admission::check(&edited, change);
     warnings.extend(findings.warnings.iter().map(ToString::to_string));
     findings.refusal().map_or(Ok(edited), |refusal| Err(anyhow!("admission would refuse this: {refusal}")))
 }

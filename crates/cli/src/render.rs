@@ -22,6 +22,8 @@ use surroundings::Surroundings;
 
 /// No cluster knows this token.
 const TOKEN: &str = "abcdef.0123456789abcdef";
+/// Nor this key.
+const CERTIFICATE_KEY: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -146,6 +148,8 @@ fn user_data(
         cluster: &cluster,
         certificates: Certificates::All(&certificates),
         token: Some(TOKEN),
+        certificate_key: has_keyless_joins(file.object).then_some(CERTIFICATE_KEY),
+        is_staged: false,
         secrets: &secrets,
     };
     let data = render::render(&input).or_else(|error| {
@@ -161,6 +165,14 @@ fn user_data(
     })?;
     warnings.extend(data.warnings.iter().cloned());
     Ok(data)
+}
+
+/// Only a control plane asks for them.
+fn has_keyless_joins(object: &Object) -> bool {
+    let fields = ["/spec/capstan/keylessJoins", "/spec/template/spec/capstan/keylessJoins"];
+    let chosen = fields.into_iter().find_map(|field| object.value.pointer(field)?.as_bool());
+    let by_default = Family::of_kind(object.kind()).is_some_and(|family| family.conventions().acts_unasked);
+    Kind::named(object.kind()).is_some_and(Kind::is_control_plane) && chosen.unwrap_or(by_default)
 }
 
 fn config_spec(object: &Object, role: Role, warnings: &mut Vec<String>) -> Result<ConfigSpec> {

@@ -2,16 +2,18 @@
 
 use anyhow::{Context, Result};
 use capstan_api::capi::Machine;
-use capstan_api::control_plane::annotation;
+use capstan_api::control_plane::{PRE_DRAIN_HOOK, annotation};
+use capstan_api::joins::Turn;
 use capstan_api::meta::Meta;
 use capstan_planner::observe::{
     FAILED_DOMAINS, FailedDomains, INITIALIZED, MEMBER_REMOVED, ROLLOUT_IN_PROGRESS, SNAPSHOT_OWED,
 };
-use capstan_planner::{self as plan, Cause, Step};
+use capstan_planner::{self as plan, Cause, Role, Step};
 use capstan_runtime::owners;
 use kube::api::ObjectMeta;
 
 use crate::decision::Decision;
+use crate::drain;
 use crate::inspect::Sight;
 use crate::machines::{self, Order};
 use crate::patch::{MergePatch, annotate};
@@ -35,7 +37,8 @@ pub async fn execute(
     let stores = subject.stores;
     let control_plane = subject.control_plane.clone();
     let etcd = || sight.etcd.as_ref().context("etcd cannot be reached");
-    match &decision.step {
+    let Decision { desired, observed, step, now } = decision;
+    match step {
         Step::Adopt { machine } => {
             let adopt = |machine: &mut Machine| {
                 owners::set(&mut machine.metadata, owners::controller(&*control_plane));
@@ -51,23 +54,46 @@ pub async fn execute(
             subject.tell("Initialized", "The control plane accepts requests");
         }
         Step::CreateMachine { role, failure_domain, remediation_for } => {
-            let record = remediation_for.as_ref().map(serde_json::to_string).transpose()?;
-            let order = Order {
-                role: *role,
-                failure_domain: failure_domain.as_deref(),
-                peers: &plan::peers(&decision.desired, &decision.observed, decision.now),
-                workload: sight.watched.as_deref(),
-                annotations: record.map(|record| (annotation::REMEDIATION_FOR.into(), record)).into_iter().collect(),
-                restore: None,
-            };
+            if *role == Role::Join {
+                machines::prepare_join(subject, sight.watched.as_deref()).await?;
+            }
+            let turn = if desired.marks_turn(*role) { Turn::Admitted(*now) } else { Turn::Unmarked };
+            let mut annotations = machines::join_annotations(turn, desired.keyless);
+            if let Some(record) = remediation_for {
+                annotations.insert(annotation::REMEDIATION_FOR.into(), serde_json::to_string(record)?);
+            }
+            let peers = &plan::peers(desired, observed, *now);
+            let order =
+                Order { role: *role, failure_domain: failure_domain.as_deref(), peers, annotations, restore: None };
             let name = machines::create(subject, authorities, order).await?;
             subject.tell("MachineCreated", format!("Created Machine {name}"));
         }
+        Step::StageMachine { failure_domain } => {
+            let order = Order {
+                role: Role::Join,
+                failure_domain: failure_domain.as_deref(),
+                peers: &Vec::from_iter(plan::forerunner(desired, observed, *now)),
+                annotations: machines::join_annotations(Turn::Waiting, desired.keyless),
+                restore: None,
+            };
+            let name = machines::create(subject, authorities, order).await?;
+            subject.tell("MachineCreated", format!("Created Machine {name}, which boots and waits its turn"));
+        }
+        Step::Admit { machine, remediation_for } => {
+            machines::prepare_join(subject, sight.watched.as_deref()).await?;
+            machines::admit(subject, machine, remediation_for.as_ref()).await?;
+            subject.tell("MachineAdmitted", format!("It is Machine {machine}'s turn to join"));
+        }
+        Step::EndStaging { machine } => machines::end_staging(subject, machine).await?,
         Step::DeleteMachine { machine, cause } => {
             if *cause == Cause::Rollout && control_plane.spec.max_surge() == 0 {
                 machines::rehearse(subject, None).await.context("its replacement could not be created")?;
             }
-            stores.machines.delete(&subject.replica(machine)?.machine).await?;
+            let doomed = &subject.replica(machine)?.machine;
+            if desired.drains {
+                drain::prepare(subject, sight, doomed).await?;
+            }
+            stores.machines.delete(doomed).await?;
             subject.tell("MachineDeleted", format!("Deleted Machine {machine} {cause}"));
         }
         Step::MoveLeader { from, to, to_id } => {
@@ -88,7 +114,7 @@ pub async fn execute(
         Step::ReleaseHook { machine } => {
             let machine = &subject.replica(machine)?.machine;
             let release = MergePatch::to(&machine.metadata).without_annotation(annotation::PRE_TERMINATE_HOOK);
-            stores.machines.merge(machine, release).await?;
+            stores.machines.merge(machine, release.without_annotation(PRE_DRAIN_HOOK)).await?;
         }
         Step::RecordRemediation(record) => {
             subject.annotate(annotation::REMEDIATION_IN_PROGRESS, Some(serde_json::to_string(record)?)).await?;
@@ -122,8 +148,8 @@ pub async fn execute(
         }
         Step::ClearOwedSnapshot => subject.annotate(SNAPSHOT_OWED, None).await?,
         Step::AvoidDomain { domain, machine } => {
-            let mut failures = decision.observed.failed_domains.clone();
-            failures.insert(domain.clone(), decision.now);
+            let mut failures = observed.failed_domains.clone();
+            failures.insert(domain.clone(), *now);
             let record = FailedDomains { generation: control_plane.metadata.generation, failures };
             subject.annotate(FAILED_DOMAINS, Some(serde_json::to_string(&record)?)).await?;
             let note =

@@ -1,7 +1,7 @@
 //! The control-plane provider: the controller around `capstan-planner`.
 //!
 //! `reconciler` starts a `pass` for each control plane that needs one. The pass holds the objects in a `subject`, asks
-//! the planner, and hands each job to a part: `trust`, `inspect`, `machines`, `etcd`, `restore`, `upkeep` and `report`. A
+//! the planner, and hands each job to a part: `trust`, `inspect`, `machines`, `drain`, `etcd`, `restore`, `upkeep` and `report`. A
 //! part owns what it remembers between passes, is given what else it needs, and never calls the pass. Below them,
 //! `stores` watches the management cluster, `workload` speaks to the cluster itself, and `backup` to its bucket.
 
@@ -9,6 +9,7 @@ mod backup;
 mod cadence;
 mod canary;
 mod decision;
+mod drain;
 mod etcd;
 mod execute;
 mod inspect;

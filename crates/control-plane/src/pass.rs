@@ -14,6 +14,7 @@ use jiff::Timestamp;
 
 use crate::cadence::{Cadence, RETRY_STEP};
 use crate::decision::Decision;
+use crate::drain::Drainer;
 use crate::etcd::{Archives, Circumstances, SnapshotFleet, Snapshotter, Space};
 use crate::execute::{Progress, execute};
 use crate::inspect::{Inspector, Sight};
@@ -54,6 +55,7 @@ pub struct Parts {
     propagation: Propagation,
     expiries: Expiries,
     content: ContentCheck,
+    drainer: Drainer,
     snapshots: Snapshotter,
     space: Space,
     restorer: Restorer,
@@ -213,6 +215,7 @@ impl Pass<'_> {
         let is_restoring = self.is_restoring();
         let Self { shared, parts, subject, authorities, sight, tolerated } = &mut self;
         parts.cadence.end_with(&decision.step);
+        tolerated.note(parts.drainer.tend(subject, sight).await);
 
         let is_still = matches!(decision.step, Step::Settled | Step::Wait(Blocker::MaintenanceWindow { .. }));
         if let Some(workload) = sight.reachable().filter(|_| is_still) {
@@ -249,6 +252,7 @@ impl Pass<'_> {
             failure: failure.as_ref(),
             unreachable: sight.unreachable.as_deref(),
             chore: parts.space.activity(),
+            drain: parts.drainer.activity(),
             addon_refusal: parts.upkeep.addon_refusal(),
             content: parts.content.condition(subject),
             snapshots: parts.snapshots.report(subject),
@@ -260,7 +264,13 @@ impl Pass<'_> {
         if let Some(error) = failure {
             return Err(error);
         }
-        let deadlines = [report_due, parts.snapshots.next_look(), parts.space.next_look(), parts.restorer.next_look()];
+        let deadlines = [
+            report_due,
+            parts.drainer.next_look(),
+            parts.snapshots.next_look(),
+            parts.space.next_look(),
+            parts.restorer.next_look(),
+        ];
         Ok(Next::After(parts.cadence.rest(decision, sight.etcd.is_some(), &deadlines)))
     }
 
@@ -298,6 +308,9 @@ impl Pass<'_> {
         observed.certificates_problem.clone_from(&self.authorities.problem);
         observed.workload = self.sight.workload.clone();
         observed.match_nodes();
+        for machine in &mut observed.machines {
+            machine.honours_staging = machines::honours_staging(&self.subject, &machine.name);
+        }
         observed.upgrade_snapshot = self.parts.snapshots.before_upgrade(&self.subject.control_plane.spec);
         observed.defragmenting = self.parts.space.defragmenting();
         if observed.deleting {
@@ -323,6 +336,8 @@ fn needs_confirming(step: &Step, last: Option<&Step>) -> bool {
     match (step, last) {
         // Any member may lead.
         (Step::MoveLeader { .. }, _) => false,
+        // It rests on this one Machine, and its write fails if that has changed.
+        (Step::EndStaging { .. }, _) => false,
         // It completes the removal that was just confirmed, on the word of etcd alone.
         (Step::ReleaseHook { .. }, Some(Step::RemoveMember { .. })) => false,
         _ => step.is_action(),

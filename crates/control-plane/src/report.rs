@@ -31,6 +31,7 @@ pub struct Remarks<'a> {
     /// Why the workload cluster cannot be read.
     pub unreachable: Option<&'a str>,
     pub chore: Option<String>,
+    pub drain: Option<&'a str>,
     pub addon_refusal: Option<&'a str>,
     pub content: Option<Condition>,
     pub snapshots: SnapshotReport,
@@ -72,10 +73,12 @@ impl Report {
         let usual_activity = match (step, remarks.unreachable) {
             (Step::Settled, _) => remarks.addon_refusal.map(str::to_owned),
             (Step::Wait(blocker @ Blocker::WorkloadUnreachable), Some(cause)) => Some(format!("{blocker}: {cause}")),
+            (Step::Wait(Blocker::Deleting { .. }), _) if remarks.drain.is_some() => remarks.drain.map(str::to_owned),
             (Step::Wait(_), _) => status.awaited.take(),
             (step, _) => Some(format!("about to {step}")),
         };
-        let creation_failure = failure.clone().filter(|_| matches!(step, Step::CreateMachine { .. }));
+        let creation_failure =
+            failure.clone().filter(|_| matches!(step, Step::CreateMachine { .. } | Step::StageMachine { .. }));
         let unusual_activity = failure.or(remarks.chore);
         let is_routine = unusual_activity.is_none() && is_routine(step);
         let activity = unusual_activity.or(usual_activity);

@@ -4,6 +4,7 @@ pub mod addons;
 mod corefile;
 pub mod endpoint;
 pub mod etcd;
+pub mod evictions;
 pub mod expiry;
 pub mod kubeadm;
 pub mod nodes;

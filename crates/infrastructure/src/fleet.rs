@@ -7,6 +7,7 @@ use capstan_api::capi::{Cluster, Machine};
 use capstan_api::contract::{CORE_GROUP, annotation, label};
 use capstan_api::control_plane::FIRST_MACHINE_OF;
 use capstan_api::infrastructure::{CapstanCluster, CapstanMachine};
+use capstan_api::joins::Turn;
 use capstan_api::meta::Meta;
 use capstan_cloud::Policy;
 use capstan_runtime::{Cache, CacheOptions, Key, Operator, Unreadable};
@@ -71,8 +72,10 @@ impl Fleet {
     /// not count: it serves only once the others have gone.
     pub fn has_lasting_control_plane(&self, namespace: &str, cluster_name: &str) -> bool {
         let machines = self.machines.in_cluster(namespace, cluster_name);
-        let is_held =
-            |machine: &Machine| machine.annotation(FIRST_MACHINE_OF).is_some() && machine.node_name().is_none();
+        let is_held = |machine: &Machine| {
+            let awaits_word = machine.annotation(FIRST_MACHINE_OF).is_some() || Turn::of(machine) == Turn::Waiting;
+            awaits_word && machine.node_name().is_none()
+        };
         machines.iter().any(|machine| machine.is_control_plane() && !machine.is_deleting() && !is_held(machine))
     }
 

@@ -21,6 +21,8 @@ pub enum Error {
     Expired { subject: String, at: Timestamp },
     #[error("the certificate {subject:?} is not valid until {at}")]
     NotYetValid { subject: String, at: Timestamp },
+    #[error("the cluster's keys cannot be encrypted")]
+    Sealing,
     #[error("the private key is encrypted; store it without a passphrase")]
     EncryptedKey,
     #[error("the private key is damaged or unsupported; kubeadm takes RSA of 2048 to 8192 bits, P-256, P-384 or P-521")]

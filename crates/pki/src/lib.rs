@@ -5,6 +5,7 @@
 
 mod authority;
 mod certificate;
+mod certificate_key;
 mod cluster;
 mod der;
 mod error;
@@ -14,6 +15,7 @@ pub mod token;
 
 pub use authority::{Authority, generate_ca};
 pub use certificate::{CertificateInfo, ca_pins, certificate_expiry, signer_of_chain};
+pub use certificate_key::CertificateKey;
 pub use cluster::{ClusterCertificates, DEFAULT_CA_DAYS, Purpose};
 pub use error::{Error, Result};
 pub use key::{KeyAlgorithm, KeyPair};

@@ -9,6 +9,8 @@ use crate::{Error, Result};
 pub const SECRET_TYPE: &str = "bootstrap.kubernetes.io/token";
 pub const SECRET_NAMESPACE: &str = "kube-system";
 pub const EXPIRATION_KEY: &str = "expiration";
+/// The entries that let a token be used, while they are `true`.
+pub const USAGE_KEYS: [&str; 2] = ["usage-bootstrap-signing", "usage-bootstrap-authentication"];
 
 const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789";
 const ID_LENGTH: usize = 6;
@@ -45,14 +47,19 @@ impl BootstrapToken {
         format!("bootstrap-token-{}", self.id)
     }
 
-    /// The content of that Secret.
+    /// The name by which the API server knows its bearer.
+    pub fn user(&self) -> String {
+        format!("system:bootstrap:{}", self.id)
+    }
+
+    /// The content of its Secret.
     pub fn secret_data(&self, expires: Timestamp) -> BTreeMap<String, String> {
         let data = [
             ("token-id", self.id()),
             ("token-secret", self.secret()),
             (EXPIRATION_KEY, &format!("{expires:.0}")),
-            ("usage-bootstrap-signing", "true"),
-            ("usage-bootstrap-authentication", "true"),
+            (USAGE_KEYS[0], "true"),
+            (USAGE_KEYS[1], "true"),
             ("auth-extra-groups", "system:bootstrappers:kubeadm:default-node-token"),
             ("description", "Lets a machine join; managed by Capstan"),
         ];

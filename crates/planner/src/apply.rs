@@ -3,12 +3,21 @@
 //! It covers what the executor writes, and nothing that follows by itself: no machine boots, drains or goes. The
 //! preview takes all of that to go well, and the simulation lets it go wrong.
 
+use capstan_api::joins::Turn;
 use jiff::Timestamp;
 
 use crate::{Controller, Deletion, Desired, Machine, Observed, Step};
 
 /// Makes the snapshot what it is just after `step`. `new_name` is for the Machine that the step may create.
 pub fn apply(step: &Step, desired: &Desired, seen: &mut Observed, new_name: &str, now: Timestamp) {
+    let new = |failure_domain: &Option<String>| Machine {
+        name: new_name.to_owned(),
+        created: now,
+        version: desired.version.to_string(),
+        failure_domain: failure_domain.clone(),
+        has_hook: true,
+        ..Machine::default()
+    };
     match step {
         Step::Adopt { machine } => seen.edit_machine(machine, |machine| {
             machine.controller = Controller::Us;
@@ -18,14 +27,20 @@ pub fn apply(step: &Step, desired: &Desired, seen: &mut Observed, new_name: &str
             seen.initialized = true;
             seen.marked_initialized = true;
         }
-        Step::CreateMachine { failure_domain, remediation_for, .. } => seen.machines.push(Machine {
-            name: new_name.to_owned(),
-            created: now,
-            version: desired.version.to_string(),
-            failure_domain: failure_domain.clone(),
-            remediation_for: remediation_for.clone(),
-            has_hook: true,
-            ..Machine::default()
+        Step::CreateMachine { role, failure_domain, remediation_for } => {
+            let turn = if desired.marks_turn(*role) { Turn::Admitted(now) } else { Turn::Unmarked };
+            seen.machines.push(Machine { turn, remediation_for: remediation_for.clone(), ..new(failure_domain) });
+        }
+        Step::StageMachine { failure_domain } => {
+            seen.machines.push(Machine { turn: Turn::Waiting, is_staged: true, ..new(failure_domain) });
+        }
+        Step::Admit { machine, remediation_for } => seen.edit_machine(machine, |machine| {
+            machine.turn = Turn::Admitted(now);
+            machine.remediation_for.clone_from(remediation_for);
+        }),
+        Step::EndStaging { machine } => seen.edit_machine(machine, |machine| {
+            machine.is_staged = false;
+            machine.turn = machine.turn.admitted().map_or(Turn::Unmarked, Turn::Admitted);
         }),
         Step::DeleteMachine { machine, .. } => seen.edit_machine(machine, |machine| {
             machine.deletion.get_or_insert(Deletion { since: now, ..Deletion::default() });

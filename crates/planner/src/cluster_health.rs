@@ -4,7 +4,7 @@ use capstan_api::conditions::{Condition, ConditionStatus};
 
 use super::machine_health::{self, ETCD_MEMBER, ETCD_POD};
 use super::progress::by_machine;
-use super::view::{View, label};
+use super::view::{View, is_waiting, label};
 use super::{Blocker, Step, quorum};
 
 const ETCD: &str = "EtcdClusterHealthy";
@@ -81,7 +81,7 @@ fn unseen(view: &View, type_: &str) -> Option<Condition> {
 
 /// Voters that no Machine accounts for. While one lacks a Node, any of them may be its member.
 fn stray_members(view: &View) -> Vec<String> {
-    if view.all().any(|machine| machine.node.is_none()) {
+    if view.all().any(|machine| machine.node.is_none() && !is_waiting(machine)) {
         return Vec::new();
     }
     let strays = view.unclaimed().filter(|member| !member.learner);

@@ -3,10 +3,10 @@
 use capstan_api::version::Version;
 use jiff::Timestamp;
 
-use super::view::{View, is_marked};
+use super::view::{View, is_marked, is_waiting};
 use super::{
     Blocker, Cause, Controller, Desired, Machine, Observed, Role, Step, Unadoptable, domains, remediation, removal,
-    rollout, upgrade,
+    rollout, staging, upgrade,
 };
 
 /// The next step for a control plane.
@@ -27,21 +27,23 @@ fn decide(view: &View) -> Result<Step, Blocker> {
     if let Some(step) = adopt(view)? {
         return Ok(step);
     }
+    if let Some(step) = staging::release(view) {
+        return Ok(step);
+    }
     if let Err(blocker) = check_prerequisites(view.seen) {
-        return finish_deletion(view).ok_or(blocker);
+        return finish_deletion(&view.only(|machine| !is_waiting(machine))).ok_or(blocker);
     }
     if let Some(step) = remediation::tidy(view).or_else(|| upgrade::tidy(view)).or_else(|| domains::note_failure(view))
     {
         return Ok(step);
     }
     if !view.seen.initialized {
-        return initialize(view);
+        return staging::around(view, initialize);
     }
     if !view.seen.marked_initialized {
         return Ok(Step::MarkInitialized);
     }
-    let machines = view.all().filter(|machine| !domains::is_stranded(view, machine)).collect();
-    run(&View { machines, ..*view })
+    staging::around(&view.only(|machine| !domains::is_stranded(view, machine)), run)
 }
 
 /// A Cluster that was forced away and made again has no infrastructure until the former one's machines have gone.

@@ -5,6 +5,8 @@ use capstan_api::family::ControlPlane;
 use capstan_api::version::Version;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::Role;
+
 const DEFAULT_ETCD_QUOTA: i64 = 2 << 30;
 const DEFAULT_CERTIFICATE_DAYS: i32 = 365;
 
@@ -14,7 +16,12 @@ pub struct Desired {
     pub replicas: usize,
     pub version: Version,
     pub stacked_etcd: bool,
+    /// At most 1 unless it `stages`.
     pub max_surge: usize,
+    /// Whether machines boot ahead of their turn.
+    pub stages: bool,
+    pub keyless: bool,
+    pub drains: bool,
     pub rollout_after: Option<Timestamp>,
     /// How long before its certificates expire a machine is replaced, if the spec says.
     pub renew_before: Option<SignedDuration>,
@@ -44,11 +51,15 @@ impl Desired {
         let seconds = |value: Option<i32>, default| SignedDuration::from_secs(value.unwrap_or(default).into());
         let days = |days: i32| SignedDuration::from_hours(i64::from(days) * 24);
         let validity = spec.kubeadm_config_spec.cluster_configuration.certificate_validity_period_days;
+        let stages = spec.staging_obstacle(acts_unasked).is_none();
         Ok(Self {
             replicas: spec.desired_replicas(),
             version: spec.version.parse().map_err(|error| format!("spec.version: {error}"))?,
             stacked_etcd: spec.has_stacked_etcd(),
-            max_surge: spec.max_surge(),
+            max_surge: if stages { spec.max_surge() } else { spec.max_surge().min(1) },
+            stages,
+            keyless: spec.capstan.keyless_joins.unwrap_or(acts_unasked),
+            drains: spec.capstan.drain_nodes.unwrap_or(acts_unasked),
             rollout_after: spec.rollout.after.as_ref().map(|time| time.0),
             renew_before: spec.rollout.before.certificates_expiry_days.map(days),
             certificate_life: days(validity.filter(|days| *days > 0).unwrap_or(DEFAULT_CERTIFICATE_DAYS)),
@@ -60,6 +71,11 @@ impl Desired {
             acts_unasked,
             etcd_quota: etcd_quota(spec).unwrap_or(DEFAULT_ETCD_QUOTA),
         })
+    }
+
+    /// Whether a machine that is made in its turn says so. With neither feature, it stays as upstream would make it.
+    pub fn marks_turn(&self, role: Role) -> bool {
+        role == Role::Join && (self.stages || self.keyless)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Every decision about a control plane, as pure functions of a snapshot and the time.
 //!
 //! [`observe`] makes the snapshot from objects of any kind. [`plan`] gives the machines' next step, and
-//! [`restore::plan`] takes its place during a restore. [`snapshots`] and [`space`] plan etcd's upkeep beside them.
+//! [`restore::plan`] takes its place during a restore. [`snapshots`] and [`space`] plan etcd's upkeep beside them,
+//! and [`drain`] the emptying of a Node that goes.
 //!
 //! The planner is safe only if whoever executes its steps keeps these promises:
 //!
@@ -11,6 +12,7 @@
 //! 3. One step is executed per plan, by one process at a time.
 //! 4. Each Machine that we control has the `kcp-cleanup` hook from its creation or adoption until
 //!    [`Step::ReleaseHook`].
+//! 5. A Machine from [`Step::StageMachine`] does not join before [`Step::Admit`].
 
 mod apply;
 mod cluster_health;
@@ -19,6 +21,7 @@ pub mod copies;
 mod decide;
 mod desired;
 mod domains;
+pub mod drain;
 mod drift;
 pub mod expiry;
 mod machine_health;
@@ -37,6 +40,7 @@ pub mod restore;
 mod rollout;
 pub mod snapshots;
 pub mod space;
+mod staging;
 mod status;
 mod step;
 mod upgrade;
@@ -57,5 +61,6 @@ pub use preview::{Change, Preview, outdated, preview};
 pub use reasons::{Ailment, Outdated, Unadoptable};
 pub use recall::recall_health;
 pub use rollout::peers;
+pub use staging::forerunner;
 pub use status::{Status, next_deadline, status};
 pub use step::{Blocker, Cause, Role, Step};

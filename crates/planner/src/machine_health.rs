@@ -6,7 +6,7 @@ use capstan_api::version::Version;
 
 use super::pods::CONTROL_PLANE_ROLE;
 use super::reasons::raised;
-use super::view::{View, is_marked};
+use super::view::{View, is_marked, is_waiting};
 use super::{Blocker, Machine, Node, Pod, remediation, rollout};
 
 pub const API_SERVER_POD: &str = "APIServerPodHealthy";
@@ -43,6 +43,9 @@ pub fn health(view: &View, machine: &Machine) -> Vec<Condition> {
 fn judge(view: &View, machine: &Machine, gate: &str) -> Result<Verdict, Verdict> {
     if machine.deletion.is_some() {
         return Err((False, "Deleting", "the Machine is being deleted".into()));
+    }
+    if is_waiting(machine) {
+        return Err((Unknown, "WaitingForTurn", "the Machine is staged, and waiting its turn to join".into()));
     }
     let name = machine.node.as_ref().ok_or_else(|| uninspected("the Machine has no Node yet"))?;
     view.inside().ok_or_else(|| (Unknown, "ConnectionDown", Blocker::WorkloadUnreachable.to_string()))?;
@@ -119,7 +122,7 @@ pub fn owner_remediated(view: &View, machine: &Machine) -> Option<Condition> {
     let (reason, message) = if machine.deletion.is_some() {
         ("MachineDeleting", "the Machine is being deleted".to_owned())
     } else {
-        let blocker = remediation::remediate(view, machine).err()?;
+        let blocker = remediation::remediate(&view.only(|other| !is_waiting(other)), machine).err()?;
         let needs_help = matches!(
             blocker,
             Blocker::QuorumLost { .. }

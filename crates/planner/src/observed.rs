@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use capstan_api::joins::Turn;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -119,6 +120,15 @@ pub struct Machine {
     pub provider_id: Option<String>,
     /// The name in `status.nodeRef`, or the one that [`Observed::match_nodes`] has found.
     pub node: Option<String>,
+    /// Core has found its Node, so health checks see that too.
+    pub has_node_ref: bool,
+    pub turn: Turn,
+    /// It has the annotations that [`Step::EndStaging`](super::Step) removes.
+    pub is_staged: bool,
+    /// Its data comes from a bootstrap provider that holds a staged machine back. An earlier release would not.
+    pub honours_staging: bool,
+    /// Its infrastructure has been provisioned, so it has a host and an address.
+    pub has_instance: bool,
     /// The fields in which it differs from the control plane's spec, as [`drift`](super::drift) gives them.
     pub drift: Vec<Drift>,
     /// `status.certificatesExpiryDate`, or the live certificate's date where that has just been read.
@@ -157,6 +167,7 @@ pub struct Machine {
     pub available: bool,
     /// It has the `kcp-cleanup` pre-terminate hook.
     pub has_hook: bool,
+    pub has_drain_hook: bool,
     pub deletion: Option<Deletion>,
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::view::{View, is_marked, later};
+use super::view::{View, is_marked, is_waiting, later};
 use super::{
     Blocker, Cause, Desired, Etcd, Inside, Machine, Member, Node, Observed, Outdated, Role, Step, Workload, apply,
     plan, rollout,
@@ -42,17 +42,21 @@ pub fn preview(desired: &Desired, seen: &Observed, now: Timestamp) -> Preview {
     let desired = &Desired { window: None, ..desired.clone() };
     let mut seen = seen.clone();
     finish_drains(&mut seen);
-    finish_arrival(desired, &mut seen, now);
+    finish_boots(&mut seen);
     for number in 1..=MAX_STEPS {
         let step = plan(desired, &seen, now);
         match &step {
             Step::Settled | Step::RemoveFinalizer => break,
+            Step::Wait(_) if finish_arrival(desired, &mut seen, now) => continue,
             Step::Wait(blocker) => {
                 preview.blocked = Some(blocker.clone());
                 break;
             }
             Step::CreateMachine { role, failure_domain, .. } => {
                 preview.changes.push(Change::Create { role: *role, failure_domain: failure_domain.clone() });
+            }
+            Step::StageMachine { failure_domain } => {
+                preview.changes.push(Change::Create { role: Role::Join, failure_domain: failure_domain.clone() });
             }
             Step::DeleteMachine { machine, cause } => {
                 let view = View::new(desired, &seen, now);
@@ -64,7 +68,7 @@ pub fn preview(desired: &Desired, seen: &Observed, now: Timestamp) -> Preview {
         }
         let new_name = format!("(new machine {number})");
         apply(&step, desired, &mut seen, &new_name, now);
-        follow(&step, desired, &mut seen, &new_name);
+        follow(&step, &mut seen);
         now = later(now, SignedDuration::from_millis(1));
     }
     preview.left = outdated(desired, &seen, now);
@@ -78,6 +82,13 @@ pub fn outdated(desired: &Desired, seen: &Observed, now: Timestamp) -> Vec<(Stri
     outdated.map(|machine| (machine.name.clone(), rollout::reasons(&view, machine))).collect()
 }
 
+fn finish_boots(seen: &mut Observed) {
+    for machine in seen.machines.iter_mut().filter(|machine| !machine.lacks_instance) {
+        machine.has_instance = true;
+        machine.honours_staging = true;
+    }
+}
+
 fn finish_drains(seen: &mut Observed) {
     for machine in &mut seen.machines {
         if let Some(deletion) = &mut machine.deletion {
@@ -88,23 +99,29 @@ fn finish_drains(seen: &mut Observed) {
     }
 }
 
-/// A machine that is on its way is taken to arrive, or every preview during a rollout would end at it.
-fn finish_arrival(desired: &Desired, seen: &mut Observed, now: Timestamp) {
+/// A machine that is on its way is taken to arrive, or every preview during a rollout would end at it. False if
+/// there is none.
+fn finish_arrival(desired: &Desired, seen: &mut Observed, now: Timestamp) -> bool {
     let view = View::new(desired, seen, now);
-    let is_arriving = |it: &&Machine| !view.has_joined(it) && !is_marked(it) && !it.infrastructure_failed;
-    let [arriving] = view.staying().filter(is_arriving).collect::<Vec<_>>()[..] else { return };
+    let is_arriving =
+        |it: &&Machine| !view.has_joined(it) && !is_waiting(it) && !is_marked(it) && !it.infrastructure_failed;
+    let [arriving] = view.staying().filter(is_arriving).collect::<Vec<_>>()[..] else { return false };
+    if seen.initialized && view.check_visible().is_err() {
+        return false;
+    }
     let machine = arriving.name.clone();
     let node = arriving.node.clone().unwrap_or_else(|| machine.clone());
     if let Some(etcd) = seen.etcd_mut() {
         etcd.members.retain(|member| !member.learner && member.name != node);
     }
     join(desired, seen, &machine, &node);
+    true
 }
 
 /// What kubeadm and Cluster API's core do after `step`, when all goes well.
-fn follow(step: &Step, desired: &Desired, seen: &mut Observed, new_name: &str) {
+fn follow(step: &Step, seen: &mut Observed) {
     match step {
-        Step::CreateMachine { .. } => join(desired, seen, new_name, new_name),
+        Step::CreateMachine { .. } | Step::StageMachine { .. } => finish_boots(seen),
         Step::DeleteMachine { .. } => finish_drains(seen),
         Step::ReleaseHook { machine } => seen.machines.retain(|it| it.name != *machine || it.deletion.is_none()),
         _ => {}

@@ -3,7 +3,7 @@
 use capstan_api::conditions::{Condition, ConditionStatus};
 use jiff::{SignedDuration, Timestamp};
 
-use super::view::{View, is_marked, later};
+use super::view::{View, is_marked, is_waiting, later, started};
 use super::{Blocker, Machine, Outdated, Step, expiry, machine_health, rollout};
 
 /// After this long, a wait for a machine says where to look.
@@ -38,16 +38,22 @@ pub fn awaited(view: &View, step: &Step) -> Option<String> {
     let Step::Wait(blocker) = step else { return None };
     let booting = match blocker {
         Blocker::Joining { machine } => view.all().find(|it| it.name == *machine),
-        Blocker::Initialization => view.staying().next(),
+        Blocker::Initialization => view.staying().find(|it| !is_waiting(it)),
         _ => None,
     };
     let is_slow = |machine: &Machine| machine.node.is_none() && slow_from(machine) <= view.now;
     let note = booting.and_then(|it| it.boot_problem.as_deref().or(is_slow(it).then_some(WHERE_TO_LOOK)));
-    Some(note.map_or_else(|| blocker.to_string(), |note| format!("{blocker}: {note}")))
+    let awaited = note.map_or_else(|| blocker.to_string(), |note| format!("{blocker}: {note}"));
+    let staged: Vec<_> = view.staying().filter(|it| is_waiting(it)).map(|it| it.name.as_str()).collect();
+    Some(match staged[..] {
+        [] => awaited,
+        [machine] => format!("{awaited}; Machine {machine} is waiting its turn"),
+        _ => format!("{awaited}; Machines {} are waiting their turn", staged.join(", ")),
+    })
 }
 
 pub fn slow_from(machine: &Machine) -> Timestamp {
-    later(machine.created, USUAL_BOOT)
+    later(started(machine), USUAL_BOOT)
 }
 
 /// One line for each distinct message, naming the machines that share it. Empty messages are dropped.

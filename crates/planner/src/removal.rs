@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::view::{View, is_marked, label, later};
+use super::view::{View, is_marked, label, later, started};
 use super::{Blocker, Cause, Machine, Member, Pod, Step, quorum, rollout};
 
-/// How long after its creation a machine that has not joined is still thought able to.
+/// How long after the start of its turn a machine that has not joined is still thought able to.
 const JOIN_PATIENCE: SignedDuration = SignedDuration::from_mins(10);
 
 /// The step that starts a Machine's deletion, if the cluster can spare it.
@@ -59,7 +59,7 @@ pub fn release(machine: &Machine) -> Step {
 }
 
 pub fn join_deadline(machine: &Machine) -> Timestamp {
-    later(machine.created, JOIN_PATIENCE)
+    later(started(machine), JOIN_PATIENCE)
 }
 
 /// Our hook runs last: the machine's kubelet and API server stop working once its member is removed.

@@ -35,6 +35,11 @@ pub fn next(view: &View) -> Result<Option<Step>, Blocker> {
     joining.map(|machine| Blocker::Joining { machine: machine.name.clone() }).or(held_back).map_or(Ok(None), Err)
 }
 
+/// Whether machines are being replaced, or may be from now.
+pub fn is_under_way(view: &View) -> bool {
+    view.staying().any(|machine| is_outdated(view, machine)) && held_back(view).is_none()
+}
+
 fn roll(view: &View) -> Result<Step, Blocker> {
     // Nothing can join past a machine that is down or never came up, and a surge would buy nothing for it.
     let is_lost = |machine: &Machine| {
@@ -45,7 +50,8 @@ fn roll(view: &View) -> Result<Step, Blocker> {
     if let Some(lost) = view.staying().find(|machine| is_outdated(view, machine) && is_lost(machine)) {
         return remove(view, lost, Cause::Rollout);
     }
-    let step = if view.staying().count() < view.desired.replicas + view.desired.max_surge {
+    // Any further surge is staged, so etcd never has more than one member too many.
+    let step = if view.staying().count() < view.desired.replicas + view.desired.max_surge.min(1) {
         add(view)?
     } else {
         let victim = placement::victim(view).ok_or(Blocker::NoMachines)?;

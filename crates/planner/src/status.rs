@@ -82,7 +82,7 @@ pub fn next_deadline(desired: &Desired, seen: &Observed, now: Timestamp) -> Opti
         times.extend([expiry::warning_time(desired, machine), expiry::renewal_time(desired, machine)]);
         times.push(domains::deadline(machine));
         times.push((machine.node.is_none() && machine.deletion.is_none()).then(|| progress::slow_from(machine)));
-        times.push(machine.deletion.as_ref().map(|_| removal::join_deadline(machine)));
+        times.push((machine.deletion.is_some() || machine.is_staged).then(|| removal::join_deadline(machine)));
         if let Some(previous) = machine.remediation_for.as_ref().filter(|_| is_marked(machine)) {
             times.extend(remediation::retry_times(view, previous).map(Some));
         }

@@ -23,6 +23,12 @@ pub enum Step {
         /// The Machine's `remediation-for` annotation.
         remediation_for: Option<Remediation>,
     },
+    /// Create a machine that boots and then waits for [`Step::Admit`], with health checks kept from it.
+    StageMachine { failure_domain: Option<String> },
+    /// Do all that comes before a join, as for [`Step::CreateMachine`], and then annotate this Machine `admitted`.
+    Admit { machine: String, remediation_for: Option<Remediation> },
+    /// Let health checks judge this Machine, which was staged.
+    EndStaging { machine: String },
     /// Delete this Machine. Its hook keeps the instance until [`Step::ReleaseHook`].
     DeleteMachine { machine: String, cause: Cause },
     /// Call MoveLeader on the member on Node `from`, which leads.
@@ -74,6 +80,8 @@ pub enum Cause {
     ScaleDown,
     Remediation,
     NoInstance,
+    /// It is staged, and would not be able to join.
+    Unfit,
     ControlPlaneDeleted,
 }
 
@@ -179,6 +187,13 @@ impl fmt::Display for Step {
                 }
                 remediation_for.as_ref().map_or(Ok(()), |record| write!(f, " in place of {}", record.machine))
             }
+            Self::StageMachine { failure_domain: Some(domain) } => write!(f, "stage a machine in {domain}"),
+            Self::StageMachine { failure_domain: None } => write!(f, "stage a machine"),
+            Self::Admit { machine, remediation_for: Some(record) } => {
+                write!(f, "admit {machine} in place of {}", record.machine)
+            }
+            Self::Admit { machine, remediation_for: None } => write!(f, "admit {machine}"),
+            Self::EndStaging { machine } => write!(f, "let health checks judge {machine}"),
             Self::DeleteMachine { machine, cause } => write!(f, "delete {machine} {cause}"),
             Self::MoveLeader { from, to, .. } => write!(f, "move the etcd leader from {from} to {to}"),
             Self::RemoveMember { id, name, .. } if name.is_empty() => write!(f, "remove etcd member {id:x}"),
@@ -206,6 +221,7 @@ impl fmt::Display for Cause {
             Self::ScaleDown => "to scale down",
             Self::Remediation => "as unhealthy",
             Self::NoInstance => "to try another failure domain",
+            Self::Unfit => "as unfit to join",
             Self::ControlPlaneDeleted => "with the control plane",
         })
     }

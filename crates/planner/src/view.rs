@@ -1,5 +1,6 @@
 //! The questions that every part of the planner asks of a snapshot.
 
+use capstan_api::joins::Turn;
 use capstan_api::version::Version;
 use jiff::{SignedDuration, Timestamp};
 
@@ -22,6 +23,11 @@ impl<'a> View<'a> {
 
     pub fn all(&self) -> impl Iterator<Item = &'a Machine> {
         self.machines.iter().copied()
+    }
+
+    /// The same view of fewer machines.
+    pub fn only(&self, keeps: impl Fn(&Machine) -> bool) -> Self {
+        Self { machines: self.all().filter(|machine| keeps(machine)).collect(), ..*self }
     }
 
     /// The machines that are not being deleted.
@@ -168,6 +174,16 @@ impl<'a> View<'a> {
 /// Whether it is deleting and nothing of ours holds its instance.
 pub fn is_released(machine: &Machine) -> bool {
     machine.deletion.is_some() && !machine.has_hook
+}
+
+/// Whether it is staged, and can do nothing to the cluster yet. One that has a Node all the same has joined.
+pub fn is_waiting(machine: &Machine) -> bool {
+    machine.turn == Turn::Waiting && machine.node.is_none()
+}
+
+/// From when it could join.
+pub fn started(machine: &Machine) -> Timestamp {
+    machine.turn.admitted().unwrap_or(machine.created)
 }
 
 /// Whether a MachineHealthCheck has asked us to replace it.

@@ -71,7 +71,11 @@ fn certificates(input: &Input) -> Result<Vec<File>> {
             }
         };
         let Some(pair) = certificates.get(purpose) else { continue };
-        for (path, permissions, pem) in [(Some(certificate_path), "0640", &pair.cert), (key_path, "0600", &pair.key)] {
+        let is_keyless = input.certificate_key.is_some();
+        let key_path = key_path.filter(|_| !is_keyless);
+        // `sa.pub` may hold the private key itself.
+        let certificate_path = Some(certificate_path).filter(|_| !is_keyless || purpose != Purpose::ServiceAccount);
+        for (path, permissions, pem) in [(certificate_path, "0640", &pair.cert), (key_path, "0600", &pair.key)] {
             if let Some(path) = path.filter(|_| !pem.is_empty()) {
                 files.push(File::for_root(
                     "clusterConfiguration",

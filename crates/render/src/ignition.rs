@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::commands::{self, BootCommand, WRITE_SENTINEL};
 use super::files::{self, Content, File};
 use super::jinja::Text;
-use super::{Input, crashes, given, kubeadm, restore, without_unset};
+use super::{Input, crashes, given, kubeadm, restore, staged, without_unset};
 
 const ADDITIONAL_CONFIG: &str = "ignition.containerLinuxConfig.additionalConfig";
 const CONFIGURATION: &str = "/etc/kubeadm.yml";
@@ -75,6 +75,7 @@ fn script(input: &Input) -> String {
         |field, commands: &[String]| BootCommand::list(field, commands.iter().map(|command| Text::literal(command)));
     let mut all = steps("preKubeadmCommands", &input.spec.pre_kubeadm_commands);
     all.extend(restore::step(input, CONFIGURATION));
+    all.extend(staged::step(input));
     // A unit's own output stays in the journal.
     all.extend(crashes::step(input, " >/dev/console"));
     all.push(BootCommand::kubeadm(input, CONFIGURATION, ""));

@@ -9,8 +9,10 @@ mod files;
 mod go_template;
 mod ignition;
 mod jinja;
+mod keyless;
 mod kubeadm;
 mod restore;
+mod staged;
 #[cfg(test)]
 mod tests;
 mod upstream;
@@ -56,6 +58,10 @@ pub struct Input<'a> {
     pub certificates: Certificates<'a>,
     /// The join token, if [`needs_token`].
     pub token: Option<&'a str>,
+    /// Asks that a joining control-plane machine fetch the cluster's keys, and open them with this.
+    pub certificate_key: Option<&'a str>,
+    /// The machine's token becomes valid only once it is its turn to join.
+    pub is_staged: bool,
     pub secrets: &'a Secrets,
 }
 
@@ -64,6 +70,8 @@ pub struct Input<'a> {
 pub struct UserData {
     pub format: Format,
     pub value: String,
+    /// It has the certificate key in place of the cluster's keys.
+    pub is_keyless: bool,
     pub warnings: Vec<String>,
 }
 
@@ -76,6 +84,7 @@ pub fn render(input: &Input) -> Result<UserData> {
     budget.spend_bytes(serde_json::to_vec(input.spec)?.len()).context("the spec")?;
     users::spend_on_yaml(&input.spec.users, &budget)?;
     let mut warnings = Vec::new();
+    let input = &Input { certificate_key: keyless::usable_key(input, &mut warnings), ..*input };
     let format = input.spec.format.unwrap_or_default();
     let value = match format {
         Format::CloudConfig => cloud_config::render(input, &budget, &mut warnings)?,
@@ -83,7 +92,7 @@ pub fn render(input: &Input) -> Result<UserData> {
     };
     let size = value.len();
     ensure!(size <= LARGEST, "the user data has {size} bytes, and a Secret has room for {LARGEST}");
-    Ok(UserData { format, value, warnings })
+    Ok(UserData { format, value, is_keyless: input.certificate_key.is_some(), warnings })
 }
 
 /// Whether the machine joins with a token that the caller has to make.

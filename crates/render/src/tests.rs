@@ -2,6 +2,7 @@
 
 mod budget;
 mod ignition;
+mod joins;
 mod restore;
 mod strict;
 
@@ -16,22 +17,31 @@ static CERTIFICATES: LazyLock<ClusterCertificates> =
     LazyLock::new(|| ClusterCertificates::generate(KeyAlgorithm::EcdsaP256, 1, jiff::Timestamp::now()).unwrap());
 
 fn try_render(spec: Value, role: Role, kubernetes_version: &str) -> Result<UserData> {
+    render_with(spec, role, kubernetes_version, |_| ())
+}
+
+fn render_with(spec: Value, role: Role, kubernetes_version: &str, adjust: impl FnOnce(&mut Input)) -> Result<UserData> {
     let secrets = [
         ("hash", b"$6$x\n".as_slice()),
         ("binary", b"\x1f\x8b\xff"),
         ("large", &[b'x'; 900_000]),
+        ("script", b"cp /etc/kubernetes/pki/etcd/ca.key /backup"),
         ("text", b"hunter2 {{ .hunter2 }}"),
         ("link", b"https://store.example/a?b=$(c)&d='e'\n"),
     ];
-    render(&Input {
+    let mut input = Input {
         spec: &serde_json::from_value(spec).unwrap(),
         role,
         kubernetes_version,
         cluster: &ClusterFacts { name: "c".into(), endpoint: Some("api:6443".into()), ..Default::default() },
         certificates: Certificates::All(&CERTIFICATES),
         token: Some("abcdef.0123456789abcdef"),
+        certificate_key: None,
+        is_staged: false,
         secrets: &secrets.into_iter().map(|(key, value)| (("s".into(), key.into()), value.to_vec())).collect(),
-    })
+    };
+    adjust(&mut input);
+    render(&input)
 }
 
 fn worker(spec: Value) -> UserData {

@@ -162,7 +162,7 @@ fn validate<K: Object + Admit>(request: &Request) -> Result<Findings> {
     }
     let old = request.old_object.as_ref().and_then(|old| parse::<K>(old).ok());
     let topology_dry_run = is_topology_dry_run(request);
-    Ok(check(&parse(raw)?, Change { old: old.as_ref(), topology_dry_run }))
+    Ok(check(&parse(raw)?, Change { old: old.as_ref(), topology_dry_run, kind: Some(&request.kind.kind) }))
 }
 
 fn is_topology_dry_run(request: &Request) -> bool {

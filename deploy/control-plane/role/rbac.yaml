@@ -36,6 +36,10 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machinepools]
     verbs: [list]
+  # It drains its own Nodes by the rules that core would use.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedrainrules]
+    verbs: [list]
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [get, list, watch, create, patch, delete]

@@ -69,6 +69,11 @@ spec:
               capstan:
                 description: Settings that only Capstan has.
                 properties:
+                  drainNodes:
+                    description: |-
+                      Has the control plane drain the Nodes that it removes, which Cluster API would do in steps of 20 seconds. It is
+                      on by default, but not on upstream's kinds.
+                    type: boolean
                   etcd:
                     description: Snapshots and defragmentation. Not for external etcd.
                     properties:
@@ -135,6 +140,11 @@ spec:
                         - store
                         type: object
                     type: object
+                  keylessJoins:
+                    description: |-
+                      Keeps the cluster's private keys out of joining machines' user data. It is on by default, but not on upstream's
+                      kinds. A change replaces no machine.
+                    type: boolean
                   maintenanceWindow:
                     description: |-
                       Rollouts start only inside this window. One that has started goes on to its end, and repair and scaling
@@ -159,6 +169,11 @@ spec:
                     - durationSeconds
                     - schedule
                     type: object
+                  stagedJoins:
+                    description: |-
+                      Boots machines side by side, each to wait for its turn to join. It is on by default, but not on upstream's kinds,
+                      nor on infrastructure that gives up on a slow bootstrap. A change replaces no machine.
+                    type: boolean
                 type: object
               kubeadmConfigSpec:
                 description: |-
@@ -1937,7 +1952,9 @@ spec:
                     description: The pace of a rollout.
                     properties:
                       maxSurge:
-                        description: 1, the default, adds a machine before it removes one. 0 removes first, and needs at least 3 replicas.
+                        description: |-
+                          1, the default, adds a machine before it removes one. 0 removes first, and needs at least 3 replicas. More than
+                          1 boots that many side by side, and they join one at a time.
                         x-kubernetes-int-or-string: true
                     type: object
                   type:
@@ -2215,6 +2232,11 @@ spec:
               capstan:
                 description: Settings that only Capstan has.
                 properties:
+                  drainNodes:
+                    description: |-
+                      Has the control plane drain the Nodes that it removes, which Cluster API would do in steps of 20 seconds. It is
+                      on by default, but not on upstream's kinds.
+                    type: boolean
                   etcd:
                     description: Snapshots and defragmentation. Not for external etcd.
                     properties:
@@ -2281,6 +2303,11 @@ spec:
                         - store
                         type: object
                     type: object
+                  keylessJoins:
+                    description: |-
+                      Keeps the cluster's private keys out of joining machines' user data. It is on by default, but not on upstream's
+                      kinds. A change replaces no machine.
+                    type: boolean
                   maintenanceWindow:
                     description: |-
                       Rollouts start only inside this window. One that has started goes on to its end, and repair and scaling
@@ -2305,6 +2332,11 @@ spec:
                     - durationSeconds
                     - schedule
                     type: object
+                  stagedJoins:
+                    description: |-
+                      Boots machines side by side, each to wait for its turn to join. It is on by default, but not on upstream's kinds,
+                      nor on infrastructure that gives up on a slow bootstrap. A change replaces no machine.
+                    type: boolean
                 type: object
               kubeadmConfigSpec:
                 description: |-
@@ -4247,7 +4279,9 @@ spec:
                         description: The settings of a rolling update.
                         properties:
                           maxSurge:
-                            description: 1, the default, adds a machine before it removes one. 0 removes first, and needs at least 3 replicas.
+                            description: |-
+                              1, the default, adds a machine before it removes one. 0 removes first, and needs at least 3 replicas. More than
+                              1 boots that many side by side, and they join one at a time.
                             x-kubernetes-int-or-string: true
                         type: object
                       type:
@@ -4561,6 +4595,11 @@ spec:
                       capstan:
                         description: Settings that only Capstan has.
                         properties:
+                          drainNodes:
+                            description: |-
+                              Has the control plane drain the Nodes that it removes, which Cluster API would do in steps of 20 seconds. It is
+                              on by default, but not on upstream's kinds.
+                            type: boolean
                           etcd:
                             description: Snapshots and defragmentation. Not for external etcd.
                             properties:
@@ -4627,6 +4666,11 @@ spec:
                                 - store
                                 type: object
                             type: object
+                          keylessJoins:
+                            description: |-
+                              Keeps the cluster's private keys out of joining machines' user data. It is on by default, but not on upstream's
+                              kinds. A change replaces no machine.
+                            type: boolean
                           maintenanceWindow:
                             description: |-
                               Rollouts start only inside this window. One that has started goes on to its end, and repair and scaling
@@ -4651,6 +4695,11 @@ spec:
                             - durationSeconds
                             - schedule
                             type: object
+                          stagedJoins:
+                            description: |-
+                              Boots machines side by side, each to wait for its turn to join. It is on by default, but not on upstream's kinds,
+                              nor on infrastructure that gives up on a slow bootstrap. A change replaces no machine.
+                            type: boolean
                         type: object
                       kubeadmConfigSpec:
                         description: How kubeadm sets each machine up.
@@ -6364,7 +6413,9 @@ spec:
                             description: The pace of a rollout.
                             properties:
                               maxSurge:
-                                description: 1, the default, adds a machine before it removes one. 0 removes first, and needs at least 3 replicas.
+                                description: |-
+                                  1, the default, adds a machine before it removes one. 0 removes first, and needs at least 3 replicas. More than
+                                  1 boots that many side by side, and they join one at a time.
                                 x-kubernetes-int-or-string: true
                             type: object
                           type:
@@ -6424,6 +6475,11 @@ spec:
                       capstan:
                         description: Settings that only Capstan has.
                         properties:
+                          drainNodes:
+                            description: |-
+                              Has the control plane drain the Nodes that it removes, which Cluster API would do in steps of 20 seconds. It is
+                              on by default, but not on upstream's kinds.
+                            type: boolean
                           etcd:
                             description: Snapshots and defragmentation. Not for external etcd.
                             properties:
@@ -6490,6 +6546,11 @@ spec:
                                 - store
                                 type: object
                             type: object
+                          keylessJoins:
+                            description: |-
+                              Keeps the cluster's private keys out of joining machines' user data. It is on by default, but not on upstream's
+                              kinds. A change replaces no machine.
+                            type: boolean
                           maintenanceWindow:
                             description: |-
                               Rollouts start only inside this window. One that has started goes on to its end, and repair and scaling
@@ -6514,6 +6575,11 @@ spec:
                             - durationSeconds
                             - schedule
                             type: object
+                          stagedJoins:
+                            description: |-
+                              Boots machines side by side, each to wait for its turn to join. It is on by default, but not on upstream's kinds,
+                              nor on infrastructure that gives up on a slow bootstrap. A change replaces no machine.
+                            type: boolean
                         type: object
                       kubeadmConfigSpec:
                         description: How kubeadm sets each machine up.
@@ -8395,7 +8461,9 @@ spec:
                                 description: The settings of a rolling update.
                                 properties:
                                   maxSurge:
-                                    description: 1, the default, adds a machine before it removes one. 0 removes first, and needs at least 3 replicas.
+                                    description: |-
+                                      1, the default, adds a machine before it removes one. 0 removes first, and needs at least 3 replicas. More than
+                                      1 boots that many side by side, and they join one at a time.
                                     x-kubernetes-int-or-string: true
                                 type: object
                               type:

@@ -3,6 +3,7 @@
 mod alone;
 mod compared;
 mod fleet;
+mod nodes;
 mod plot;
 mod report;
 mod testbed;
@@ -47,7 +48,9 @@ enum Benchmark {
     Fleet,
     /// Compared: a cluster of real nodes is upgraded
     Real,
-    /// The fleet grows to 300 clusters
+    /// Compared: one whose machines take 120 s to boot is created and upgraded
+    Slow,
+    /// The fleet grows to 1,000 clusters
     Growth,
     /// 10,000 unrelated Secrets appear on either side
     Secrets,
@@ -63,7 +66,7 @@ enum Benchmark {
 
 impl Benchmark {
     fn is_compared(self) -> bool {
-        matches!(self, Self::One | Self::Fleet | Self::Real)
+        matches!(self, Self::One | Self::Fleet | Self::Real | Self::Slow)
     }
 }
 
@@ -84,7 +87,7 @@ fn run(arguments: &Arguments) -> Result<()> {
         return plot::draw(&medians, file);
     }
     let (named, mut benchmarks) = (&arguments.benchmarks, Benchmark::value_variants().to_vec());
-    ensure!(!arguments.json || named.iter().all(|it| it.is_compared()), "--json is for one, fleet and real");
+    ensure!(!arguments.json || named.iter().all(|it| it.is_compared()), "--json is for one, fleet, real and slow");
     benchmarks.retain(|it| if named.is_empty() { it.is_compared() || !arguments.json } else { named.contains(it) });
     user::become_root()?;
     tools::optimise_go_programs();
@@ -98,7 +101,8 @@ fn run(arguments: &Arguments) -> Result<()> {
                 let runs = match benchmark {
                     Benchmark::One => compared::in_memory(*side, "one", 1),
                     Benchmark::Fleet => compared::in_memory(*side, "fleet", fleet::SIZE),
-                    _ => compared::real(*side),
+                    Benchmark::Real => nodes::real(*side),
+                    _ => nodes::slow(*side),
                 };
                 runs?.into_iter().for_each(|(work, usage)| comparison.add(work, *side, usage));
             }
@@ -115,7 +119,7 @@ fn run(arguments: &Arguments) -> Result<()> {
 
     for benchmark in benchmarks {
         let findings = match benchmark {
-            Benchmark::One | Benchmark::Fleet | Benchmark::Real => continue,
+            Benchmark::One | Benchmark::Fleet | Benchmark::Real | Benchmark::Slow => continue,
             Benchmark::Growth => alone::growth::run(),
             Benchmark::Secrets => alone::secrets::run(),
             Benchmark::Stalled => alone::stalled::run(),

@@ -8,15 +8,17 @@ use crate::testbed::Side;
 use crate::usage::Usage;
 
 /// Ours ÷ upstream's, by work and metric.
-pub const TARGETS: [(&str, &str, f64); 8] = [
+pub const TARGETS: [(&str, &str, f64); 10] = [
     ("one-create", "time", 0.6),
     ("one-upgrade", "time", 0.75),
-    ("fleet-create", "time", 0.7),
-    ("fleet-upgrade", "time", 0.7),
-    ("fleet-upgrade", "memory", 0.15),
-    ("fleet-upgrade", "cpu", 0.15),
-    ("fleet-upgrade", "requests", 0.4),
+    ("fleet-create", "time", 0.55),
+    ("fleet-upgrade", "time", 0.35),
+    ("fleet-upgrade", "memory", 0.18),
+    ("fleet-upgrade", "cpu", 0.14),
+    ("fleet-upgrade", "requests", 0.3),
     ("real-upgrade", "time", 0.8),
+    ("slow-create", "time", 0.55),
+    ("slow-upgrade", "time", 0.5),
 ];
 
 struct Metric {

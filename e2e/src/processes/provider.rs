@@ -34,6 +34,9 @@ pub enum Provider {
     /// Upstream's, in v1.11.
     OlderKubeadmBootstrap,
     OlderKubeadmControlPlane,
+    /// Ours, in the last release.
+    ReleasedBootstrap,
+    ReleasedControlPlane,
 }
 
 impl Provider {
@@ -50,8 +53,8 @@ impl Provider {
             Self::KubeadmBootstrap | Self::OlderKubeadmBootstrap => "capi-kubeadm-bootstrap",
             Self::KubeadmControlPlane | Self::OlderKubeadmControlPlane => "capi-kubeadm-control-plane",
             Self::InMemory => "capd",
-            Self::Bootstrap => "capstan-bootstrap",
-            Self::ControlPlane => "capstan-control-plane",
+            Self::Bootstrap | Self::ReleasedBootstrap => "capstan-bootstrap",
+            Self::ControlPlane | Self::ReleasedControlPlane => "capstan-control-plane",
             Self::Infrastructure => "capstan-infrastructure",
             Self::BootstrapForKubeadm => "capstan-kubeadm-bootstrap",
             Self::ControlPlaneForKubeadm => "capstan-kubeadm-control-plane",
@@ -69,7 +72,8 @@ impl Provider {
 
     /// What its kustomize tree builds.
     pub fn components(self) -> Result<Vec<Value>> {
-        let deploy = tools::repository().join("deploy");
+        let source = if self.is_released() { tools::last_release()? } else { tools::repository().to_owned() };
+        let deploy = source.join("deploy");
         let version = if self.is_capstan() { cache::fingerprint(&deploy)? } else { tools::CLUSTER_API_VERSION.into() };
         let what = format!("the manifests of {}", self.name());
         let folder = cache::entry(&format!("{self:?}-manifests-{version}"), &what, |folder| {
@@ -93,7 +97,11 @@ impl Provider {
     }
 
     pub(super) fn is_capstan(self) -> bool {
-        Self::CAPSTAN.contains(&self) || Self::FOR_KUBEADM.contains(&self)
+        Self::CAPSTAN.contains(&self) || Self::FOR_KUBEADM.contains(&self) || self.is_released()
+    }
+
+    fn is_released(self) -> bool {
+        matches!(self, Self::ReleasedBootstrap | Self::ReleasedControlPlane)
     }
 
     pub(super) fn account(self) -> String {
@@ -108,6 +116,7 @@ impl Provider {
             Self::OlderKubeadmBootstrap => tools::older_kubeadm_provider("bootstrap/kubeadm"),
             Self::OlderKubeadmControlPlane => tools::older_kubeadm_provider("controlplane/kubeadm"),
             Self::InMemory => tools::in_memory_infrastructure(),
+            Self::ReleasedBootstrap | Self::ReleasedControlPlane => Ok(tools::last_release()?.join(self.name())),
             _ => tools::workspace_binary_in(profile, &self.name().replace("-kubeadm", "")),
         }
     }

@@ -28,7 +28,7 @@ const CONTROL_PLANE_TEMPLATE: Case = Case {
     spec: "kubeadmConfigSpec: {preKubeadmCommands: [date]}",
     bad: &[
         (
-            "rollout: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 2}}}",
+            "rollout: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: -1}}}",
             "rollout.strategy.rollingUpdate.maxSurge",
         ),
         ("kubeadmConfigSpec: {files: [{path: /a}, {path: /a}]}", "kubeadmConfigSpec.files[1].path"),

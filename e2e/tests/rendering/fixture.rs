@@ -73,6 +73,8 @@ pub fn render_after(
     let mut secrets = secrets.collect();
     prepare(&mut spec, &mut secrets);
     render::render(&Input {
+        certificate_key: None,
+        is_staged: false,
         spec: &spec,
         role,
         kubernetes_version,

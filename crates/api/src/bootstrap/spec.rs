@@ -103,6 +103,12 @@ impl ConfigSpec {
         }
     }
 
+    /// Whether the machine proves itself with anything but a token that the bootstrap provider makes.
+    pub fn has_own_discovery(&self) -> bool {
+        let discovery = &self.join_configuration.discovery;
+        discovery.file.is_some() || discovery.bootstrap_token.token.is_some() || discovery.tls_bootstrap_token.is_some()
+    }
+
     /// Every Secret entry that the spec refers to, with the path of the field that does.
     pub fn secret_references(&self) -> impl Iterator<Item = (String, &SecretKey)> {
         let files = self.files.iter().enumerate().filter_map(|(index, file)| {

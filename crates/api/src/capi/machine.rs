@@ -101,9 +101,23 @@ impl Machine {
 
     /// Whether core has drained this Machine and now waits only for pre-terminate hooks.
     pub fn awaits_pre_terminate_hooks(&self) -> bool {
-        self.is_deleting()
-            && conditions::find(self.conditions(), "Deleting")
-                .is_some_and(|deleting| deleting.reason == "WaitingForPreTerminateHook")
+        self.is_deleting_with("WaitingForPreTerminateHook")
+    }
+
+    /// Whether core means to drain this Machine, once its pre-drain hooks have gone.
+    pub fn awaits_pre_drain_hooks(&self) -> bool {
+        self.is_deleting_with("WaitingForPreDrainHook")
+    }
+
+    /// The names of its hooks of one kind, but for the annotation `ours`.
+    pub fn other_hooks(&self, prefix: &str, ours: &str) -> Vec<String> {
+        let keys = self.metadata.annotations.iter().flat_map(|annotations| annotations.keys());
+        let name = |key: &String| key.split_once('/').map_or(key.as_str(), |(_, name)| name).to_owned();
+        keys.filter(|key| key.starts_with(prefix) && *key != ours).map(name).collect()
+    }
+
+    fn is_deleting_with(&self, reason: &str) -> bool {
+        self.is_deleting() && conditions::find(self.conditions(), "Deleting").is_some_and(|it| it.reason == reason)
     }
 }
 

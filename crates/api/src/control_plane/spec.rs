@@ -138,7 +138,8 @@ pub enum RolloutStrategyType {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RollingUpdate {
-    /// 1, the default, adds a machine before it removes one. 0 removes first, and needs at least 3 replicas.
+    /// 1, the default, adds a machine before it removes one. 0 removes first, and needs at least 3 replicas. More than
+    /// 1 boots that many side by side, and they join one at a time.
     pub max_surge: Option<IntOrString>,
 }
 
@@ -167,6 +168,15 @@ pub struct Extensions {
     /// Snapshots and defragmentation. Not for external etcd.
     #[serde(default, skip_serializing_if = "is_default")]
     pub etcd: EtcdCare,
+    /// Keeps the cluster's private keys out of joining machines' user data. It is on by default, but not on upstream's
+    /// kinds. A change replaces no machine.
+    pub keyless_joins: Option<bool>,
+    /// Boots machines side by side, each to wait for its turn to join. It is on by default, but not on upstream's kinds,
+    /// nor on infrastructure that gives up on a slow bootstrap. A change replaces no machine.
+    pub staged_joins: Option<bool>,
+    /// Has the control plane drain the Nodes that it removes, which Cluster API would do in steps of 20 seconds. It is
+    /// on by default, but not on upstream's kinds.
+    pub drain_nodes: Option<bool>,
 }
 
 impl Rollout {
@@ -186,6 +196,6 @@ impl ControlPlaneSpec {
     }
 
     pub fn max_surge(&self) -> usize {
-        usize::from(self.rollout.surge() != Some(0))
+        self.rollout.surge().and_then(|surge| usize::try_from(surge).ok()).unwrap_or(1)
     }
 }

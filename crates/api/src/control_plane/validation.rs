@@ -13,9 +13,11 @@ use super::{
 use crate::admission::{Admit, Change, Findings, Path};
 use crate::bootstrap::{ClusterConfiguration, ConfigSpec};
 use crate::capi::MachineTaint;
+use crate::family::Family;
 use crate::meta::{Meta, is_qualified_name};
 use crate::version::Version;
 
+const MAX_SURGE: &str = "rollout.strategy.rollingUpdate.maxSurge";
 const DEFAULT_CA_DAYS: i32 = 3650;
 const DEFAULT_CERTIFICATE_DAYS: i32 = 365;
 
@@ -37,7 +39,15 @@ impl Admit for CapstanControlPlane {
         let path = Path::new("spec");
         self.spec.validate_replicas(self.spec.replicas.unwrap_or(1), findings);
         validate_version(&self.spec.version, change.old, findings);
-        validate_shared(&self.spec.shared(), &path, findings);
+        let stages_by_default = stages_by_default(change.kind);
+        validate_shared(&self.spec.shared(), stages_by_default, &path, findings);
+        if let Some(obstacle) = self.spec.staging_obstacle(stages_by_default) {
+            if self.spec.max_surge() > 1 {
+                findings.warn(path.field(MAX_SURGE), format!("counts as 1, since {obstacle}"));
+            } else if self.spec.capstan.staged_joins == Some(true) {
+                findings.warn(path.field("capstan.stagedJoins"), format!("has no effect, since {obstacle}"));
+            }
+        }
         if let Some(old) = change.old {
             validate_no_downgrade(old, self, findings);
             let kube_proxy = |object: &Self| object.spec.kubeadm_config_spec.capstan.kube_proxy_configuration.clone();
@@ -62,7 +72,7 @@ impl Admit for CapstanControlPlaneTemplate {
             Some(_) if !change.topology_dry_run => {
                 findings.error(path.field("spec"), "cannot be changed; make a new template");
             }
-            _ => validate_shared(&template.spec, &path.field("spec"), findings),
+            _ => validate_shared(&template.spec, stages_by_default(change.kind), &path.field("spec"), findings),
         }
     }
 }
@@ -169,7 +179,11 @@ fn validate_unchanged(old: &ClusterConfiguration, new: &ClusterConfiguration, pa
     }
 }
 
-fn validate_shared(spec: &TemplateResourceSpec, path: &Path, findings: &mut Findings) {
+fn stages_by_default(kind: Option<&str>) -> bool {
+    kind.and_then(Family::of_kind).unwrap_or_default().conventions().acts_unasked
+}
+
+fn validate_shared(spec: &TemplateResourceSpec, stages_by_default: bool, path: &Path, findings: &mut Findings) {
     spec.machine_template.metadata.validate(&path.field("machineTemplate.metadata"), findings);
     for (index, taint) in spec.machine_template.spec.taints.iter().enumerate() {
         if let Some(problem) = taint_problem(taint) {
@@ -178,8 +192,12 @@ fn validate_shared(spec: &TemplateResourceSpec, path: &Path, findings: &mut Find
     }
     validate_config(&spec.kubeadm_config_spec, &path.field("kubeadmConfigSpec"), findings);
     validate_lifetimes(spec, path, findings);
-    if !matches!(spec.rollout.surge(), Some(0 | 1)) {
-        findings.error(path.field("rollout.strategy.rollingUpdate.maxSurge"), "must be 0 or 1");
+    match spec.rollout.surge() {
+        None | Some(..0) => findings.error(path.field(MAX_SURGE), "must be a number, and not negative"),
+        Some(2..) if !spec.capstan.staged_joins.unwrap_or(stages_by_default) => {
+            findings.error(path.field(MAX_SURGE), "must be 0 or 1, unless capstan.stagedJoins is true");
+        }
+        Some(_) => {}
     }
     if spec.remediation.max_retry.is_some_and(|retries| retries < 0) {
         findings.error(path.field("remediation.maxRetry"), "cannot be negative");

@@ -206,6 +206,6 @@ mod tests {
         };
         let (old, new) = (template("localhost/old"), template("localhost/new"));
         assert!(check(&new, Change::update(&old)).refusal().unwrap().contains("cannot be changed"));
-        assert_eq!(check(&new, Change { old: Some(&old), topology_dry_run: true }).refusal(), None);
+        assert_eq!(check(&new, Change { topology_dry_run: true, ..Change::update(&old) }).refusal(), None);
     }
 }

@@ -114,7 +114,7 @@ fn a_template_changes_only_in_the_topology_controllers_dry_run() {
     let template = |spec| object::<CapstanMachineTemplate>(json!({"template": {"spec": spec}}));
     let (old, new) = (template(json!({"podman": {}})), template(json!({"podman": {"image": "localhost/b"}})));
     assert_eq!(refused(&new, Change::update(&old)), ["spec.template.spec"]);
-    assert_eq!(refused(&new, Change { old: Some(&old), topology_dry_run: true }), [""; 0]);
+    assert_eq!(refused(&new, Change { topology_dry_run: true, ..Change::update(&old) }), [""; 0]);
 }
 
 #[test]

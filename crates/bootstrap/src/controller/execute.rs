@@ -1,7 +1,11 @@
 //! The plan's writes. Each leaves its outcome in the snapshot.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use capstan_api::family::Config;
+use capstan_api::joins::HONOURS_STAGING;
 use capstan_api::meta::Meta;
 use capstan_pki::{BootstrapToken, DEFAULT_CA_DAYS};
 use capstan_runtime::certificates::{Generate, cluster_secret};
@@ -10,7 +14,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use tracing::info;
 
-use super::Pass;
+use super::tokens::Workload;
+use super::{Pass, handover};
 use crate::data::{self, set_entry};
 use crate::plan::{Blocker, Source};
 use capstan_render::{LARGEST, Role, UserData};
@@ -39,7 +44,12 @@ impl Pass<'_> {
         let (controller, config) = (self.controller, self.seen.config.clone());
         let generation = config.metadata.generation.filter(|_| self.seen.owner.is_pool());
         let sources = self.source_record().filter(|record| record.len() + content.value.len() <= LARGEST);
+        let certificate_key = content.is_keyless.then(|| self.seen.spare_key.expose());
         let fill = |secret: &mut Secret| {
+            if role != Role::Worker {
+                secret.metadata.annotations.get_or_insert_default().insert(HONOURS_STAGING.into(), String::new());
+            }
+            set_entry(secret, data::CERTIFICATE_KEY, certificate_key);
             owners::set(&mut secret.metadata, owners::controller(&*config));
             set_entry(secret, data::VALUE, Some(content.value));
             set_entry(secret, data::FORMAT, Some(content.format.as_str().to_owned()));
@@ -92,7 +102,33 @@ impl Pass<'_> {
     }
 
     pub(super) async fn forget_token(&mut self) -> Result<()> {
-        self.edit_data(|secret| set_entry(secret, data::TOKEN, None)).await
+        let forget = |secret: &mut Secret| {
+            set_entry(secret, data::TOKEN, None);
+            set_entry(secret, data::CERTIFICATE_KEY, None);
+        };
+        self.edit_data(forget).await
+    }
+
+    pub(super) async fn hand_over_keys(
+        &mut self,
+        token: &BootstrapToken,
+        sealed: BTreeMap<String, Vec<u8>>,
+    ) -> Result<()> {
+        let expires = Timestamp::now().checked_add(self.seen.token_lifetime)?;
+        let workload = self.workload(token).await?;
+        handover::give(&workload, token, expires, sealed).await.context("handing over the cluster's keys")?;
+        self.seen.expiries.insert(token.id().to_owned(), Some(expires));
+        Ok(())
+    }
+
+    pub(super) async fn revoke_keys(&mut self, token: &BootstrapToken) -> Result<()> {
+        let workload = self.workload(token).await?;
+        handover::revoke(&workload, token).await.context("revoking the join token")?;
+        self.forget_token().await
+    }
+
+    async fn workload(&self, token: &BootstrapToken) -> Result<Arc<Workload>> {
+        self.controller.tokens.connect(&Key::of(&*self.seen.config), &self.cluster_key(), token).await
     }
 
     pub(super) async fn renew_token(
@@ -104,7 +140,13 @@ impl Pass<'_> {
         let expires = Timestamp::now().checked_add(self.seen.token_lifetime)?;
         let data = self.seen.data.as_ref();
         let is_own = data.is_some_and(|data| [&data.token, &data.next_token].contains(&&Some(token.clone())));
-        controller.tokens.put(&Key::of(config), &self.cluster_key(), token, expires, is_own).await?;
+        let workload = self.workload(token).await?;
+        if data.is_some_and(|data| data.certificate_key.is_some()) {
+            // Made anew here, it would let the machine in without its keys.
+            workload.extend(token, expires).await?;
+        } else {
+            workload.put(token, expires, is_own).await?;
+        }
         let was_missing = self.seen.expiries.insert(token.id().to_owned(), Some(expires)) == Some(None);
         let events = &controller.operator.events;
         if let Some(blocker) = rotation_blocker {

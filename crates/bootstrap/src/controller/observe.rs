@@ -7,6 +7,7 @@ use capstan_api::bootstrap::CapstanConfigTemplate;
 use capstan_api::capi::Cluster;
 use capstan_api::contract::{CORE_GROUP, annotation};
 use capstan_api::family::Config;
+use capstan_api::joins::Turn;
 use capstan_api::meta::{Meta, is_dns_subdomain};
 use capstan_pki::{Purpose, ca_pins};
 use capstan_runtime::Key;
@@ -32,6 +33,11 @@ impl<'a> Pass<'a> {
             let machines = controller.machines.in_cluster(pass.seen.config.ns(), pass.seen.cluster.name());
             let other = machines.iter().find(|it| it.is_control_plane() && it.name() != pass.seen.owner.name);
             pass.seen.old_member = other.map(|machine| machine.name().to_owned());
+        }
+        if let Some(admitted) = pass.seen.owner.turn.admitted() {
+            let machines = controller.machines.in_cluster(pass.seen.config.ns(), pass.seen.cluster.name());
+            let mut staying = machines.iter().filter(|it| it.is_control_plane() && !it.is_deleting());
+            pass.seen.is_overtaken = staying.any(|it| Turn::of(it).admitted().is_some_and(|time| time > admitted));
         }
         pass
     }
@@ -61,7 +67,8 @@ impl<'a> Pass<'a> {
             Source::ControlPlaneVersion => self.seen.control_plane_version = Some(self.control_plane_version().await?),
             Source::SkewExemption => self.seen.skew_is_allowed = Some(self.skew_is_allowed().await?),
             Source::Token(token) => {
-                let expiry = controller.tokens.expiry(&Key::of(&*config), &cluster, &token).await?;
+                let expiry =
+                    controller.tokens.connect(&Key::of(&*config), &cluster, &token).await?.expiry(&token).await?;
                 self.seen.expiries.insert(token.id().to_owned(), expiry);
             }
         }

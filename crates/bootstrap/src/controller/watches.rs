@@ -6,6 +6,7 @@ use std::sync::Arc;
 use capstan_api::capi::{Cluster, Machine, MachinePool, MachineStatus};
 use capstan_api::contract::label;
 use capstan_api::family::{Config, Family};
+use capstan_api::joins::{ADMITTED, KEYLESS, STAGED};
 use capstan_api::meta::Meta;
 use capstan_pki::Purpose;
 use capstan_runtime::{Cache, CacheOptions, Key, Object, Operator, Queue};
@@ -124,7 +125,10 @@ fn trim_cluster(cluster: &mut Cluster) {
 }
 
 fn trim_machine(machine: &mut Machine) {
-    machine.metadata.annotations = None;
+    if let Some(annotations) = &mut machine.metadata.annotations {
+        annotations.retain(|key, _| [STAGED, ADMITTED, KEYLESS].contains(&key.as_str()));
+    }
+    machine.metadata.annotations.take_if(|annotations| annotations.is_empty());
     machine.spec.readiness_gates = None;
     machine.status =
         machine.status.take().map(|status| MachineStatus { node_ref: status.node_ref, ..Default::default() });
@@ -141,6 +145,7 @@ fn trim_secret(secret: &mut Secret) {
         entries.retain(|key, _| match key.as_str() {
             "tls.crt" | "tls.key" => is_certificate,
             data::VALUE => is_kubeconfig,
+            data::CERTIFICATE_KEY => true,
             other => [data::FORMAT, data::TOKEN, data::NEXT_TOKEN, data::GENERATION, data::SOURCES].contains(&other),
         });
     }
@@ -158,13 +163,14 @@ mod tests {
             (data::TOKEN, "abcdef.0123456789abcdef"),
             (data::NEXT_TOKEN, "ghijkl.0123456789abcdef"),
             (data::GENERATION, "2"),
+            (data::CERTIFICATE_KEY, &"ab".repeat(32)),
         ] {
             data::set_entry(&mut secret, key, Some(value.into()));
         }
         let whole = data::Data::new(&secret, &config, "prod");
         // No `..`, so that a new field has to be added here.
-        let data::Data { origin: _, token, next_token, generation } = &whole;
-        assert!(token.is_some() && next_token.is_some() && generation.is_some());
+        let data::Data { origin: _, token, certificate_key, next_token, generation } = &whole;
+        assert!(token.is_some() && certificate_key.is_some() && next_token.is_some() && generation.is_some());
 
         trim_secret(&mut secret);
         assert_eq!((data::Data::new(&secret, &config, "prod"), data::entry(&secret, data::VALUE)), (whole, None));

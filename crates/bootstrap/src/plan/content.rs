@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use capstan_api::bootstrap::Discovery;
 use capstan_api::family::Config;
+use capstan_api::joins::Turn;
 use capstan_api::meta::Meta;
 use capstan_api::version::Version;
 use capstan_budget::Budget;
@@ -22,6 +23,8 @@ pub struct Job {
     secrets: Secrets,
     keys: Keys,
     token: Option<BootstrapToken>,
+    certificate_key: Option<String>,
+    is_staged: bool,
 }
 
 /// A job's outcome, with the two inputs that a pass could change.
@@ -48,6 +51,8 @@ impl Job {
                 Keys::ClusterCa(certificate) => Certificates::ClusterCa(certificate),
             },
             token: token.as_deref(),
+            certificate_key: self.certificate_key.as_deref(),
+            is_staged: self.is_staged,
         });
         Rendered { role: self.role, token: self.token, data: data.map_err(|cause| format!("{cause:#}")) }
     }
@@ -83,6 +88,8 @@ pub fn render(seen: &Observed, role: Role, token: Option<&BootstrapToken>) -> Or
         secrets: secrets(seen)?,
         keys: keys(seen, role)?,
         token: token.cloned(),
+        certificate_key: seen.owner.is_keyless.then(|| seen.spare_key.expose()),
+        is_staged: seen.owner.turn == Turn::Waiting,
     })))
 }
 
@@ -142,7 +149,7 @@ fn secrets(seen: &Observed) -> Or<Secrets> {
     Ok(found)
 }
 
-fn keys(seen: &Observed, role: Role) -> Or<Keys> {
+pub fn keys(seen: &Observed, role: Role) -> Or<Keys> {
     match (&seen.keys, role) {
         (Some(Ok(keys @ Keys::All(_))), _) | (Some(Ok(keys)), Role::Worker) => Ok(keys.clone()),
         // Only the founder gets here, and only while no other machine has started.

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use capstan_api::capi::{Cluster, Machine, MachinePool, MachineSpec};
 use capstan_api::contract::CORE_GROUP;
 use capstan_api::family::{Config, Family};
+use capstan_api::joins::{KEYLESS, Turn};
 use capstan_api::meta::Meta;
-use capstan_pki::{BootstrapToken, ClusterCertificates};
+use capstan_pki::{BootstrapToken, CertificateKey, ClusterCertificates};
 use capstan_render::Role;
 use capstan_runtime::certificates::Unavailable;
 use jiff::{SignedDuration, Timestamp};
@@ -24,9 +25,13 @@ pub struct Observed {
     pub started_machine: Option<String>,
     /// Another control-plane Machine, beside which a restored etcd must not serve.
     pub old_member: Option<String>,
+    /// Another Machine has been admitted since this one was.
+    pub is_overtaken: bool,
     pub token_lifetime: SignedDuration,
     /// The plan's randomness, for when it needs a new token.
     pub spare_token: BootstrapToken,
+    /// Likewise, for keyless data.
+    pub spare_key: CertificateKey,
     pub data: Option<Data>,
     /// `data` came from the API server. The cache shows only labelled Secrets.
     pub data_is_confirmed: bool,
@@ -70,6 +75,8 @@ pub struct Owner {
     /// Every machine that it stands for is a Node.
     pub has_joined: bool,
     pub is_deleting: bool,
+    pub turn: Turn,
+    pub is_keyless: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,7 +94,9 @@ impl Observed {
             owner,
             started_machine: None,
             old_member: None,
+            is_overtaken: false,
             token_lifetime,
+            spare_key: CertificateKey::generate(),
             spare_token: BootstrapToken::generate(),
             data: None,
             data_is_confirmed: false,
@@ -148,7 +157,11 @@ impl Observed {
 impl Owner {
     pub fn machine(machine: &Machine, family: Family) -> Self {
         let kind = if machine.is_control_plane() { OwnerKind::ControlPlaneMachine } else { OwnerKind::WorkerMachine };
+        let turn = if machine.is_control_plane() { Turn::of(machine) } else { Turn::Unmarked };
         Self {
+            turn,
+            // Only machines that take turns can share the cluster's one place for keys.
+            is_keyless: turn != Turn::Unmarked && machine.annotation(KEYLESS).is_some(),
             machine_set: machine.owner(CORE_GROUP, "MachineSet").map(|set| set.name.clone()),
             has_joined: machine.node_name().is_some(),
             ..Self::new(kind, machine, &machine.spec.cluster_name, &machine.spec, family)
@@ -176,6 +189,8 @@ impl Owner {
             machine_set: None,
             has_joined: false,
             is_deleting: object.is_deleting(),
+            turn: Turn::Unmarked,
+            is_keyless: false,
         }
     }
 
@@ -190,6 +205,9 @@ impl Owner {
 
     /// Whether this machine has been given `kubeadm init`, or could only have got this far after one.
     pub fn shows_cluster_started(&self, config_has_data: bool) -> bool {
+        if self.turn == Turn::Waiting {
+            return self.has_joined;
+        }
         // A worker's data from elsewhere, such as a Secret named by hand, may be older than the control plane.
         let data_counts = self.kind == OwnerKind::ControlPlaneMachine || self.config.is_some();
         self.has_joined || config_has_data || data_counts && self.data_secret.is_some()

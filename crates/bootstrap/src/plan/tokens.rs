@@ -1,25 +1,45 @@
 //! Keeps a join token valid for as long as a machine may need it, and no longer.
 
-use capstan_pki::BootstrapToken;
+use capstan_api::joins::Turn;
+use capstan_pki::{BootstrapToken, CertificateKey};
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Blocker, ConfigStep, Observed, Or, Source, content};
+use super::{Blocker, ConfigStep, Keys, Observed, Or, Source, content};
 use crate::data::Data;
 use capstan_render::Role;
 
 pub fn for_machine(seen: &Observed, data: &Data, now: Timestamp) -> Or<ConfigStep> {
-    match &data.token {
-        None => extend_token_in_spec(seen, now),
-        Some(_) if seen.owner.has_joined => Ok(ConfigStep::ForgetToken),
-        Some(token) => keep_alive(seen, token, now),
+    let Some(token) = &data.token else { return extend_token_in_spec(seen, now) };
+    match (&data.certificate_key, seen.owner.has_joined) {
+        (Some(_), true) => Ok(ConfigStep::RevokeKeys(token.clone())),
+        (None, true) => Ok(ConfigStep::ForgetToken),
+        _ if seen.owner.turn == Turn::Waiting => Ok(ConfigStep::Ready { renew_in: None }),
+        (Some(key), false) if is_missing(seen, token) => hand_over_keys(seen, token, key),
+        (_, false) => keep_alive(seen, token, now),
     }
+}
+
+fn hand_over_keys(seen: &Observed, token: &BootstrapToken, key: &CertificateKey) -> Or<ConfigStep> {
+    // The cluster has one place for them, and this machine's join is over even if its Machine does not show it yet.
+    if seen.is_overtaken {
+        return Ok(ConfigStep::Ready { renew_in: None });
+    }
+    match content::keys(seen, Role::ControlPlane)? {
+        Keys::All(certificates) => {
+            Ok(ConfigStep::HandOverKeys { token: token.clone(), key: key.clone(), certificates })
+        }
+        Keys::ClusterCa(_) => Ok(ConfigStep::Read(Source::Certificates)),
+    }
+}
+
+fn is_missing(seen: &Observed, token: &BootstrapToken) -> bool {
+    seen.expiries.get(token.id()) == Some(&None)
 }
 
 /// One that has lapsed is not made again: a move empties the status of a Machine that joined long ago.
 fn extend_token_in_spec(seen: &Observed, now: Timestamp) -> Or<ConfigStep> {
-    let has_lapsed = |token: &BootstrapToken| seen.expiries.get(token.id()) == Some(&None);
     match seen.token_in_spec() {
-        Some(token) if !seen.owner.has_joined && !has_lapsed(&token) => keep_alive(seen, &token, now),
+        Some(token) if !seen.owner.has_joined && !is_missing(seen, &token) => keep_alive(seen, &token, now),
         _ => Ok(ConfigStep::Ready { renew_in: None }),
     }
 }

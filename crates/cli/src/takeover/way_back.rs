@@ -4,6 +4,7 @@ use anyhow::Result;
 use capstan_api::conditions;
 use capstan_api::control_plane::CapstanRestore;
 use capstan_api::family::ControlPlane;
+use capstan_api::joins::Turn;
 use capstan_api::meta::Meta;
 use capstan_planner::observe::{RESTORE_RECORD, SNAPSHOT_OWED};
 use capstan_planner::{Drift, Observed};
@@ -47,8 +48,17 @@ pub async fn under_way(client: &Client, control_plane: &ControlPlane, seen: &Obs
         ),
         (awaits_snapshot(control_plane, seen), "an upgrade waits for its snapshot, and upstream would go on without"),
         (has_premature_record(seen), "a repair is about to delete a Machine, and upstream would wait for ever"),
+        (
+            seen.machines.iter().any(needs_our_care),
+            "a machine is staged, keyless or draining in a way that only we finish",
+        ),
     ];
     Ok(findings.into_iter().filter(|(applies, _)| *applies).map(|(_, problem)| problem.to_owned()).collect())
+}
+
+fn needs_our_care(machine: &capstan_planner::Machine) -> bool {
+    let is_joining = machine.turn != Turn::Unmarked && machine.node.is_none();
+    is_joining || machine.is_staged || machine.has_drain_hook
 }
 
 /// We record a repair before its Machine is deleted, and upstream takes the record to mean that it has been.

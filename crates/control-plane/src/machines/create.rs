@@ -23,8 +23,6 @@ pub struct Order<'a> {
     pub failure_domain: Option<&'a str>,
     /// The machines whose Secrets' content it is to get.
     pub peers: &'a [&'a str],
-    /// The cluster that it joins.
-    pub workload: Option<&'a Watched>,
     /// For the Machine.
     pub annotations: BTreeMap<String, String>,
     /// The name that its links were made for, and the links.
@@ -41,12 +39,6 @@ pub async fn create(subject: &Subject<'_>, authorities: &Authorities, order: Ord
     let conventions = subject.control_plane.conventions();
     if conventions.acts_unasked {
         content::pin(subject, authorities, &mut config_spec, order.peers).await?;
-    }
-    if order.role == Role::Join {
-        let workload = order.workload.context("the cluster has no kubeconfig")?;
-        let bound = kubeadm::ensure_role_bindings(&workload.client, &spec.version.parse()?).await;
-        bound.context("cannot create kubeadm's role bindings")?;
-        follow_spec(subject, workload).await?;
     }
 
     let resumed = leftovers::resume(subject, &config_spec).await?;
@@ -80,6 +72,14 @@ async fn make<K: Object>(subject: &Subject<'_>, cache: &Cache<K>, object: &impl 
         None => cache.create(object).await?,
     };
     Ok(())
+}
+
+/// Gives the cluster what `kubeadm join` looks for there.
+pub async fn prepare_join(subject: &Subject<'_>, workload: Option<&Watched>) -> Result<()> {
+    let workload = workload.context("the cluster has no kubeconfig")?;
+    let bound = kubeadm::ensure_role_bindings(&workload.client, &subject.control_plane.spec.version.parse()?).await;
+    bound.context("cannot create kubeadm's role bindings")?;
+    follow_spec(subject, workload).await
 }
 
 /// Brings `kubeadm-config`, which a joining machine reads, in line with what has changed in the spec.

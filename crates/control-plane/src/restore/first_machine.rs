@@ -69,7 +69,7 @@ pub async fn create(
         annotations.insert(SKIP_REMEDIATION.to_owned(), String::new());
     }
     let restore = Some((name, restore));
-    let order = Order { role: Role::Init, failure_domain, peers: &[], workload: None, annotations, restore };
+    let order = Order { role: Role::Init, failure_domain, peers: &[], annotations, restore };
     machines::create(subject, means.authorities, order).await
 }
 

@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result};
 use capstan_api::capi::Machine;
-use capstan_api::control_plane::DOWNGRADE_FOR_RESTORE;
+use capstan_api::contract::annotation::{SKIP_DRAIN, SKIP_VOLUMES};
 use capstan_api::control_plane::annotation::PRE_TERMINATE_HOOK;
+use capstan_api::control_plane::{DOWNGRADE_FOR_RESTORE, PRE_DRAIN_HOOK};
 use capstan_api::meta::Meta;
 use capstan_planner::restore::{self, Phase, Record, RestoreStep, Surroundings};
 use capstan_planner::snapshots::{Awaited, Occasion};
@@ -18,9 +19,6 @@ use crate::inspect::Sight;
 use crate::patch::MergePatch;
 use crate::subject::Subject;
 use crate::workload::{kubeadm, nodes};
-
-const SKIP_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
-const SKIP_VOLUMES: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
 
 /// All that one step was planned from.
 pub struct Turn<'a> {
@@ -134,7 +132,8 @@ async fn destroy(subject: &Subject<'_>, machine: &Machine) -> Result<()> {
         // Core would try to delete its Node through an API server that is gone, for ever if this is 0.
         undrained = undrained.with_node_deletion_timeout(1);
     }
-    let released = MergePatch::to(&machine.metadata).without_annotation(PRE_TERMINATE_HOOK);
+    let released =
+        MergePatch::to(&machine.metadata).without_annotation(PRE_TERMINATE_HOOK).without_annotation(PRE_DRAIN_HOOK);
     // Not through the cache, which holds no workers. The hook goes last, or a pass would put it back.
     let machines = Api::<Machine>::namespaced(subject.stores.operator.client.clone(), machine.ns());
     let steps = async {

@@ -14,7 +14,11 @@ pub struct Pages<K> {
 
 impl<K: Object<DynamicType = ()>> Pages<K> {
     pub fn new(api: Api<K>) -> Self {
-        Self { api, next: Some(ListParams::default().limit(PAGE)) }
+        Self::selected(api, ListParams::default())
+    }
+
+    pub fn selected(api: Api<K>, selection: ListParams) -> Self {
+        Self { api, next: Some(selection.limit(PAGE)) }
     }
 
     pub async fn next(&mut self) -> Result<Option<Vec<K>>> {

@@ -7,6 +7,7 @@ use capstan_api::capi::Machine;
 use capstan_api::conditions::{self, Condition, READY};
 use capstan_api::contract::BOOTSTRAP_SENTINEL;
 use capstan_api::infrastructure::{BOOTSTRAPPED, CapstanMachine};
+use capstan_api::joins::Turn;
 use capstan_api::meta::Meta;
 use capstan_cloud::{Backend, BootProgress, ErrorKind, Instance, State};
 use capstan_runtime::Key;
@@ -155,10 +156,12 @@ pub async fn follow(
     Err(failure.into())
 }
 
-/// Counts from when the user data was ready, since the instance is made straight after.
+/// Counts from when the user data was ready, since the instance is made straight after, or from a later admission.
 fn is_overdue(machine: &Machine) -> bool {
-    let data = conditions::find(machine.conditions(), "BootstrapConfigReady");
-    data.is_some_and(|data| Timestamp::now().duration_since(data.last_transition_time.0) > NODE_DEADLINE)
+    let turn = Turn::of(machine);
+    let Some(data) = conditions::find(machine.conditions(), "BootstrapConfigReady") else { return false };
+    let since = data.last_transition_time.0.max(turn.admitted().unwrap_or_default());
+    turn != Turn::Waiting && Timestamp::now().duration_since(since) > NODE_DEADLINE
 }
 
 fn is_unsupported(error: &anyhow::Error) -> bool {

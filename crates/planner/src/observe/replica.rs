@@ -5,9 +5,10 @@ use std::sync::Arc;
 use capstan_api::capi::Machine;
 use capstan_api::conditions::{self, Condition, ConditionStatus, READY};
 use capstan_api::contract::{CONTROL_PLANE_GROUP, annotation};
-use capstan_api::control_plane::{FIRST_MACHINE_OF, annotation as ours};
+use capstan_api::control_plane::{FIRST_MACHINE_OF, PRE_DRAIN_HOOK, annotation as ours};
 use capstan_api::family::{Config, ControlPlane, Family};
 use capstan_api::infrastructure::{BACKEND_UNREACHABLE, BOOTING};
+use capstan_api::joins::{STAGED, Turn};
 use capstan_api::meta::{Meta, group_of};
 use kube::api::DynamicObject;
 use kube::core::PartialObjectMeta;
@@ -59,6 +60,11 @@ impl Replica {
             failure_domain: machine.spec.failure_domain.clone(),
             provider_id: machine.spec.provider_id.clone(),
             node: machine.node_name().map(str::to_owned),
+            has_node_ref: machine.node_name().is_some(),
+            turn: Turn::of(machine),
+            is_staged: machine.annotation(STAGED).is_some(),
+            honours_staging: false,
+            has_instance: provisioned,
             certificates_expire: status.and_then(|status| Some(status.certificates_expiry_date.as_ref()?.0)),
             live_certificate_life: None,
             expects_taint: crate::expects_taint(config),
@@ -80,6 +86,7 @@ impl Replica {
             ready_message: condition(READY).map(|ready| ready.message.clone()).unwrap_or_default(),
             available: verdict("Available") == Some(true),
             has_hook: machine.annotation(ours::PRE_TERMINATE_HOOK).is_some(),
+            has_drain_hook: machine.annotation(PRE_DRAIN_HOOK).is_some(),
             deletion: deletion(machine),
         }
     }
@@ -139,12 +146,9 @@ fn reason_has(condition: &Condition, words: &[&str]) -> bool {
 }
 
 fn deletion(machine: &Machine) -> Option<crate::Deletion> {
-    let keys = machine.metadata.annotations.iter().flat_map(|annotations| annotations.keys());
-    let hooks = keys.filter(|key| key.starts_with(annotation::PRE_TERMINATE_HOOK_PREFIX));
-    let name = |key: &String| key.split_once('/').map_or(key.as_str(), |(_, name)| name).to_owned();
     Some(crate::Deletion {
         since: machine.metadata.deletion_timestamp.as_ref()?.0,
         drained: machine.awaits_pre_terminate_hooks(),
-        other_hooks: hooks.filter(|key| *key != ours::PRE_TERMINATE_HOOK).map(name).collect(),
+        other_hooks: machine.other_hooks(annotation::PRE_TERMINATE_HOOK_PREFIX, ours::PRE_TERMINATE_HOOK),
     })
 }

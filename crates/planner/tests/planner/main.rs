@@ -5,6 +5,7 @@
 
 mod deletion;
 mod domains;
+mod drain;
 mod drift;
 mod preview;
 mod remediation;
@@ -14,5 +15,6 @@ mod scene;
 mod simulation;
 mod snapshots;
 mod space;
+mod staging;
 mod status;
 mod versions;

@@ -28,6 +28,9 @@ fn it_gives_the_whole_order() {
     assert_eq!(order("want 3; a old draining, b old, c, d"), "+ -b");
     assert_eq!(order("want 3; a old, b old, c old, d booting"), "-a + -b + -c");
     assert_eq!(order("want 3; a old, b old, c old, d no-node learner nameless"), "-a + -b + -c");
+    assert_eq!(order("want 3, surge 3; a old, b old, c old"), "+ + + -a -b -c");
+    assert_eq!(order("want 3, surge 2; a old, b old, c old"), "+ + -a + -b -c");
+    assert_eq!(order("want 3, surge 3; a old, b old, c old, d arriving, e staged"), "+ -a -b -c");
     assert_eq!(order("want 2, external etcd; a old, b"), "+ -a");
 }
 

@@ -5,6 +5,7 @@
 
 use capstan_api::control_plane::{ControlPlaneSpec, MaintenanceWindow};
 use capstan_api::family::{ControlPlane, Family};
+use capstan_api::joins::Turn;
 use capstan_planner::*;
 use jiff::{SignedDuration, Timestamp};
 
@@ -71,6 +72,7 @@ impl Scene {
             ["upstreams", "kind"] => *desired = desired_of(Family::Kubeadm),
             ["want", replicas] => desired.replicas = replicas.parse().unwrap(),
             ["surge", surge] => desired.max_surge = surge.parse().unwrap(),
+            ["unstaged"] => desired.stages = false,
             ["external", "etcd"] => desired.stacked_etcd = false,
             ["rollout", "after", at] => desired.rollout_after = Some(minutes(at.parse().unwrap())),
             ["renew", "days", days] => {
@@ -122,6 +124,7 @@ impl Scene {
             created: minutes(id as i64 - 1000),
             version: "v1.34.3".into(),
             node: Some(name.clone()),
+            has_node_ref: true,
             expects_taint: true,
             ready: Some(true),
             available: true,
@@ -159,6 +162,24 @@ impl Scene {
                 ("booting", _) => {
                     (machine.node, has_member, machine.ready, machine.available) = (None, false, Some(false), false)
                 }
+                ("arriving" | "staged", _) => {
+                    machine = Machine { node: None, ready: Some(false), available: false, ..machine };
+                    machine.created = minutes(-1);
+                    machine.has_instance = true;
+                    machine.honours_staging = true;
+                    machine.is_staged = word == "staged";
+                    machine.turn = if machine.is_staged { Turn::Waiting } else { Turn::Admitted(machine.created) };
+                    has_member = false;
+                }
+                ("admitted", mins) => machine.turn = Turn::Admitted(minutes(-mins.parse::<i64>().unwrap())),
+                ("was-staged", _) => {
+                    machine.is_staged = true;
+                    machine.turn = Turn::Waiting;
+                    machine.created = minutes(-1);
+                }
+                ("no-host-yet", _) => machine.has_instance = false,
+                ("old-bootstrap", _) => machine.honours_staging = false,
+                ("unseen-by-core", _) => machine.has_node_ref = false,
                 ("no-node", _) => machine.node = None,
                 ("no-node-ref", _) => {
                     machine.node = None;

@@ -91,6 +91,11 @@ fn ten_thousand_histories_keep_quorum_init_once_and_converge() {
         "removed learner",
         "moved leader",
         "init",
+        "staged",
+        "admission",
+        "crash after admission",
+        "dead at the gate",
+        "unused",
     ];
     for kind in reached {
         assert!(tally.get(kind).is_some_and(|count| *count >= 100), "too few of {kind:?} in {tally:#?}");

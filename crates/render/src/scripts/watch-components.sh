@@ -1,10 +1,14 @@
 #!/bin/sh
 # While the boot with the process ID $1 runs, tells of static pods that keep exiting. kubeadm would blame the kubelet.
 told=
-for _ in $(seq 240); do
+looks=0
+while [ "$looks" -lt 240 ]; do
   sleep 5
   kill -0 "$1" 2>/dev/null || exit 0
   [ ! -e @SENTINEL@ ] || exit 0
+  # A staged machine may wait for hours before it starts any.
+  [ -e /etc/kubernetes/manifests/kube-apiserver.yaml ] || continue
+  looks=$((looks + 1))
   for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do
     # The log of the last run that has ended. An API server may well exit twice while etcd starts.
     log=$(printf '%s\n' /var/log/pods/kube-system_*/"$pod"/*.log | sort -V | tail -n 2 | head -n 1)

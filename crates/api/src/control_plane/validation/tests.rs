@@ -53,7 +53,7 @@ fn a_bad_spec_is_refused_at_its_field() {
         (json!({"replicas": 0}), "spec.replicas"),
         (json!({"replicas": 2}), "spec.replicas"),
         (surge(json!(0)), "spec.replicas"),
-        (surge(json!(2)), ".maxSurge"),
+        (surge(json!(-1)), ".maxSurge"),
         (surge(json!("50%")), ".maxSurge"),
         (json!({"version": "v1.34"}), "spec.version"),
         (json!({"machineNaming": {"template": "fixed"}}), ".machineNaming.template"),
@@ -69,6 +69,23 @@ fn a_bad_spec_is_refused_at_its_field() {
         let paths = refused_paths(check(&control_plane(fields.clone()), Change::create()));
         assert!(!paths.is_empty() && paths.iter().all(|path| path.ends_with(field)), "{fields}: {paths:?}");
     }
+}
+
+#[test]
+fn a_surge_above_one_needs_staging() {
+    let findings = |kind, staged: Option<bool>| {
+        let mut object = control_plane(surge(json!(3)));
+        object.spec.capstan.staged_joins = staged;
+        check(&object, Change { kind: Some(kind), ..Change::create() })
+    };
+    assert_eq!(findings("CapstanControlPlane", None), Findings::default());
+    assert_eq!(findings("KubeadmControlPlane", Some(true)), Findings::default());
+    for refused in [findings("CapstanControlPlane", Some(false)), findings("KubeadmControlPlane", None)] {
+        assert_eq!(refused_paths(refused), ["spec.rollout.strategy.rollingUpdate.maxSurge"]);
+    }
+    let mut object = control_plane(surge(json!(3)));
+    object.spec.machine_template.spec.infrastructure_ref.kind = "DockerMachineTemplate".into();
+    assert!(check(&object, Change::create()).warnings[0].to_string().contains("counts as 1"));
 }
 
 #[test]
@@ -143,7 +160,7 @@ fn a_template_changes_only_in_the_topology_controllers_dry_run() {
     assert_eq!(check(&new, Change::update(&old)).refusal(), None);
     new.spec.template.spec.remediation.max_retry = Some(3);
     assert_eq!(refused_paths(check(&new, Change::update(&old))), ["spec.template.spec"]);
-    assert_eq!(check(&new, Change { old: Some(&old), topology_dry_run: true }).refusal(), None);
+    assert_eq!(check(&new, Change { topology_dry_run: true, ..Change::update(&old) }).refusal(), None);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use capstan_api::capi::Cluster;
 use capstan_api::family::{Config, Family};
+use capstan_api::joins::Turn;
 use capstan_pki::{BootstrapToken, ClusterCertificates, KeyAlgorithm};
 use capstan_runtime::certificates::Unavailable;
 use jiff::{SignedDuration, Timestamp};
@@ -24,6 +25,9 @@ pub struct World {
     pub owner: Owner,
     pub started_machine: Option<String>,
     pub old_member: Option<String>,
+    pub is_overtaken: bool,
+    /// The token that can read the cluster's keys in the workload cluster.
+    pub keys_are_for: Option<BootstrapToken>,
     pub data: Option<Data>,
     pub content: String,
     pub lock: Lock,
@@ -55,7 +59,11 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
                 machine_set: None,
                 has_joined: false,
                 is_deleting: false,
+                turn: Turn::Unmarked,
+                is_keyless: false,
             },
+            is_overtaken: false,
+            keys_are_for: None,
             started_machine: None,
             old_member: None,
             data: None,
@@ -97,7 +105,8 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
     pub fn left_by_upstream(mut self, token: &BootstrapToken) -> Self {
         self.set_token_in_spec(token);
         self.content = token.expose();
-        self.data = Some(Data { origin: Origin::Own, token: None, next_token: None, generation: None });
+        self.data =
+            Some(Data { origin: Origin::Own, token: None, certificate_key: None, next_token: None, generation: None });
         self.tokens.insert(token.id().into(), self.now + SignedDuration::from_mins(5));
         self.owner.data_secret = Some("a".into());
         self.of_upstreams_kind()
@@ -136,6 +145,7 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
         let mut seen = Observed::new(config, cluster, self.owner.clone(), LIFETIME);
         seen.started_machine.clone_from(&self.started_machine);
         seen.old_member.clone_from(&self.old_member);
+        seen.is_overtaken = self.is_overtaken;
         let mut done = Vec::new();
         for _ in 0..steps {
             seen.data.clone_from(&self.data);
@@ -167,9 +177,10 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
                 "take lock".into()
             }
             ConfigStep::WriteData { role, content, token } => {
+                let certificate_key = content.is_keyless.then(|| seen.spare_key.clone());
                 self.content = content.value;
                 let generation = self.config.metadata.generation;
-                self.data = Some(Data { origin: Origin::Own, token, next_token: None, generation });
+                self.data = Some(Data { origin: Origin::Own, token, certificate_key, next_token: None, generation });
                 format!("write {role:?}")
             }
             ConfigStep::AdoptData => self.change_data("adopt", |data| data.origin = Origin::Own),
@@ -178,6 +189,18 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
                 self.set_token_in_spec(&token);
                 seen.config = Arc::new(self.config.clone());
                 "record token".into()
+            }
+            ConfigStep::HandOverKeys { token, key, .. } => {
+                assert!(self.content.contains(&key.expose()) && self.content.contains(&token.expose()));
+                self.tokens.insert(token.id().into(), self.now + LIFETIME);
+                seen.expiries.insert(token.id().into(), Some(self.now + LIFETIME));
+                self.keys_are_for = Some(token);
+                "hand over keys".into()
+            }
+            ConfigStep::RevokeKeys(token) => {
+                self.tokens.remove(token.id());
+                self.keys_are_for = None;
+                self.change_data("revoke keys", |data| data.token = None)
             }
             ConfigStep::ForgetToken => self.change_data("forget token", |data| data.token = None),
             ConfigStep::RenewToken { token, rotation_blocker } => {

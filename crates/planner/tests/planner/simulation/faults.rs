@@ -7,7 +7,8 @@ use jiff::SignedDuration;
 use super::operator::Operator;
 use super::world::{Flaw, Phase, World};
 
-const FLAWS: [Flaw; 5] = [
+const FLAWS: [Flaw; 6] = [
+    Flaw::NeverStarts,
     Flaw::FailsAfter(Phase::Booting),
     Flaw::FailsAfter(Phase::MemberAdded),
     Flaw::FailsAfter(Phase::MemberStarted),
@@ -18,6 +19,8 @@ const REPLICAS: [usize; 4] = [1, 3, 3, 5];
 
 pub fn any_world(seed: u64) -> World {
     let mut world = World::new(seed, 1);
+    world.desired.stages = world.chance(0.8);
+    world.honours_staging = world.chance(0.9);
     rescale(&mut world);
     world.desired.stacked_etcd = world.chance(0.9);
     world.desired.max_retry = world.pick(&[None, None, Some(1)]);
@@ -115,6 +118,9 @@ pub fn edit_spec(world: &mut World, flaw: Option<Flaw>) {
 fn rescale(world: &mut World) {
     world.desired.replicas = world.pick(&REPLICAS);
     world.desired.max_surge = usize::from(world.desired.replicas < 3 || world.chance(0.7));
+    if world.desired.stages && world.chance(0.4) {
+        world.desired.max_surge = world.pick(&[2, 3, 9]);
+    }
     world.note("scale", format!("to {}, surge {}", world.desired.replicas, world.desired.max_surge));
 }
 

@@ -19,6 +19,7 @@ pub type Planner = fn(&Desired, &Observed, Timestamp) -> Step;
 struct Pending {
     step: Step,
     planned: Timestamp,
+    replicas: usize,
     revision: u32,
     flaw: Option<Flaw>,
 }
@@ -57,7 +58,8 @@ impl Operator {
             let step = self.plan(world, seen);
             if step.is_action() {
                 let (revision, flaw) = (world.revision, world.revision_flaw);
-                self.pending = Some(Pending { step: step.clone(), planned, revision, flaw });
+                self.pending =
+                    Some(Pending { step: step.clone(), planned, replicas: world.desired.replicas, revision, flaw });
             }
             self.last_plan = Some(step);
         }
@@ -75,7 +77,13 @@ impl Operator {
                 .iter_mut()
                 .for_each(|old| *old = Observed { workload: std::mem::take(&mut old.workload), ..Observed::default() });
         }
-        execute(world, pending)
+        let admits = matches!(pending.step, Step::Admit { .. });
+        execute(world, pending)?;
+        if admits && world.stormy && world.chance(0.3) {
+            self.crash();
+            world.note("crash after admission", "");
+        }
+        Ok(())
     }
 
     fn plan(&mut self, world: &mut World, mut seen: Observed) -> Step {
@@ -147,10 +155,15 @@ fn observe_etcd(world: &World) -> Etcd {
 }
 
 /// The planner's own model says what the step writes. The world takes that in, and judges it.
-fn execute(world: &mut World, Pending { step, planned, revision, flaw }: Pending) -> Result<(), String> {
+fn execute(world: &mut World, Pending { step, planned, replicas, revision, flaw }: Pending) -> Result<(), String> {
     world.note("step", &step);
     match step {
-        Step::CreateMachine { role, .. } => check_creation(world, role)?,
+        Step::CreateMachine { role, .. } => check_creation(world, role, replicas)?,
+        Step::Admit { .. } => {
+            check_creation(world, Role::Join, replicas)?;
+            world.note("admission", "");
+        }
+        Step::StageMachine { .. } if !world.honours_staging => return Err("staged with nothing to hold it".into()),
         Step::MoveLeader { to_id, .. } if !world.has_quorum() || !world.is_up(to_id) => return Ok(()),
         Step::RemoveMember { .. } if !world.has_quorum() => return Ok(()),
         Step::RemoveFinalizer | Step::Wait(_) | Step::Settled => return Err(format!("{step} is not to be executed")),
@@ -169,8 +182,13 @@ fn execute(world: &mut World, Pending { step, planned, revision, flaw }: Pending
     for host in &mut world.hosts {
         host.take_in(machines.next().unwrap(), planned);
     }
-    if let (Some(machine), Step::CreateMachine { role, .. }) = (machines.next(), step) {
-        world.note(if role == Role::Init { "init" } else { "join" }, &machine.name);
+    if let Some(machine) = machines.next() {
+        let (role, kind) = match step {
+            Step::CreateMachine { role: Role::Init, .. } => (Role::Init, "init"),
+            Step::CreateMachine { role: Role::Join, .. } => (Role::Join, "join"),
+            _ => (Role::Join, "staged"),
+        };
+        world.note(kind, &machine.name);
         world.create(role, revision, flaw, machine);
     }
     if etcd.leader != world.leader {
@@ -181,12 +199,16 @@ fn execute(world: &mut World, Pending { step, planned, revision, flaw }: Pending
     removed.map_or(Ok(()), |id| remove_member(world, id, planned))
 }
 
-fn check_creation(world: &World, role: Role) -> Result<(), String> {
+/// `replicas` is what the spec said when the step was planned.
+fn check_creation(world: &World, role: Role, replicas: usize) -> Result<(), String> {
+    let entered = || world.hosts.iter().filter(|host| !world.is_at_gate(host));
+    let lasting = entered().filter(|host| host.object.deletion.is_none()).count();
     match role {
         Role::Init if world.object.initialized || !world.hosts.is_empty() => Err("a second init".into()),
         Role::Join if !world.object.initialized => Err("a join with nothing to join".into()),
         _ if world.hosts.iter().any(|host| host.hidden) => Err("a new machine during a restore".into()),
-        _ if world.hosts.iter().any(|host| host.phase < Phase::Voting) => Err("two joins at once".into()),
+        _ if entered().any(|host| host.phase < Phase::Voting) => Err("two joins at once".into()),
+        _ if lasting > replicas => Err("a second member above the size".into()),
         _ => Ok(()),
     }
 }

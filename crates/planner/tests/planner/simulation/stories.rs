@@ -20,7 +20,8 @@ impl History {
 
     /// The comings and goings of machines, and any help from outside.
     fn changes(&self) -> String {
-        let entries = self.world.log.iter().filter(|it| ["init", "join", "destroyed", "rescue"].contains(&it.kind));
+        let entries =
+            self.world.log.iter().filter(|it| ["init", "join", "staged", "destroyed", "rescue"].contains(&it.kind));
         entries.map(|entry| format!("{} {}", entry.kind, entry.detail)).collect::<Vec<_>>().join(", ")
     }
 }
@@ -117,4 +118,25 @@ fn repair_and_a_rollout_finish_beside_a_failure_domain_that_is_down() {
     faults::edit_spec(&mut history.world, None);
     history.settle().unwrap();
     assert_eq!(domains(&history), "zxz");
+}
+
+#[test]
+fn a_staged_machine_that_dies_unnoticed_is_replaced_after_its_turn() {
+    let mut history = running(1);
+    history.world.desired.stages = true;
+    history.world.desired.replicas = 3;
+    history.wait(2);
+    faults::kill(&mut history.world, 2, false);
+    history.settle().unwrap();
+    assert_eq!(history.changes(), "join m2, staged m3, destroyed m3, join m4");
+}
+
+#[test]
+fn a_surge_of_three_boots_three_at_once() {
+    let mut history = running(3);
+    history.world.desired.stages = true;
+    history.world.desired.max_surge = 3;
+    faults::edit_spec(&mut history.world, None);
+    history.settle().unwrap();
+    assert_eq!(history.changes(), "join m4, staged m5, staged m6, destroyed m1, destroyed m2, destroyed m3");
 }

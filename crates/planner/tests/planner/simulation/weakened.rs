@@ -19,6 +19,8 @@ mod remediation;
 mod removal;
 #[path = "../../../src/rollout.rs"]
 mod rollout;
+#[path = "../../../src/staging.rs"]
+mod staging;
 #[path = "../../../src/upgrade.rs"]
 mod upgrade;
 #[path = "../../../src/view.rs"]

@@ -1,5 +1,6 @@
 //! What is true, and what kubeadm, etcd, Cluster API's core and a MachineHealthCheck do by themselves.
 
+use capstan_api::joins::Turn;
 use capstan_planner::{Deletion, Desired, Machine, Observed, Role};
 use jiff::{SignedDuration, Timestamp};
 use rand::rngs::Xoshiro256PlusPlus;
@@ -28,6 +29,8 @@ pub enum Phase {
 pub enum Flaw {
     FailsAfter(Phase),
     CrashingPod,
+    /// Its provider never gives it an instance, and never says so.
+    NeverStarts,
 }
 
 /// A Machine object and the instance behind it.
@@ -85,6 +88,8 @@ pub struct World {
     pub desired: Desired,
     pub revision: u32,
     pub revision_flaw: Option<Flaw>,
+    /// Otherwise the bootstrap provider is of an earlier release, and gives every machine its token at once.
+    pub honours_staging: bool,
     /// No machine gets an instance in this failure domain.
     pub dead_domain: Option<&'static str>,
     /// The control plane's and the Cluster's part of a snapshot.
@@ -102,9 +107,10 @@ impl World {
             random: Xoshiro256PlusPlus::seed_from_u64(seed),
             now: scene::now(),
             stormy: false,
-            desired: Desired { replicas, ..scene::default_desired() },
+            desired: Desired { replicas, stages: false, ..scene::default_desired() },
             revision: 0,
             revision_flaw: None,
+            honours_staging: true,
             dead_domain: None,
             object: Observed { infrastructure_provisioned: true, has_endpoint: true, ..Observed::default() },
             hosts: Vec::new(),
@@ -178,7 +184,11 @@ impl World {
     pub fn is_converged(&self) -> bool {
         let is_good = |host: &Host| {
             let is_current = host.revision == self.revision && host.object.deletion.is_none();
-            is_current && host.object.node.is_some() && !self.is_sick(host) && !host.object.awaits_remediation
+            is_current
+                && !host.object.is_staged
+                && host.object.node.is_some()
+                && !self.is_sick(host)
+                && !host.object.awaits_remediation
         };
         self.hosts.len() == self.desired.replicas
             && self.hosts.iter().all(is_good)
@@ -203,6 +213,9 @@ impl World {
         let api_is_up = self.api_is_up();
         for index in (0..self.hosts.len()).rev() {
             if self.soon() {
+                self.run_infrastructure(index);
+            }
+            if self.soon() {
                 self.run_kubeadm(index);
             }
             if self.soon() {
@@ -215,21 +228,36 @@ impl World {
         Ok(())
     }
 
+    /// Whether it has no token yet.
+    pub fn is_at_gate(&self, host: &Host) -> bool {
+        self.honours_staging && host.object.turn == Turn::Waiting
+    }
+
+    fn run_infrastructure(&mut self, index: usize) {
+        let is_at_gate = self.is_at_gate(&self.hosts[index]);
+        // Some providers notice that an instance has stopped, and some do not.
+        let notices = self.hosts[index].id.is_multiple_of(2);
+        let host = &mut self.hosts[index];
+        host.object.has_instance |= !host.object.lacks_instance && host.flaw != Some(Flaw::NeverStarts);
+        host.object.infrastructure_failed = is_at_gate && notices && host.down_since.is_some();
+    }
+
     fn run_kubeadm(&mut self, index: usize) {
         let host = &self.hosts[index];
-        if host.phase == Phase::Registered || host.join_failed || host.object.lacks_instance {
+        if host.phase == Phase::Registered || host.join_failed || host.object.lacks_instance || self.is_at_gate(host) {
             return;
         }
         let (id, phase, stacked) = (host.id, host.phase, self.desired.stacked_etcd);
         let seat = self.seats.iter().position(|seat| seat.id == id);
         let evicted = stacked && phase > Phase::Booting && seat.is_none();
-        let doomed = host.flaw == Some(Flaw::FailsAfter(phase)) || self.now > host.object.created + JOIN_TIMEOUT;
+        let started = host.object.turn.admitted().unwrap_or(host.object.created);
+        let doomed = host.flaw == Some(Flaw::FailsAfter(phase)) || self.now > started + JOIN_TIMEOUT;
         // Once it serves the API, the first machine's kubelet keeps trying to register.
         if evicted || (doomed && (host.role == Role::Join || phase == Phase::Booting)) {
             self.hosts[index].join_failed = true;
             return self.note("failed join", format_args!("m{id} after {phase:?}"));
         }
-        if host.down_since.is_some() {
+        if host.down_since.is_some() || !host.object.has_instance {
             return;
         }
         self.hosts[index].phase = match (phase, seat) {
@@ -263,7 +291,7 @@ impl World {
         let host = &mut self.hosts[index];
         // A machine that is down may come back and go on joining, so only kubeadm's time-out condemns it.
         let can_tell = if host.object.node.is_some() { api_is_up } else { host.join_failed };
-        if can_tell && host.object.deletion.is_none() && !host.hidden {
+        if can_tell && host.object.deletion.is_none() && !host.hidden && !host.object.is_staged {
             host.object.health_check = Some(!sick);
             host.object.awaits_remediation |= sick;
         }
@@ -277,6 +305,7 @@ impl World {
         if api_is_up && host.phase == Phase::Registered && host.object.node.is_none() {
             host.object.node = Some(host.object.name.clone());
         }
+        host.object.has_node_ref = host.object.node.is_some();
         match &mut host.object.deletion {
             Some(deletion) if !deletion.drained => deletion.drained = api_is_up || host.object.node.is_none(),
             Some(deletion) if !deletion.other_hooks.is_empty() => deletion.other_hooks.clear(),
@@ -289,11 +318,13 @@ impl World {
         let (had_quorum, id) = (self.has_quorum(), self.hosts[index].id);
         let known_until = self.hosts[index].released_on_view_from.unwrap();
         let died_unseen = self.hosts.iter().any(|host| host.down_since.is_some_and(|since| since > known_until));
-        self.hosts.remove(index);
+        let gone = self.hosts.remove(index);
         self.note("destroyed", format_args!("m{id}"));
-        if !self.object.initialized {
+        if self.is_at_gate(&gone) {
+            self.note(if gone.down_since.is_some() { "dead at the gate" } else { "unused" }, format_args!("m{id}"));
+        } else if !self.object.initialized {
             self.seats.clear();
-        } else if self.hosts.is_empty() {
+        } else if self.hosts.iter().all(|host| self.is_at_gate(host)) {
             return Err(format!("m{id} was the last machine"));
         } else if had_quorum && !self.has_quorum() && !died_unseen {
             return Err(format!("destroying m{id} cost quorum"));
@@ -311,7 +342,7 @@ impl World {
         let id = self.hosts_made;
         let lacks_instance = self.dead_domain.is_some() && object.failure_domain.as_deref() == self.dead_domain;
         self.hosts.push(Host {
-            object: Machine { lacks_instance, ..object },
+            object: Machine { lacks_instance, honours_staging: self.honours_staging, ..object },
             id,
             role,
             revision,
