@@ -192,6 +192,8 @@ pub struct Deletion {
     pub since: Timestamp,
     /// Its `Deleting` condition has the reason `WaitingForPreTerminateHook`, so the drain is over.
     pub drained: bool,
+    /// Core says that its instance has been destroyed.
+    pub destroyed: bool,
     /// The names of its pre-terminate hooks other than `kcp-cleanup`.
     pub other_hooks: Vec<String>,
 }

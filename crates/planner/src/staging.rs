@@ -15,9 +15,7 @@ pub fn around(view: &View, decide: fn(&View) -> Outcome) -> Outcome {
     if let Some(step) = discard(view).or_else(|| end(view)) {
         return Ok(step);
     }
-    // It has its host already, so it need not wait for one to be destroyed.
-    let has_successor = waiting(view).any(is_ready);
-    let others = view.only(|machine| !(is_waiting(machine) || has_successor && has_left(view, machine)));
+    let others = view.only(|machine| !is_waiting(machine) && !is_out_of_the_way(view, machine));
     match decide(&others) {
         Ok(step @ (Step::CreateMachine { .. } | Step::Settled)) => take_turn(view, step),
         Ok(step) => Ok(step),
@@ -125,10 +123,14 @@ fn is_late(view: &View, machine: &Machine) -> bool {
     view.now >= removal::join_deadline(machine)
 }
 
-/// Whether it once finished its join, and now only has its instance to lose.
-fn has_left(view: &View, machine: &Machine) -> bool {
+/// Whether it has left the cluster, and the next machine has its host or can have this one's.
+fn is_out_of_the_way(view: &View, machine: &Machine) -> bool {
     let had_joined = machine.node.is_some() && view.node(machine).is_none_or(|node| node.has_label);
-    had_joined && is_released(machine) && view.member(machine).is_none()
+    let has_left = had_joined && is_released(machine) && view.member(machine).is_none();
+    let is_destroyed = machine.deletion.as_ref().is_some_and(|deletion| deletion.destroyed);
+    // The last one to go is awaited, so that a rollout ends with no Machine too many.
+    let makes_room = view.desired.stages && is_destroyed && wanted(view) > 0;
+    has_left && (makes_room || waiting(view).any(is_ready))
 }
 
 fn delete(machine: &Machine, cause: Cause) -> Step {

@@ -6,6 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Ailment, Blocker, Desired, Etcd, Inside, Machine, Member, Node, Observed, Pod, quorum};
 
+const FIRST_START: SignedDuration = SignedDuration::from_mins(10);
+
 pub struct View<'a> {
     pub desired: &'a Desired,
     pub seen: &'a Observed,
@@ -147,9 +149,12 @@ impl<'a> View<'a> {
     fn lost_quorum(&self) -> Option<Blocker> {
         let joined: Vec<_> = self.standing().filter(|machine| machine.node.is_some()).collect();
         let is_down = |machine: &Machine| {
+            // A new member's pod is reported some time after its Node.
+            let is_new = self.now < later(started(machine), FIRST_START);
+            let has_stopped = |pod: &Pod| matches!(pod, Pod::Failed(_)) || (*pod != Pod::Ready && !is_new);
             machine.infrastructure_failed
                 || machine.health_check == Some(false)
-                || self.node(machine).is_some_and(|node| node.unreachable || node.etcd != Pod::Ready)
+                || self.node(machine).is_some_and(|node| node.unreachable || has_stopped(&node.etcd))
         };
         let down: Vec<_> = joined.iter().filter(|it| is_down(it)).map(|it| it.name.clone()).collect();
         let of = joined.len();

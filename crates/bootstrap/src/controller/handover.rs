@@ -15,6 +15,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use k8s_openapi::{ByteString, NamespaceResourceScope};
 use kube::api::{DeleteParams, ObjectMeta, PostParams};
+use kube::core::Request;
 use kube::{Api, Client, Resource};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -95,7 +96,12 @@ where
         Err(kube::Error::Api(status)) if status.code == 409 => {}
         created => return Ok(created.map(drop)?),
     }
-    api.delete(object.name(), &DeleteParams::background()).await?;
+    // Cluster API's in-memory servers answer a deletion with nothing, which `Api::delete` cannot read.
+    let deletion = Request::new(api.resource_url()).delete(object.name(), &DeleteParams::background())?;
+    match client.request_text(deletion).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => {}
+        deleted => drop(deleted?),
+    }
     api.create(&PostParams::default(), &object).await?;
     Ok(())
 }

@@ -146,7 +146,10 @@ fn reason_has(condition: &Condition, words: &[&str]) -> bool {
 }
 
 fn deletion(machine: &Machine) -> Option<crate::Deletion> {
+    let last_stages = ["WaitingForBootstrapDeletion", "DeletingNode", "DeletionCompleted"];
+    let stage = conditions::find(machine.conditions(), "Deleting").map(|deleting| deleting.reason.as_str());
     Some(crate::Deletion {
+        destroyed: stage.is_some_and(|stage| last_stages.contains(&stage)),
         since: machine.metadata.deletion_timestamp.as_ref()?.0,
         drained: machine.awaits_pre_terminate_hooks(),
         other_hooks: machine.other_hooks(annotation::PRE_TERMINATE_HOOK_PREFIX, ours::PRE_TERMINATE_HOOK),

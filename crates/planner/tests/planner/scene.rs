@@ -134,7 +134,7 @@ impl Scene {
         let mut node = Node::healthy();
         let mut member = Member { id, name: name.clone(), ..Member::default() };
         let (mut has_machine, mut has_member, mut answers) = (true, true, true);
-        let deletion = |drained| Deletion { since: minutes(id as i64 - 20), drained, other_hooks: Vec::new() };
+        let deletion = |drained| Deletion { since: minutes(id as i64 - 20), drained, ..Deletion::default() };
         let mut etcd_version = "3.6.5";
         for word in words {
             match word.split_once('=').unwrap_or((word, "")) {
@@ -210,6 +210,7 @@ impl Scene {
                 ("long-ago", _) => machine.remediation_for.as_mut().unwrap().timestamp = minutes(-61),
                 ("draining", _) => machine.deletion = Some(deletion(false)),
                 ("drained", _) => machine.deletion = Some(deletion(true)),
+                ("destroyed", _) => machine.deletion.as_mut().unwrap().destroyed = true,
                 ("stuck", mins) => machine.infrastructure_deleted = Some(minutes(-mins.parse::<i64>().unwrap())),
                 ("hook", hook) => machine.deletion.as_mut().unwrap().other_hooks.push(hook.into()),
                 ("released", _) => (machine.deletion, machine.has_hook) = (Some(deletion(true)), false),

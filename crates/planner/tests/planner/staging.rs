@@ -49,6 +49,20 @@ fn a_rollout_stages_up_to_its_surge_and_etcd_grows_by_one() {
 }
 
 #[test]
+fn the_next_machine_is_made_as_soon_as_the_host_is_free() {
+    let gone = "a old released destroyed no-member";
+    check(&format!("want 3; {gone}, b old, c old, d"), "create a machine to join");
+    check(&format!("want 3, unstaged; {gone}, b old, c old, d"), "wait: Machine a is still being deleted");
+    check(&format!("want 3; {gone}, b, c, d"), "wait: Machine a is still being deleted");
+}
+
+#[test]
+fn a_founder_whose_etcd_pod_is_not_reported_yet_has_lost_no_quorum() {
+    check("want 3, no etcd; a young etcd-stopped, b staged", "wait: no etcd member answers");
+    check("want 3, no etcd; a etcd-stopped, b staged", "wait: etcd quorum is lost: 1 of 1 members are down (a)");
+}
+
+#[test]
 fn a_staged_machine_goes_for_free() {
     check("want 3, unreachable; a, b staged old", "delete b as outdated");
     check("want 1; a, b staged", "delete b to scale down");

@@ -333,7 +333,7 @@ impl World {
     }
 
     pub fn delete(&mut self, index: usize) {
-        let deletion = Deletion { since: self.now, drained: false, other_hooks: vec![OTHER_HOOK.into()] };
+        let deletion = Deletion { since: self.now, other_hooks: vec![OTHER_HOOK.into()], ..Deletion::default() };
         self.hosts[index].object.deletion.get_or_insert(deletion);
     }
 
