@@ -139,9 +139,18 @@ impl Management {
 
     /// The process of a provider that is [served](Self::serve).
     pub fn process_id(&self, provider: Provider) -> Result<u32> {
+        self.ask_server(provider, |server| Ok(server.process.id()))
+    }
+
+    /// The metrics page of a provider that is [served](Self::serve).
+    pub fn metrics(&self, provider: Provider) -> Result<String> {
+        self.ask_server(provider, Operator::metrics)
+    }
+
+    fn ask_server<T>(&self, provider: Provider, ask: impl FnOnce(&Operator) -> Result<T>) -> Result<T> {
         let servers = self.servers.lock().unwrap_or_else(PoisonError::into_inner);
         let server = servers.iter().find(|server| server.provider == provider);
-        Ok(server.with_context(|| format!("{provider:?} does not run"))?.process.id())
+        ask(server.with_context(|| format!("{provider:?} does not run"))?)
     }
 
     /// Kills the API server, and waits until its successor is ready.

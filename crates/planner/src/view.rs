@@ -186,9 +186,9 @@ pub fn is_waiting(machine: &Machine) -> bool {
     machine.turn == Turn::Waiting && machine.node.is_none()
 }
 
-/// From when it could join.
+/// From when it could join. A move makes the Machine anew, and core then needs time to find its Node again.
 pub fn started(machine: &Machine) -> Timestamp {
-    machine.turn.admitted().unwrap_or(machine.created)
+    machine.created.max(machine.turn.admitted().unwrap_or_default())
 }
 
 /// Whether a MachineHealthCheck has asked us to replace it.

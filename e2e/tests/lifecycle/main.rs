@@ -8,7 +8,7 @@ mod drain;
 mod external_etcd;
 mod in_place;
 mod joins;
-mod released;
+mod other_providers;
 mod repair;
 mod restart;
 mod restore;

@@ -80,7 +80,16 @@ fn the_way_back(site: &Site, tenant: &Tenant) -> Result<()> {
     tenant.patch_control_plane(&json!({"spec": {"kubeadmConfigSpec": {"verbosity": 2}}}))?;
     tenant.wait_for_control_plane(|it| it["status"]["observedGeneration"] == it["metadata"]["generation"])?;
     assert!(site.refusal("revert")?.contains("a rollout waits for its maintenance window"));
-    tenant.patch_control_plane(&json!({"spec": {"kubeadmConfigSpec": null}}))
+    tenant.patch_control_plane(&json!({"spec": {"kubeadmConfigSpec": null}}))?;
+
+    let surge = |surge, staged: Option<bool>| {
+        let rollout = json!({"strategy": {"rollingUpdate": {"maxSurge": surge}}});
+        tenant.patch_control_plane(&json!({"spec": {"rollout": rollout, "capstan": {"stagedJoins": staged}}}))
+    };
+    assert!(format!("{:#}", surge(3, None).unwrap_err()).contains("unless capstan.stagedJoins is true"));
+    surge(3, Some(true))?;
+    assert!(site.refusal("revert")?.contains("maxSurge is above 1"));
+    surge(1, None)
 }
 
 /// Upstream's webhooks would drop it, as those of a release that had it would not.

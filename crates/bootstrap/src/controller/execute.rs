@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use capstan_api::family::Config;
-use capstan_api::joins::HONOURS_STAGING;
+use capstan_api::joins::{HONOURS_STAGING, Turn};
 use capstan_api::meta::Meta;
 use capstan_pki::{BootstrapToken, DEFAULT_CA_DAYS};
 use capstan_runtime::certificates::{Generate, cluster_secret};
@@ -148,10 +148,12 @@ impl Pass<'_> {
             workload.put(token, expires, is_own).await?;
         }
         let was_missing = self.seen.expiries.insert(token.id().to_owned(), Some(expires)) == Some(None);
+        // A staged machine has its data long before its token.
+        let may_be_new = *token == self.seen.spare_token || self.seen.owner.turn != Turn::Unmarked;
         let events = &controller.operator.events;
         if let Some(blocker) = rotation_blocker {
             events.warning(config, "TokenNotRotated", format!("the old join token stays in use: {blocker}"));
-        } else if was_missing && self.seen.data_in_use() && *token != self.seen.spare_token {
+        } else if was_missing && self.seen.data_in_use() && !may_be_new {
             events.normal(config, "TokenRestored", "the join token had expired or been deleted, and is valid again");
         }
         Ok(())

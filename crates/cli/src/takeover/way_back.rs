@@ -52,6 +52,7 @@ pub async fn under_way(client: &Client, control_plane: &ControlPlane, seen: &Obs
             seen.machines.iter().any(needs_our_care),
             "a machine is staged, keyless or draining in a way that only we finish",
         ),
+        (control_plane.spec.max_surge() > 1, "maxSurge is above 1, and upstream would refuse every later edit"),
     ];
     Ok(findings.into_iter().filter(|(applies, _)| *applies).map(|(_, problem)| problem.to_owned()).collect())
 }

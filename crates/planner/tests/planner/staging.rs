@@ -20,7 +20,7 @@ fn at_creation_and_scale_up_all_boot_at_once() {
 
 #[test]
 fn nothing_is_staged_beside_a_machine_that_gives_no_ground_for_it() {
-    for words in ["no-host-yet", "old-bootstrap", "infrastructure-unready", "admitted=11"] {
+    for words in ["no-host-yet", "old-bootstrap", "infrastructure-unready", "age=11 admitted=11"] {
         check(&format!("want 5; a, b, c, d arriving {words}"), "wait: Machine d has not finished joining");
     }
     check("want 5, unstaged; a, b, c, d arriving", "wait: Machine d has not finished joining");
@@ -104,6 +104,12 @@ fn health_checks_are_kept_off_until_it_is_well_or_its_own_time_is_up() {
 fn one_that_joined_without_being_admitted_has_joined() {
     check("want 3; a, b, c was-staged", "let health checks judge c");
     check("want 3; a, b, c was-staged drained", "remove etcd member c");
+}
+
+#[test]
+fn a_moved_machine_has_its_grace_however_long_ago_it_was_admitted() {
+    let scene = "want 3; a old young admitted=9000 no-node-ref, b old, c old";
+    check(scene, "wait: Machine a has not finished joining");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Memory and CPU against the number of clusters.
 
 use anyhow::Result;
+use capstan_lab::processes::Provider;
+use capstan_lab::progress;
 use capstan_lab::tools::OLD_KUBERNETES;
 
 use crate::fleet::{self, REPLICAS};
@@ -8,22 +10,29 @@ use crate::report::verdict;
 use crate::testbed::{Side, Testbed};
 use crate::usage;
 
-const SIZES: [usize; 3] = [fleet::SIZE, 100, 300];
+const SIZES: [usize; 4] = [fleet::SIZE, 100, 300, 1000];
 
 pub fn run() -> Result<Vec<String>> {
     let testbed = Testbed::in_memory(Side::Ours)?;
     let (mut findings, mut size, mut per_cluster) = (Vec::new(), 0, Vec::new());
+    let mut passes_before = 0.0;
     for next in SIZES {
         let added = testbed.measure(|| testbed.create(&fleet::names(size..next)))?;
         testbed.require_machines(next * REPLICAS, OLD_KUBERNETES)?;
         let cpu = added.cpu_seconds / (next - size) as f64;
+        let all_passes = passes(&testbed)?;
+        let passes = (all_passes - passes_before) / (next - size) as f64;
+        passes_before = all_passes;
         let [bootstrap, control_plane] =
             Side::Ours.providers().map(|provider| usage::peak_mebibytes(testbed.management.process_id(provider)?));
-        findings.push(format!(
-            "{size} to {next} clusters: {:.0} s, {cpu:.2} s of CPU for each added; at most {:.1} MiB in the bootstrap \
-             provider and {:.1} MiB in the control plane",
+        let finding = format!(
+            "{size} to {next} clusters: {:.0} s, {cpu:.2} s of CPU and {passes:.0} control-plane passes for each added; \
+             at most {:.1} MiB in the bootstrap provider and {:.1} MiB in the control plane",
             added.seconds, bootstrap?, control_plane?
-        ));
+        );
+        // The last step takes most of an hour, and the management cluster may not get through it.
+        progress!("{finding}");
+        findings.push(finding);
         per_cluster.push((added.peak_mebibytes / next as f64, cpu));
         size = next;
     }
@@ -37,4 +46,10 @@ pub fn run() -> Result<Vec<String>> {
         ));
     }
     Ok(findings)
+}
+
+fn passes(testbed: &Testbed) -> Result<f64> {
+    let page = testbed.management.metrics(Provider::ControlPlane)?;
+    let counters = page.lines().filter(|line| line.starts_with("capstan_reconciles_total{"));
+    Ok(counters.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
 }
