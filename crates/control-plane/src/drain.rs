@@ -7,7 +7,7 @@ use capstan_api::capi::{Machine, MachineDrainRule};
 use capstan_api::contract::annotation::SKIP_DRAIN;
 use capstan_api::control_plane::PRE_DRAIN_HOOK;
 use capstan_api::meta::{Meta, whole_seconds};
-use capstan_planner::drain::{self, DrainStep, Rules, Tenant, Wait};
+use capstan_planner::drain::{self, DrainStep, Load, Rules, Tenant, Wait};
 use capstan_runtime::explain;
 use jiff::{SignedDuration, Timestamp};
 use kube::Api;
@@ -16,7 +16,8 @@ use kube::api::ListParams;
 use crate::inspect::Sight;
 use crate::patch::MergePatch;
 use crate::subject::Subject;
-use crate::workload::{evictions, within};
+use crate::workload::evictions::{self, Eviction};
+use crate::workload::within;
 
 const SHORTEST_POLL: SignedDuration = SignedDuration::from_millis(500);
 const LONGEST_POLL: SignedDuration = SignedDuration::from_secs(20);
@@ -97,7 +98,7 @@ impl Drainer {
             return Ok(End::Released);
         };
         let mut machine = machine.clone();
-        let mut load = None;
+        let mut load: Option<Load> = None;
         loop {
             let now = Timestamp::now();
             match drain::plan(&machine, load.as_ref(), now) {
@@ -112,7 +113,10 @@ impl Drainer {
                     let rules = self.rules(subject, &machine, now).await?;
                     load = Some(evictions::load(&workload.client, node, rules).await?);
                 }
-                DrainStep::Evict(pods) => return within(EVICTION_DEADLINE, evict(&workload.client, &pods)).await,
+                DrainStep::Evict(pods) => match within(EVICTION_DEADLINE, evict(&workload.client, &pods)).await? {
+                    Some(wait) => return Ok(End::Waiting(wait)),
+                    None => load.iter_mut().for_each(|load| load.pods.retain(|pod| !pods.contains(pod))),
+                },
                 DrainStep::Wait(wait) => return Ok(End::Waiting(wait)),
                 DrainStep::Release => return Ok(End::Released),
                 DrainStep::GiveUp => return Ok(End::TimedOut),
@@ -147,16 +151,18 @@ impl Drainer {
     }
 }
 
-/// One pod's refusal does not hold up the rest of its batch.
-async fn evict(client: &kube::Client, pods: &[Tenant]) -> Result<End> {
+/// One pod's refusal does not hold up the rest of its batch. `None` if they have all gone already.
+async fn evict(client: &kube::Client, pods: &[Tenant]) -> Result<Option<Wait>> {
     let mut refusal = None;
+    let mut leaving = None;
     for pod in pods {
-        if let Some(why) = evictions::evict(client, pod).await? {
-            refusal.get_or_insert(Wait::Refused { pod: pod.to_string(), why });
+        match evictions::evict(client, pod).await? {
+            Eviction::Accepted => leaving = Some(Wait::Pod(pod.to_string())),
+            Eviction::Refused(why) => refusal = Some(Wait::Refused { pod: pod.to_string(), why }),
+            Eviction::NoSuchPod => {}
         }
     }
-    let first = pods.first().context("there is no pod to evict")?;
-    Ok(End::Waiting(refusal.unwrap_or_else(|| Wait::Pod(first.to_string()))))
+    Ok(refusal.or(leaving))
 }
 
 /// Core has its own way with a Node whose kubelet cannot end its pods.

@@ -40,6 +40,8 @@ fn plain(management: &Management) -> Result<()> {
     let after = wait_until_settled(&api, NEW)?;
     assert!(before.is_disjoint(&after), "{before:?} became {after:?}");
     require_members_left_in_order(management, &api)?;
+    let requests = management.requests(Provider::ControlPlane)?;
+    assert!(requests.iter().all(|it| it.resource != "machinedrainrules"), "a Node with nothing to evict was drained");
     delete(&api)
 }
 
@@ -66,6 +68,8 @@ fn from_a_class(management: &Management) -> Result<()> {
         assert_eq!(config["spec"]["preKubeadmCommands"], json!(["second"]), "{}", name(&config));
     }
     require_members_left_in_order(management, &api)?;
+    let requests = management.requests(Provider::ControlPlane)?;
+    assert!(requests.iter().all(|it| it.resource != "machinedrainrules"), "a Node with nothing to evict was drained");
     delete(&api)
 }
 

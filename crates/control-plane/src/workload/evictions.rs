@@ -16,6 +16,13 @@ use super::{DEADLINE, within};
 /// Many times what a kubelet runs.
 const MOST_PODS: usize = 2000;
 
+pub enum Eviction {
+    Accepted,
+    NoSuchPod,
+    /// With the API server's words, as for a disruption budget.
+    Refused(String),
+}
+
 pub async fn cordon(client: &Client, node: &str) -> Result<()> {
     let patch = Patch::Merge(json!({"spec": {"unschedulable": true}}));
     let patched = Api::<Node>::all(client.clone()).patch(node, &PatchParams::default(), &patch).await;
@@ -31,14 +38,13 @@ pub async fn load(client: &Client, node: &str, rules: &Rules) -> Result<Load> {
     within(DEADLINE, read).await.with_context(|| format!("cannot read what is on Node {node}"))
 }
 
-/// Gives the API server's words if it declines, as it does for a disruption budget.
-pub async fn evict(client: &Client, pod: &Tenant) -> Result<Option<String>> {
+pub async fn evict(client: &Client, pod: &Tenant) -> Result<Eviction> {
     match Api::<Pod>::namespaced(client.clone(), &pod.namespace).evict(&pod.name, &EvictParams::default()).await {
-        Ok(_) => Ok(None),
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        Ok(_) => Ok(Eviction::Accepted),
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Eviction::NoSuchPod),
         Err(kube::Error::Api(status)) => {
             let cause = status.details.iter().flat_map(|details| &details.causes).next();
-            Ok(Some(cause.map_or(&status.message, |cause| &cause.message).clone()))
+            Ok(Eviction::Refused(cause.map_or(&status.message, |cause| &cause.message).clone()))
         }
         Err(error) => Err(error).with_context(|| format!("cannot evict pod {pod}")),
     }

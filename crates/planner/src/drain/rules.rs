@@ -86,7 +86,7 @@ impl Rules {
 fn own_behavior(pod: &Pod) -> Option<DrainBehavior> {
     let has_ended = matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Succeeded" | "Failed"));
     let is_daemon = pod.controller().is_some_and(|owner| owner.kind == "DaemonSet") && !has_ended;
-    if is_daemon || pod.annotation(MIRROR).is_some() {
+    if is_daemon || pod.annotation(MIRROR).is_some() || is_kubeadms(pod) {
         return Some(DrainBehavior::Skip);
     }
     match pod.label(label::DRAIN)?.to_lowercase().as_str() {
@@ -94,6 +94,13 @@ fn own_behavior(pod: &Pod) -> Option<DrainBehavior> {
         other if other.replacen('-', "", 1) == "waitcompleted" => Some(DrainBehavior::WaitCompleted),
         _ => None,
     }
+}
+
+/// Cluster API's in-memory machines do not mark their static pods as mirrors.
+fn is_kubeadms(pod: &Pod) -> bool {
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+    let is_named_for_node = node.is_some_and(|node| pod.name().ends_with(node));
+    pod.ns() == "kube-system" && pod.label("tier") == Some("control-plane") && is_named_for_node
 }
 
 impl fmt::Display for Tenant {
