@@ -81,8 +81,11 @@ fn a_machine_is_replaced_before_its_live_certificate_expires() -> Result<()> {
         ensure!(machine_names(cluster)? == [name(&machine)], "a stale date started a rollout");
 
         serve_old_certificate(cluster, text(&machine["status"]["nodeRef"]["name"]))?;
+        let mut recorded = tomorrow;
         wait::until("a second machine", 240, || {
-            record(tomorrow)?;
+            // A reading lasts a minute, and only a change would bring a pass as soon as that is over.
+            recorded += SignedDuration::from_secs(1);
+            record(recorded)?;
             ensure!(machine_names(cluster)?.len() == 2, "there is one");
             Ok(())
         })?;
