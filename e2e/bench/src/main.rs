@@ -48,8 +48,10 @@ enum Benchmark {
     Fleet,
     /// Compared: a cluster of real nodes is upgraded
     Real,
-    /// Compared: one whose machines take 120 s to boot is created and upgraded
+    /// Compared: one whose machines take 120 s to boot is created, and upgraded with a surge of 3 on our side
     Slow,
+    /// Compared: the same upgrade, with the default surge
+    SlowDefault,
     /// The fleet grows to 1,000 clusters
     Growth,
     /// 10,000 unrelated Secrets appear on either side
@@ -66,7 +68,7 @@ enum Benchmark {
 
 impl Benchmark {
     fn is_compared(self) -> bool {
-        matches!(self, Self::One | Self::Fleet | Self::Real | Self::Slow)
+        matches!(self, Self::One | Self::Fleet | Self::Real | Self::Slow | Self::SlowDefault)
     }
 }
 
@@ -87,7 +89,7 @@ fn run(arguments: &Arguments) -> Result<()> {
         return plot::draw(&medians, file);
     }
     let (named, mut benchmarks) = (&arguments.benchmarks, Benchmark::value_variants().to_vec());
-    ensure!(!arguments.json || named.iter().all(|it| it.is_compared()), "--json is for one, fleet, real and slow");
+    ensure!(!arguments.json || named.iter().all(|it| it.is_compared()), "--json is for the comparisons");
     benchmarks.retain(|it| if named.is_empty() { it.is_compared() || !arguments.json } else { named.contains(it) });
     user::become_root()?;
     tools::optimise_go_programs();
@@ -102,7 +104,8 @@ fn run(arguments: &Arguments) -> Result<()> {
                     Benchmark::One => compared::in_memory(*side, "one", 1),
                     Benchmark::Fleet => compared::in_memory(*side, "fleet", fleet::SIZE),
                     Benchmark::Real => nodes::real(*side),
-                    _ => nodes::slow(*side),
+                    Benchmark::Slow => nodes::slow(*side),
+                    _ => nodes::slow_default(*side),
                 };
                 runs?.into_iter().for_each(|(work, usage)| comparison.add(work, *side, usage));
             }
@@ -119,7 +122,7 @@ fn run(arguments: &Arguments) -> Result<()> {
 
     for benchmark in benchmarks {
         let findings = match benchmark {
-            Benchmark::One | Benchmark::Fleet | Benchmark::Real | Benchmark::Slow => continue,
+            Benchmark::One | Benchmark::Fleet | Benchmark::Real | Benchmark::Slow | Benchmark::SlowDefault => continue,
             Benchmark::Growth => alone::growth::run(),
             Benchmark::Secrets => alone::secrets::run(),
             Benchmark::Stalled => alone::stalled::run(),

@@ -24,31 +24,32 @@ const SLOW_BOOT: [&str; 1] = ["sleep 120"];
 type Runs = Vec<(String, Usage)>;
 
 pub fn real(side: Side) -> Result<Runs> {
-    let usage = on_podman(side, |testbed| {
+    on_podman(side, |testbed| {
         create(testbed, &[])?;
-        upgrade(testbed, json!({}))
-    })?;
-    Ok(vec![("real-upgrade".into(), usage)])
+        Ok(vec![("real-upgrade".into(), upgrade(testbed, json!({}))?)])
+    })
 }
 
-/// Upstream has no surge but 1, so its one upgrade stands beside both of ours.
+/// Upstream has no surge above 1.
 pub fn slow(side: Side) -> Result<Runs> {
     let surge = if side == Side::Ours { REPLICAS } else { 1 };
-    let [creation, surged] = on_podman(side, |testbed| {
+    on_podman(side, |testbed| {
         let creation = testbed.measure(|| create(testbed, &SLOW_BOOT))?;
-        Ok([creation, upgrade(testbed, json!({"rollout": {"strategy": {"rollingUpdate": {"maxSurge": surge}}}}))?])
-    })?;
-    let at_default = match side {
-        Side::Upstream => surged.clone(),
-        Side::Ours => on_podman(side, |testbed| {
-            create(testbed, &[])?;
-            upgrade(testbed, json!({"kubeadmConfigSpec": {"bootCommands": SLOW_BOOT}}))
-        })?,
-    };
-    Ok(vec![("slow-create".into(), creation), ("slow-upgrade".into(), surged), ("slow-default".into(), at_default)])
+        let upgrade = upgrade(testbed, json!({"rollout": {"strategy": {"rollingUpdate": {"maxSurge": surge}}}}))?;
+        Ok(vec![("slow-create".into(), creation), ("slow-upgrade".into(), upgrade)])
+    })
 }
 
-fn on_podman<T>(side: Side, work: impl FnOnce(&Testbed) -> Result<T>) -> Result<T> {
+/// Only the new machines boot slowly, since the creation is not measured.
+pub fn slow_default(side: Side) -> Result<Runs> {
+    on_podman(side, |testbed| {
+        create(testbed, &[])?;
+        let usage = upgrade(testbed, json!({"kubeadmConfigSpec": {"bootCommands": SLOW_BOOT}}))?;
+        Ok(vec![("slow-default".into(), usage)])
+    })
+}
+
+fn on_podman(side: Side, work: impl FnOnce(&Testbed) -> Result<Runs>) -> Result<Runs> {
     tools::PACKAGED_KUBERNETES.into_iter().try_for_each(|version| images::node(version).map(drop))?;
     images::haproxy()?;
     let lab = Lab::named("bench")?;
@@ -63,7 +64,7 @@ fn on_podman<T>(side: Side, work: impl FnOnce(&Testbed) -> Result<T>) -> Result<
         work(&testbed)
     });
     let removal = lab.down();
-    outcome.and_then(|value| removal.map(|()| value))
+    outcome.and_then(|runs| removal.map(|()| runs))
 }
 
 fn create(testbed: &Testbed, boot_commands: &[&str]) -> Result<()> {
