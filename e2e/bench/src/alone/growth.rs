@@ -1,4 +1,7 @@
 //! Memory and CPU against the number of clusters.
+//!
+//! The fleet grows in waves of one size. With more at once the API server falls behind, each join takes longer, and the
+//! passes that wait for it would be counted against the fleet's size.
 
 use anyhow::Result;
 use capstan_lab::processes::Provider;
@@ -10,18 +13,20 @@ use crate::report::verdict;
 use crate::testbed::{Side, Testbed};
 use crate::usage;
 
-const SIZES: [usize; 4] = [fleet::SIZE, 100, 300, 1000];
+const WAVE: usize = 50;
+const SIZES: [usize; 4] = [100, 300, 600, 1000];
 
 pub fn run() -> Result<Vec<String>> {
     let testbed = Testbed::in_memory(Side::Ours)?;
     let (mut findings, mut size, mut per_cluster) = (Vec::new(), 0, Vec::new());
     let mut passes_before = 0.0;
     for next in SIZES {
-        let added = testbed.measure(|| testbed.create(&fleet::names(size..next)))?;
+        let names = fleet::names(size..next);
+        let added = testbed.measure(|| names.chunks(WAVE).try_for_each(|wave| testbed.create(wave)))?;
         testbed.require_machines(next * REPLICAS, OLD_KUBERNETES)?;
-        let cpu = added.cpu_seconds / (next - size) as f64;
+        let cpu = added.cpu_seconds / names.len() as f64;
         let all_passes = passes(&testbed)?;
-        let passes = (all_passes - passes_before) / (next - size) as f64;
+        let passes = (all_passes - passes_before) / names.len() as f64;
         passes_before = all_passes;
         let [bootstrap, control_plane] =
             Side::Ours.providers().map(|provider| usage::peak_mebibytes(testbed.management.process_id(provider)?));
@@ -30,7 +35,7 @@ pub fn run() -> Result<Vec<String>> {
              at most {:.1} MiB in the bootstrap provider and {:.1} MiB in the control plane",
             added.seconds, bootstrap?, control_plane?
         );
-        // The last step takes most of an hour, and the management cluster may not get through it.
+        // The management cluster may not get through the last step.
         progress!("{finding}");
         findings.push(finding);
         per_cluster.push((added.peak_mebibytes / next as f64, cpu));
