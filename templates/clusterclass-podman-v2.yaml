@@ -107,8 +107,13 @@ spec:
         openAPIV3Schema:
           type: object
           description: Snapshots of etcd, as in a control plane's spec.capstan.etcd.snapshots. By default none are taken.
-          required: [store]
+          required: [store, recipients]
           properties:
+            recipients:
+              type: array
+              description: The age public keys to which each snapshot is encrypted, with the cluster's CAs.
+              minItems: 1
+              items: {type: string}
             store:
               type: object
               required: [bucket, secretName]

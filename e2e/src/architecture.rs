@@ -63,7 +63,7 @@ fn the_planner_and_the_renderer_do_no_input_or_output() {
 #[test]
 fn nothing_that_needs_no_operator_depends_on_one() {
     let operators = ["capstan-bootstrap", "capstan-control-plane", "capstan-infrastructure", "capstan-runtime"];
-    for name in ["cli", "cloud", "planner", "render"] {
+    for name in ["archive", "cli", "cloud", "planner", "render"] {
         let found = dependencies(name);
         assert!(found.contains(&"capstan-api".to_owned()), "{name} has {found:?}");
         assert!(!found.iter().any(|dependency| operators.contains(&dependency.as_str())), "{name} has {found:?}");

@@ -1,6 +1,7 @@
 //! Workload clusters for tests and the demo, made the way a user makes them.
 
 mod bare_machine;
+pub mod cli;
 mod diagnostics;
 pub mod firewall;
 mod moving;
@@ -23,7 +24,7 @@ pub use self::operators::{kill_operator, operator_log, operator_writes};
 use crate::command::Run;
 use crate::kubectl::{self, Kubectl, name, text};
 use crate::lab::Lab;
-use crate::{progress, tools, wait};
+use crate::{cache, progress, tools, wait};
 
 /// When set, a failed scenario leaves its cluster to be examined.
 pub const KEEP_VARIABLE: &str = "CAPSTAN_KEEP_FAILED";
@@ -212,10 +213,19 @@ impl Cluster {
 
     /// A client of the workload cluster.
     pub fn workload(&self) -> Result<Kubectl> {
-        let path = self.lab.file(&format!("{}.{}.kubeconfig", self.namespace, self.name));
+        self.client_at(&format!("{}.{}.kubeconfig", self.namespace, self.name), &self.kubeconfig()?)
+    }
+
+    /// A client with another kubeconfig than the cluster's own.
+    pub fn client_with(&self, kubeconfig: &str) -> Result<Kubectl> {
+        self.client_at(&format!("{}.kubeconfig", cache::short_digest(kubeconfig)), kubeconfig)
+    }
+
+    fn client_at(&self, file: &str, kubeconfig: &str) -> Result<Kubectl> {
+        let path = self.lab.file(file);
         // Renamed into place, since another thread's kubectl may be reading it.
         let fresh = tempfile::NamedTempFile::new_in(self.lab.file(""))?;
-        fs::write(&fresh, self.kubeconfig()?)?;
+        fs::write(&fresh, kubeconfig)?;
         fresh.persist(&path)?;
         Kubectl::new(self.lab.network(), &path)
     }

@@ -3,7 +3,9 @@
 pub mod coredns;
 mod etcd;
 mod naming;
+mod recipients;
 mod restore;
+mod rotation;
 mod schedule;
 mod spec;
 mod staging;
@@ -14,7 +16,9 @@ mod window;
 
 pub use etcd::*;
 pub use naming::*;
+pub use recipients::*;
 pub use restore::*;
+pub use rotation::*;
 pub use schedule::ScheduleError;
 pub use spec::*;
 pub use status::*;

@@ -12,6 +12,7 @@ pub mod family;
 pub mod infrastructure;
 pub mod joins;
 pub mod kubeadm;
+pub mod lineage;
 pub mod meta;
 pub mod schema;
 pub mod takeover;

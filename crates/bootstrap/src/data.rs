@@ -21,6 +21,8 @@ pub const CERTIFICATE_KEY: &str = "certificate-key";
 pub const NEXT_TOKEN: &str = "next-join-token";
 /// The generation of the config that a pool's `value` was made from.
 pub const GENERATION: &str = "config-generation";
+/// The hashes of the cluster's CAs that a pool's `value` was made from.
+pub const CA_HASHES: &str = "ca-hashes";
 /// The digest of what each Secret gave a worker, as JSON.
 pub const SOURCES: &str = "source-digests";
 
@@ -32,6 +34,7 @@ pub struct Data {
     pub certificate_key: Option<CertificateKey>,
     pub next_token: Option<BootstrapToken>,
     pub generation: Option<i64>,
+    pub ca_hashes: Option<Vec<String>>,
 }
 
 /// Where a Secret with the config's name came from.
@@ -60,7 +63,8 @@ impl Data {
         let token = |key| entry(secret, key)?.parse().ok();
         let generation = entry(secret, GENERATION).and_then(|text| text.parse().ok());
         let certificate_key = entry(secret, CERTIFICATE_KEY).and_then(CertificateKey::parse);
-        Self { origin, token: token(TOKEN), certificate_key, next_token: token(NEXT_TOKEN), generation }
+        let ca_hashes = entry(secret, CA_HASHES).map(|text| text.split(',').map(str::to_owned).collect());
+        Self { origin, token: token(TOKEN), certificate_key, next_token: token(NEXT_TOKEN), generation, ca_hashes }
     }
 }
 

@@ -11,15 +11,14 @@ mod store;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use capstan_api::contract::CORE_GROUP;
 use capstan_cloud::{ErrorKind, Survey, Topic, Verdict};
-use clap::ValueEnum;
 
 use self::blueprint::Blueprint;
-use self::library::Library;
+pub use self::library::Library;
 use self::report::Report;
 use self::secrets::Secrets;
 use crate::manifest::{self, Object, Source};
+use crate::output::Form;
 use crate::{management, output, variables};
 
 #[derive(clap::Args)]
@@ -29,41 +28,32 @@ pub struct Arguments {
     file: PathBuf,
     /// How to print the report
     #[arg(long, short, default_value = "text")]
-    output: Output,
+    output: Form,
     #[command(flatten)]
     management: management::Arguments,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Output {
-    /// A line for each finding
-    Text,
-    /// One document, with no secret in it
-    Json,
-}
-
-pub fn run(arguments: &Arguments) -> Result<()> {
+pub async fn run(arguments: &Arguments) -> Result<()> {
     let source = Source::read(&arguments.file)?;
     let objects = manifest::objects_of(&source)?;
-    let clusters: Vec<_> = objects.iter().filter(|object| is_core(object) && object.kind() == "Cluster").collect();
+    let clusters: Vec<_> = objects.iter().filter(|object| object.is_core("Cluster")).collect();
     ensure!(!clusters.is_empty(), "{} holds no Cluster", source.name);
     for cluster in &clusters {
         let remedy = "to fill them in, pipe from `clusterctl generate cluster`";
         ensure!(!variables::occur_in(&cluster.value["metadata"].to_string()), "{cluster}: it has variables; {remedy}");
     }
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let library = Library::new(&objects, &arguments.management);
     let mut report = Report::default();
     for cluster in clusters {
         let mut survey = Survey::default();
         let mut secrets = Secrets::new(&library, cluster.namespace());
-        let backend = runtime.block_on(examine(cluster, &library, &mut secrets, &mut survey));
+        let backend = examine(cluster, &library, &mut secrets, &mut survey).await;
         report.add(cluster, backend, &survey, &secrets);
     }
     let printed = output::print(match arguments.output {
-        Output::Text => report.text(),
-        Output::Json => report.json()?,
+        Form::Text => report.text(),
+        Form::Json => report.json()?,
     });
     // A reader that leaves early must not turn a failure into success.
     ensure!(report.failures() == 0, "{} of the checks failed", report.failures());
@@ -77,10 +67,7 @@ async fn examine<'a>(
     secrets: &mut Secrets<'_, 'a>,
     survey: &mut Survey,
 ) -> Option<&'static str> {
-    let blueprint = match cluster.value["spec"]["topology"].is_object() {
-        true => classes::expand(cluster, library, survey).await,
-        false => Blueprint::gather(cluster, library, survey).await,
-    };
+    let blueprint = blueprint(cluster, library, survey).await;
     survey.turn_to(None);
     let backend = account::check(cluster, &blueprint, secrets, survey).await;
     survey.turn_to(None);
@@ -88,8 +75,16 @@ async fn examine<'a>(
     backend
 }
 
-fn is_core(object: &Object) -> bool {
-    object.api_version().split('/').next() == Some(CORE_GROUP)
+/// That of the control plane that this Cluster would have. Null if it has none, or cannot be found.
+pub async fn snapshot_store<'a>(cluster: &'a Object, library: &Library<'a>) -> serde_json::Value {
+    blueprint(cluster, library, &mut Survey::default()).await.snapshot_store
+}
+
+async fn blueprint<'a>(cluster: &'a Object, library: &Library<'a>, survey: &mut Survey) -> Blueprint {
+    match cluster.value["spec"]["topology"].is_object() {
+        true => classes::expand(cluster, library, survey).await,
+        false => Blueprint::gather(cluster, library, survey).await,
+    }
 }
 
 /// Notes a fault that the manifest itself has.

@@ -9,9 +9,16 @@ mod manifest;
 mod output;
 mod pattern;
 mod plan;
+mod recover;
 mod render;
+mod restore;
+mod rotate;
 mod schema;
+mod snapshot;
+mod snapshots;
+mod store;
 mod takeover;
+mod target;
 mod topology;
 mod variables;
 
@@ -21,7 +28,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-/// Works with the manifests of Capstan's Cluster API providers.
+/// Works with the manifests and the clusters of Capstan's Cluster API providers.
 #[derive(Parser)]
 #[command(
     name = "capstan",
@@ -59,6 +66,37 @@ Examples:
   capstan plan --filename control-plane.yaml
   kustomize build overlays/prod | capstan plan --filename - --namespace prod")]
     Plan(plan::Arguments),
+    /// List a cluster's snapshots, or those in a bucket
+    #[command(after_help = "\
+Examples:
+  capstan snapshots prod --namespace team
+  capstan snapshots --store-url https://s3.example.com --bucket backups --prefix etcd --output json")]
+    Snapshots(snapshots::Arguments),
+    /// Take a snapshot of a cluster's etcd, and wait for it
+    #[command(after_help = "\
+Examples:
+  capstan snapshot prod
+  capstan snapshot prod --namespace team --output json")]
+    Snapshot(snapshot::Arguments),
+    /// Take a cluster back to a snapshot, after saying what is lost
+    #[command(after_help = "\
+Examples:
+  capstan restore prod --identity key.txt
+  capstan restore prod etcd/team/prod-b8fe5aa4cbe2/20270101T060000.080Z.db --yes")]
+    Restore(restore::Arguments),
+    /// Rebuild a cluster whose management cluster is lost, from its manifests and an encrypted snapshot
+    #[command(after_help = "\
+Examples:
+  capstan recover --filename prod.yaml --identity key.txt --ca-hash $CA_HASH
+  kustomize build prod | capstan recover -f - -i key.txt --ca-hash $CA_HASH --old-cluster-is-gone")]
+    Recover(recover::Arguments),
+    /// Replace a cluster's CAs and its service-account key, phase by phase
+    #[command(after_help = "\
+Examples:
+  capstan rotate prod
+  capstan rotate prod trust --wait
+  capstan rotate prod back")]
+    Rotate(rotate::Arguments),
     /// Take over clusters that upstream's kubeadm providers run, or hand them back, without replacing a machine
     #[command(
         subcommand,
@@ -78,20 +116,31 @@ Examples:
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Check(arguments) => check::run(&arguments),
-        Command::Render(arguments) => render::run(&arguments),
-        Command::Convert(arguments) => convert::run(&arguments),
-        Command::Plan(arguments) => plan::run(&arguments),
-        Command::Takeover(command) => takeover::run(&command),
-        Command::Completion { shell } => print_completion(shell),
-    };
+    let command = Command::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command)));
     match outcome {
         Err(error) if !error.is::<output::Closed>() => {
             output::error(format_args!("{error:#}"));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
+    }
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Check(arguments) => check::run(&arguments).await,
+        Command::Render(arguments) => render::run(&arguments),
+        Command::Convert(arguments) => convert::run(&arguments),
+        Command::Plan(arguments) => plan::run(&arguments).await,
+        Command::Snapshots(arguments) => snapshots::run(&arguments).await,
+        Command::Snapshot(arguments) => snapshot::run(&arguments).await,
+        Command::Restore(arguments) => restore::run(&arguments).await,
+        Command::Recover(arguments) => recover::run(&arguments).await,
+        Command::Rotate(arguments) => rotate::run(&arguments).await,
+        Command::Takeover(command) => takeover::run(&command).await,
+        Command::Completion { shell } => print_completion(shell),
     }
 }
 
@@ -114,6 +163,7 @@ mod tests {
             let calls: Vec<_> = help.split(['\n', '|', '>']).filter(|it| it.trim().starts_with("capstan ")).collect();
             assert!(calls.len() > 1, "{help}");
             for call in calls {
+                let call = call.replace("$CA_HASH", &"a".repeat(64));
                 assert!(Command::try_parse_from(call.split_whitespace()).is_ok(), "{call}");
             }
         }

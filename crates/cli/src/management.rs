@@ -22,6 +22,10 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    pub fn namespace<'a>(&'a self, client: &'a Client) -> &'a str {
+        self.namespace.as_deref().unwrap_or(client.default_namespace())
+    }
+
     /// This makes no request.
     pub async fn connect(&self) -> Result<Client> {
         let kubeconfig = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);

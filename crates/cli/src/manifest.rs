@@ -71,6 +71,11 @@ impl Object {
         self.text("/metadata/namespace")
     }
 
+    /// Whether it is of this kind of Cluster API's own.
+    pub fn is_core(&self, kind: &str) -> bool {
+        self.kind() == kind && capstan_api::meta::group_of(self.api_version()) == capstan_api::contract::CORE_GROUP
+    }
+
     pub fn require_decrypted(&self) -> Result<()> {
         ensure!(self.text("/sops/mac").is_none(), "{} {} {ENCRYPTED}", self.kind(), self.name());
         Ok(())

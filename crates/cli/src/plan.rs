@@ -6,7 +6,6 @@ mod edit;
 pub mod report;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use capstan_api::admission::{self, Admit, Change};
@@ -22,10 +21,10 @@ use kube::{Api, Client};
 
 use crate::live::Surroundings;
 use crate::manifest::{self, Object, Source};
+use crate::target::DEADLINE;
 use crate::{management, output, variables};
 
 const KINDS: [&str; 2] = ["CapstanControlPlane", "KubeadmControlPlane"];
-const DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,31 +35,28 @@ pub struct Arguments {
     management: management::Arguments,
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
+pub async fn run(arguments: &Arguments) -> Result<()> {
     let source = Source::read(&arguments.file)?;
     let objects = manifest::objects_of(&source)?;
     let edits: Vec<_> = objects.iter().filter(|object| KINDS.contains(&object.kind())).collect();
     if edits.is_empty() {
         bail!("{} holds no {}{}", source.name, KINDS.join(" or "), hint(&objects));
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
-        let client = arguments.management.connect().await?;
-        let mut failures = 0;
-        for object in &edits {
-            let outcome = within(DEADLINE, look_ahead(&client, arguments, object)).await;
-            match outcome.with_context(|| object.to_string()) {
-                Ok(text) => output::print(text)?,
-                Err(error) if edits.len() == 1 => return Err(error),
-                Err(error) => {
-                    output::error(format_args!("{error:#}"));
-                    failures += 1;
-                }
+    let client = arguments.management.connect().await?;
+    let mut failures = 0;
+    for object in &edits {
+        let outcome = within(DEADLINE, look_ahead(&client, arguments, object)).await;
+        match outcome.with_context(|| object.to_string()) {
+            Ok(text) => output::print(text)?,
+            Err(error) if edits.len() == 1 => return Err(error),
+            Err(error) => {
+                output::error(format_args!("{error:#}"));
+                failures += 1;
             }
         }
-        ensure!(failures == 0, "{failures} of {} control planes have no plan", edits.len());
-        Ok(())
-    })
+    }
+    ensure!(failures == 0, "{failures} of {} control planes have no plan", edits.len());
+    Ok(())
 }
 
 fn hint(objects: &[Object]) -> &'static str {

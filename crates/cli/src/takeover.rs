@@ -11,12 +11,12 @@ mod workers;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 
 use self::canary::Canary;
 use self::examine::Examiner;
 use self::installation::Side;
 use self::verdict::Report;
+use crate::output::Form;
 use crate::{management, output};
 
 #[derive(clap::Subcommand)]
@@ -30,7 +30,7 @@ pub enum Command {
         all_namespaces: bool,
         /// How to print the report
         #[arg(long, short, default_value = "text")]
-        output: Output,
+        output: Form,
         #[command(flatten)]
         management: management::Arguments,
     },
@@ -61,53 +61,37 @@ pub struct OneCluster {
     management: management::Arguments,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Output {
-    /// A few lines for each cluster
-    Text,
-    /// One document
-    Json,
-}
-
-pub fn run(command: &Command) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
-        match command {
-            Command::Check { cluster, all_namespaces, output, management } => {
-                check(management, cluster.as_deref(), *all_namespaces, *output).await
-            }
-            Command::Start(target) => target.canary().await?.start().await,
-            Command::Stop { target, force } => target.canary().await?.stop(*force).await,
-            Command::Replace(management) => print_steps(management, Side::Capstan).await,
-            Command::Revert(management) => print_steps(management, Side::Upstream).await,
+pub async fn run(command: &Command) -> Result<()> {
+    match command {
+        Command::Check { cluster, all_namespaces, output, management } => {
+            check(management, cluster.as_deref(), *all_namespaces, *output).await
         }
-    })
+        Command::Start(target) => target.canary().await?.start().await,
+        Command::Stop { target, force } => target.canary().await?.stop(*force).await,
+        Command::Replace(management) => print_steps(management, Side::Capstan).await,
+        Command::Revert(management) => print_steps(management, Side::Upstream).await,
+    }
 }
 
 impl OneCluster {
     async fn canary(&self) -> Result<Canary> {
         let client = self.management.connect().await?;
-        let namespace = self.management.namespace.as_deref().unwrap_or(client.default_namespace());
+        let namespace = self.management.namespace(&client);
         Canary::find(&client, namespace, &self.cluster, Duration::from_secs(self.timeout.into())).await
     }
 }
 
-async fn check(
-    management: &management::Arguments,
-    cluster: Option<&str>,
-    everywhere: bool,
-    form: Output,
-) -> Result<()> {
+async fn check(management: &management::Arguments, cluster: Option<&str>, everywhere: bool, form: Form) -> Result<()> {
     let client = management.connect().await?;
-    let namespace = management.namespace.as_deref().unwrap_or(client.default_namespace());
+    let namespace = management.namespace(&client);
     let examiner = Examiner::new(&client).await?;
     let report = match cluster {
         Some(cluster) => examiner.one(namespace, cluster).await?,
         None => examiner.all(Some(namespace).filter(|_| !everywhere)).await?,
     };
     let printed = output::print(match form {
-        Output::Text => report.text(),
-        Output::Json => report.json()?,
+        Form::Text => report.text(),
+        Form::Json => report.json()?,
     });
     // A reader that leaves early must not turn a failure into success.
     report.require_safe()?;

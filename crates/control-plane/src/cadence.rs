@@ -69,6 +69,7 @@ fn is_watched(blocker: &Blocker, observed: &Observed) -> bool {
             | Blocker::ForeignMachine { .. }
             | Blocker::NotAdoptable { .. }
             | Blocker::NoMachines
+            | Blocker::AwaitsRestore
             | Blocker::PendingVersion(_)
             | Blocker::Downgrade { .. }
             | Blocker::Deleting { .. }

@@ -2,6 +2,7 @@
 
 mod archives;
 mod fleet;
+mod seal;
 mod snapshots;
 mod space;
 

@@ -57,7 +57,7 @@ pub async fn execute(
             if *role == Role::Join {
                 machines::prepare_join(subject, sight.watched.as_deref()).await?;
             }
-            let turn = if desired.marks_turn(*role) { Turn::Admitted(*now) } else { Turn::Unmarked };
+            let turn = desired.turn(*role, *now);
             let mut annotations = machines::join_annotations(turn, desired.keyless);
             if let Some(record) = remediation_for {
                 annotations.insert(annotation::REMEDIATION_FOR.into(), serde_json::to_string(record)?);

@@ -41,6 +41,10 @@ impl Sight {
         self.workload.inside()
     }
 
+    pub fn client(&self) -> Result<&kube::Client> {
+        Ok(&self.watched.as_ref().context("the cluster has no kubeconfig")?.client)
+    }
+
     /// The connection, if the cluster has answered on it.
     pub fn reachable(&self) -> Option<&Watched> {
         self.inside().and(self.watched.as_deref())

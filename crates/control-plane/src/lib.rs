@@ -1,11 +1,10 @@
 //! The control-plane provider: the controller around `capstan-planner`.
 //!
 //! `reconciler` starts a `pass` for each control plane that needs one. The pass holds the objects in a `subject`, asks
-//! the planner, and hands each job to a part: `trust`, `inspect`, `machines`, `drain`, `etcd`, `restore`, `upkeep` and `report`. A
-//! part owns what it remembers between passes, is given what else it needs, and never calls the pass. Below them,
-//! `stores` watches the management cluster, `workload` speaks to the cluster itself, and `backup` to its bucket.
+//! the planner, and hands each job to a part: `trust`, `inspect`, `machines`, `drain`, `etcd`, `restore`, `rotation`,
+//! `upkeep` and `report`. A part owns what it remembers between passes, is given what else it needs, and never calls
+//! the pass. Below them, `stores` watches the management cluster, and `workload` speaks to the cluster itself.
 
-mod backup;
 mod cadence;
 mod canary;
 mod decision;
@@ -22,6 +21,7 @@ mod patch;
 mod reconciler;
 mod report;
 mod restore;
+mod rotation;
 mod stores;
 mod subject;
 mod trust;

@@ -23,9 +23,10 @@ use crate::machines::{self, ContentCheck, Expiries, Propagation};
 use crate::objects::ControlPlane;
 use crate::report::{self, Remarks, Report, Reporter};
 use crate::restore::{self, Means, Requests, Restorer};
+use crate::rotation::Rotator;
 use crate::stores::Stores;
 use crate::subject::Subject;
-use crate::trust::{Authorities, Trust};
+use crate::trust::{Authorities, Trust, vault};
 use crate::upkeep::{self, Upkeep};
 use crate::workload::Watched;
 
@@ -59,6 +60,7 @@ pub struct Parts {
     snapshots: Snapshotter,
     space: Space,
     restorer: Restorer,
+    rotator: Rotator,
     upkeep: Upkeep,
     reporter: Reporter,
     cadence: Cadence,
@@ -247,6 +249,11 @@ impl Pass<'_> {
             parts.space.tend(subject, sight.etcd.as_ref(), decision);
         }
 
+        // Last, since its step may change the keys that the others were given.
+        if !is_restoring && !subject.control_plane.is_deleting() {
+            parts.rotator.tend(subject, authorities, sight, decision).await;
+        }
+
         let failure = failure.or(tolerated.take());
         let remarks = Remarks {
             failure: failure.as_ref(),
@@ -256,6 +263,7 @@ impl Pass<'_> {
             addon_refusal: parts.upkeep.addon_refusal(),
             content: parts.content.condition(subject),
             snapshots: parts.snapshots.report(subject),
+            keys: parts.rotator.report(subject, authorities, decision.now),
         };
         let report = Report::new(decision, remarks);
         let told = restore::report(subject, &shared.services.requests, record.as_ref(), report.activity()).await;
@@ -270,6 +278,7 @@ impl Pass<'_> {
             parts.snapshots.next_look(),
             parts.space.next_look(),
             parts.restorer.next_look(),
+            parts.rotator.next_look(),
         ];
         Ok(Next::After(parts.cadence.rest(decision, sight.etcd.is_some(), &deadlines)))
     }
@@ -308,7 +317,10 @@ impl Pass<'_> {
         observed.certificates_problem.clone_from(&self.authorities.problem);
         observed.workload = self.sight.workload.clone();
         observed.match_nodes();
+        observed.awaits_restore = self.authorities.lineage.awaits_restore;
+        let rotation = vault::cached_record(&self.subject);
         for machine in &mut observed.machines {
+            machine.has_earlier_keys = rotation.as_ref().is_some_and(|record| record.outdates(&machine.name));
             machine.honours_staging = machines::honours_staging(&self.subject, &machine.name);
         }
         observed.upgrade_snapshot = self.parts.snapshots.before_upgrade(&self.subject.control_plane.spec);

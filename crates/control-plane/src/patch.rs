@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use capstan_api::capi::MachineDeletion;
+use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use serde::Serialize;
 
@@ -20,7 +21,7 @@ pub fn annotate(metadata: &mut ObjectMeta, key: &str, value: Option<String>) {
 pub struct MergePatch {
     metadata: Metadata,
     #[serde(skip_serializing_if = "Option::is_none")]
-    spec: Option<MachineSpec>,
+    spec: Option<Spec>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -35,8 +36,10 @@ struct Metadata {
 }
 
 #[derive(Debug, Serialize)]
-struct MachineSpec {
-    deletion: MachineDeletion,
+#[serde(rename_all = "camelCase")]
+enum Spec {
+    Deletion(MachineDeletion),
+    Rollout { after: Timestamp },
 }
 
 impl MergePatch {
@@ -67,7 +70,12 @@ impl MergePatch {
     /// For a Machine.
     pub fn with_node_deletion_timeout(self, seconds: i32) -> Self {
         let deletion = MachineDeletion { node_deletion_timeout_seconds: Some(seconds), ..MachineDeletion::default() };
-        Self { spec: Some(MachineSpec { deletion }), ..self }
+        Self { spec: Some(Spec::Deletion(deletion)), ..self }
+    }
+
+    /// For a MachineDeployment.
+    pub fn with_rollout_after(self, after: Timestamp) -> Self {
+        Self { spec: Some(Spec::Rollout { after }), ..self }
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Error, Result};
 use capstan_api::bootstrap::SECRETS_UP_TO_DATE;
 use capstan_api::capi::Machine;
 use capstan_api::conditions::{self, Condition};
-use capstan_api::control_plane::{ControlPlaneStatus, LastRemediation, StatusVersion};
+use capstan_api::control_plane::{AUTHORITIES_EXPIRING, ControlPlaneStatus, LastRemediation, StatusVersion};
 use capstan_api::meta::{Meta, whole_seconds};
 use capstan_planner::{self as plan, Blocker, Step, observe};
 use capstan_runtime::{explain, is_conflict, is_not_found};
@@ -20,6 +20,7 @@ pub use self::pacing::is_routine;
 pub use self::standing::{Halt, withdraw, write_halted};
 use crate::decision::Decision;
 use crate::etcd::SnapshotReport;
+use crate::rotation::KeyReport;
 use crate::subject::Subject;
 
 /// The conditions that say what is under way, and so also why it has stopped.
@@ -35,11 +36,13 @@ pub struct Remarks<'a> {
     pub addon_refusal: Option<&'a str>,
     pub content: Option<Condition>,
     pub snapshots: SnapshotReport,
+    pub keys: KeyReport,
 }
 
 pub struct Report {
     status: plan::Status,
     snapshots: SnapshotReport,
+    keys: KeyReport,
     activity: Option<String>,
     /// Why a machine could not be created.
     creation_failure: Option<String>,
@@ -57,6 +60,7 @@ impl Report {
         let Decision { desired, observed, step, now } = decision;
         let mut status = plan::status(desired, observed, step, *now);
         status.conditions.extend(remarks.content);
+        status.conditions.extend(remarks.keys.expiry.clone());
         let failure = remarks.failure.and_then(failure_text);
         for condition in &mut status.conditions {
             let remark = match &*condition.type_ {
@@ -71,7 +75,7 @@ impl Report {
             }
         }
         let usual_activity = match (step, remarks.unreachable) {
-            (Step::Settled, _) => remarks.addon_refusal.map(str::to_owned),
+            (Step::Settled, _) => remarks.keys.activity().or(remarks.addon_refusal.map(str::to_owned)),
             (Step::Wait(blocker @ Blocker::WorkloadUnreachable), Some(cause)) => Some(format!("{blocker}: {cause}")),
             (Step::Wait(Blocker::Deleting { .. }), _) if remarks.drain.is_some() => remarks.drain.map(str::to_owned),
             (Step::Wait(_), _) => status.awaited.take(),
@@ -82,7 +86,7 @@ impl Report {
         let unusual_activity = failure.or(remarks.chore);
         let is_routine = unusual_activity.is_none() && is_routine(step);
         let activity = unusual_activity.or(usual_activity);
-        Self { status, snapshots: remarks.snapshots, activity, creation_failure, is_routine }
+        Self { status, snapshots: remarks.snapshots, keys: remarks.keys, activity, creation_failure, is_routine }
     }
 
     pub fn activity(&self) -> &str {
@@ -107,6 +111,7 @@ impl Reporter {
         let old = control_plane.status.as_ref();
         let mut new = old.cloned().unwrap_or_default();
         report.snapshots.write(&mut new, generation, now);
+        report.keys.write(&mut new, generation, now);
         fill(&mut new, report.status, generation, now);
         new.selector = Some(observe::selector(subject.cluster.name()));
         standing::set(subject.stores.charge, &mut new, false, report.activity, generation, now);
@@ -175,9 +180,13 @@ fn failure_text(error: &Error) -> Option<String> {
     (!is_conflict(error)).then(|| explain(error))
 }
 
-/// These two call for a person, and nothing else would tell one.
+/// These call for a person, and nothing else would tell one.
 fn warn_of_news(subject: &Subject, wanted: &[Condition]) {
-    for (type_, reason) in [(plan::expiry::CONDITION, plan::expiry::CONDITION), (SECRETS_UP_TO_DATE, "SecretChanged")] {
+    for (type_, reason) in [
+        (plan::expiry::CONDITION, plan::expiry::CONDITION),
+        (AUTHORITIES_EXPIRING, AUTHORITIES_EXPIRING),
+        (SECRETS_UP_TO_DATE, "SecretChanged"),
+    ] {
         let bad = |all| conditions::find(all, type_).filter(|condition| condition.reason == reason);
         if let (None, Some(new)) = (bad(subject.control_plane.conditions()), bad(wanted)) {
             subject.warn(reason, &new.message);

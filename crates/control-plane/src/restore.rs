@@ -2,9 +2,11 @@
 //! says how far it has come: the pass reads its [`surroundings`], asks the planner, and takes each step in a [`Turn`].
 
 mod first_machine;
+mod keys;
 mod means;
 mod obstacles;
 mod readdress;
+mod reading;
 pub mod record;
 mod requests;
 mod steps;
@@ -26,6 +28,9 @@ use crate::etcd::Snapshotter;
 use crate::objects::ControlPlane;
 use crate::subject::Subject;
 
+const EARLIER_KEYS: &str = "The snapshot is from before a rotation, so this brings the old keys back, and with them \
+                            every certificate and token that they have signed";
+
 #[derive(Default)]
 pub struct Restorer {
     verification: Verification,
@@ -40,7 +45,8 @@ pub fn is_under_way(control_plane: &ControlPlane, requests: &Requests) -> bool {
 pub async fn report(subject: &Subject<'_>, requests: &Requests, record: Option<&Record>, activity: &str) -> Result<()> {
     let Some(record) = record else { return Ok(()) };
     let Some(request) = requests.of(&subject.control_plane, record) else { return Ok(()) };
-    requests.report(&request, &record.phase.to_string(), activity).await
+    let message = if record.brings_keys_back { format!("{activity}. {EARLIER_KEYS}") } else { activity.to_owned() };
+    requests.report(&request, &record.phase.to_string(), &message).await
 }
 
 impl Restorer {
@@ -82,6 +88,10 @@ impl Restorer {
         let begun = Record { interrupted, ..verified };
         record::write(subject, Some(&begun)).await?;
         subject.tell("RestoreStarted", format!("Started to restore snapshot {}", begun.snapshot));
+        if begun.brings_keys_back {
+            subject.warn("EarlierKeysComeBack", EARLIER_KEYS);
+        }
+        requests.forget_identity(first).await?;
         Ok(true)
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use capstan_api::capi::{Cluster, Machine, MachinePool, ObjectRef};
 use capstan_api::contract::label;
+use capstan_api::lineage::ROTATION_SUFFIX;
 use capstan_api::meta::Meta;
 use capstan_api::takeover::NUDGE;
 use capstan_planner::observe::{self, Opaque};
@@ -19,7 +20,8 @@ use parking_lot::Mutex;
 use crate::objects::{Config, ControlPlane, Family, Replica, UPSTREAMS, config_name, control_plane_of};
 
 /// The ends of the names of the Secrets whose content is read. The others hold bootstrap data, which is large.
-const SECRET_SUFFIXES: [&str; 6] = ["-kubeconfig", "-ca", "-etcd", "-proxy", "-sa", "-apiserver-etcd-client"];
+const SECRET_SUFFIXES: [&str; 7] =
+    ["-kubeconfig", "-ca", "-etcd", "-proxy", "-sa", "-apiserver-etcd-client", ROTATION_SUFFIX];
 /// How long a change that only alters a report may wait for its pass. Core makes dozens as a machine comes or goes.
 const REPORT_DELAY: Duration = Duration::from_secs(5);
 

@@ -1,18 +1,22 @@
 //! The cluster's certificate authorities and its kubeconfig.
 
+pub mod keys;
 pub mod kubeconfig;
 mod secrets;
+pub mod vault;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use capstan_pki::{DEFAULT_CA_DAYS, KeyPair, Purpose};
-use capstan_runtime::certificates::{Certificates, Generate, Unavailable};
+use capstan_api::lineage::Lineage;
+use capstan_pki::{KeyPair, Purpose, ca_pins, certificate_expiry};
+use capstan_runtime::certificates::{Certificates, Generate, Unavailable, key_pair};
 use capstan_runtime::owners;
+use jiff::Timestamp;
 
 use self::kubeconfig::KubeconfigKeeper;
-pub use self::secrets::may_own;
-use self::secrets::{algorithm, own};
+use self::secrets::own;
+pub use self::secrets::{algorithm, ca_days, may_own};
 use crate::job::Tolerated;
 use crate::subject::Subject;
 
@@ -25,6 +29,10 @@ pub struct Authorities {
     pub etcd: Option<KeyPair>,
     /// Why a new machine could not be given all that it needs.
     pub problem: Option<String>,
+    pub lineage: Lineage,
+    /// Of the cluster CA that signs. This and the date are known even once it has expired.
+    pub ca_hash: Option<String>,
+    pub first_expiry: Option<(Purpose, Timestamp)>,
 }
 
 /// Authorities that were found sound. Checking a private key costs more than the rest of a pass.
@@ -52,6 +60,7 @@ impl Trust {
             secrets: &subject.stores.secrets,
             cluster: &subject.cluster_key(),
             external_etcd: !subject.control_plane.spec.has_stacked_etcd(),
+            is_live: false,
         };
         let authorities = self.authorities(subject, &certificates).await?;
         for purpose in Purpose::GENERATED {
@@ -59,7 +68,7 @@ impl Trust {
                 tolerated.note(own(subject, secret).await);
             }
         }
-        let kept = self.kubeconfig.keep(subject, authorities.cluster.as_ref()).await;
+        let kept = self.kubeconfig.keep(subject, &authorities).await;
         tolerated.note(kept.context("cannot maintain the kubeconfig"));
         Ok(authorities)
     }
@@ -80,24 +89,39 @@ impl Trust {
 async fn load(subject: &Subject<'_>, certificates: &Certificates<'_>) -> Result<Authorities> {
     let mut loaded = certificates.load().await?;
     if matches!(loaded, Err(Unavailable::Missing { .. })) && is_new(subject).await? {
-        let configuration = &subject.control_plane.spec.kubeadm_config_spec.cluster_configuration;
-        let days = configuration.ca_certificate_validity_period_days.and_then(|days| u32::try_from(days).ok());
-        let settings = Generate {
-            algorithm: algorithm(subject),
-            ca_days: days.filter(|days| *days > 0).unwrap_or(DEFAULT_CA_DAYS),
-            owner: owners::controller(&*subject.control_plane),
-        };
+        let owner = owners::controller(&*subject.control_plane);
+        let settings = Generate { algorithm: algorithm(subject), ca_days: ca_days(subject), owner };
         certificates.generate_missing(&settings).await?;
         loaded = certificates.load().await?;
     }
-    Ok(match loaded {
-        Ok(all) => Authorities { cluster: Some(all.cluster_ca), etcd: Some(all.etcd_ca), problem: None },
+    let mut authorities = match loaded {
+        Ok(all) => Authorities { cluster: Some(all.cluster_ca), etcd: Some(all.etcd_ca), ..Authorities::default() },
         Err(problem) => Authorities {
             cluster: certificates.pair(Purpose::ClusterCa).await?.ok(),
             etcd: certificates.pair(Purpose::EtcdCa).await?.ok(),
             problem: Some(problem.to_string()),
+            ..Authorities::default()
         },
-    })
+    };
+    describe(certificates, &mut authorities).await?;
+    Ok(authorities)
+}
+
+/// Adds what can be said of CAs that are not sound too.
+async fn describe(certificates: &Certificates<'_>, authorities: &mut Authorities) -> Result<()> {
+    let mut expiries = Vec::new();
+    let own_etcd = (!certificates.external_etcd).then_some(Purpose::EtcdCa);
+    for purpose in [Purpose::ClusterCa, Purpose::FrontProxyCa].into_iter().chain(own_etcd) {
+        let Some(secret) = certificates.secret(purpose).await? else { continue };
+        let bundle = key_pair(&secret).map(|pair| pair.cert).unwrap_or_default();
+        expiries.extend(certificate_expiry(&bundle).map(|expiry| (purpose, expiry)));
+        if purpose == Purpose::ClusterCa {
+            authorities.lineage = Lineage::of(&secret.metadata);
+            authorities.ca_hash = ca_pins(&bundle).into_iter().flatten().next();
+        }
+    }
+    authorities.first_expiry = expiries.into_iter().min_by_key(|(_, expiry)| *expiry);
+    Ok(())
 }
 
 /// Whether no machine can ever have received a certificate. A second CA would cut every node off for good.

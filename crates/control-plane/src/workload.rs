@@ -9,6 +9,7 @@ pub mod expiry;
 pub mod kubeadm;
 pub mod nodes;
 mod pages;
+pub mod trust;
 pub mod tunnel;
 
 use std::collections::BTreeMap;

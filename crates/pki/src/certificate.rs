@@ -79,6 +79,12 @@ impl Bundle {
         self.0.first().map_or(&[], Vec::as_slice)
     }
 
+    /// The place of the CA that has signed the first certificate of `leaf`.
+    pub fn issuer_of(&self, leaf: &Self) -> Option<usize> {
+        let leaf = parse(leaf.first()).ok()?;
+        self.0.iter().position(|ca| parse(ca).is_ok_and(|ca| leaf.verify_signature(Some(ca.public_key())).is_ok()))
+    }
+
     /// kubeadm and TLS both pair a key with the first certificate.
     pub fn check_key(&self, key: &rcgen::KeyPair) -> Result<()> {
         let holds_key = |der: &Vec<u8>| {

@@ -55,6 +55,14 @@ impl Purpose {
         }
     }
 
+    /// As [`Self::generate`], with a name that tells a CA from the one that it will stand beside.
+    pub fn generate_successor(self, algorithm: KeyAlgorithm, ca_days: u32, now: Timestamp) -> Result<KeyPair> {
+        match self {
+            Self::ServiceAccount | Self::EtcdClient => self.generate(algorithm, ca_days, now),
+            _ => generate_ca(&now.strftime("kubernetes-%Y%m%d%H%M%S").to_string(), algorithm, ca_days, now),
+        }
+    }
+
     /// Whether `pair` can serve this purpose. With an external etcd, its CA needs no key.
     pub fn check(self, pair: &KeyPair, external_etcd: bool, now: Timestamp) -> Result<()> {
         match self {

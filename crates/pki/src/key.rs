@@ -81,6 +81,12 @@ impl KeyPair {
         !self.key.trim().is_empty()
     }
 
+    /// However each is encoded.
+    pub fn has_key_of(&self, other: &Self) -> bool {
+        let public = |pair: &Self| pair.private_key().map(|key| key.public_key_raw().to_vec()).ok();
+        public(self).is_some_and(|own| Some(own) == public(other))
+    }
+
     pub(crate) fn private_key(&self) -> Result<rcgen::KeyPair> {
         let blocks = der::blocks(&self.key, "private key")?;
         let block = blocks.iter().find(|block| block.tag().ends_with("PRIVATE KEY"));

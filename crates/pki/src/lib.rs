@@ -10,6 +10,7 @@ mod cluster;
 mod der;
 mod error;
 mod key;
+mod key_set;
 pub mod kubeconfig;
 pub mod token;
 
@@ -19,4 +20,5 @@ pub use certificate_key::CertificateKey;
 pub use cluster::{ClusterCertificates, DEFAULT_CA_DAYS, Purpose};
 pub use error::{Error, Result};
 pub use key::{KeyAlgorithm, KeyPair};
+pub use key_set::KeySet;
 pub use token::BootstrapToken;

@@ -28,7 +28,7 @@ pub fn apply(step: &Step, desired: &Desired, seen: &mut Observed, new_name: &str
             seen.marked_initialized = true;
         }
         Step::CreateMachine { role, failure_domain, remediation_for } => {
-            let turn = if desired.marks_turn(*role) { Turn::Admitted(now) } else { Turn::Unmarked };
+            let turn = desired.turn(*role, now);
             seen.machines.push(Machine { turn, remediation_for: remediation_for.clone(), ..new(failure_domain) });
         }
         Step::StageMachine { failure_domain } => {

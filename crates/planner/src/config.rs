@@ -6,6 +6,8 @@ use capstan_api::version::Version;
 
 use super::Role;
 
+const LOCAL_MODE: &str = "ControlPlaneKubeletLocalMode";
+
 /// The control plane's config without the section for the other role.
 pub fn config_for(spec: &ControlPlaneSpec, role: Role) -> ConfigSpec {
     let mut config = spec.kubeadm_config_spec.clone();
@@ -19,7 +21,12 @@ pub fn config_for(spec: &ControlPlaneSpec, role: Role) -> ConfigSpec {
     // Otherwise a new kubelet would talk, through the endpoint, to API servers older than itself. Later releases
     // always behave so, and refuse the gate.
     if spec.version.parse::<Version>().is_ok_and(|version| ((1, 31)..=(1, 35)).contains(&version.release())) {
-        config.cluster_configuration.feature_gates.entry("ControlPlaneKubeletLocalMode".to_owned()).or_insert(true);
+        config.cluster_configuration.feature_gates.entry(LOCAL_MODE.to_owned()).or_insert(true);
     }
     config
+}
+
+pub fn has_local_kubelets(spec: &ControlPlaneSpec) -> bool {
+    let gates = &spec.kubeadm_config_spec.cluster_configuration.feature_gates;
+    spec.version.parse::<Version>().is_ok_and(|it| it.release() >= (1, 31)) && gates.get(LOCAL_MODE) != Some(&false)
 }

@@ -81,7 +81,13 @@ fn check_prerequisites(seen: &Observed) -> Result<(), Blocker> {
 
 /// Until the cluster has run there is one machine at a time, so that two never run `kubeadm init`.
 fn initialize(view: &View) -> Result<Step, Blocker> {
-    let Some(first) = view.all().next() else { return Ok(rollout::create(view, Role::Init)) };
+    let Some(first) = view.all().next() else {
+        return if view.seen.awaits_restore {
+            Err(Blocker::AwaitsRestore)
+        } else {
+            Ok(rollout::create(view, Role::Init))
+        };
+    };
     let has_kubeadm_config = view.inside().is_some_and(|inside| inside.has_kubeadm_config);
     // A machine that finishes init on its way out takes the cluster with it, and must not count.
     if has_kubeadm_config && view.staying().any(|machine| !is_marked(machine)) {

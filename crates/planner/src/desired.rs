@@ -2,10 +2,11 @@
 
 use capstan_api::control_plane::{ControlPlaneSpec, MaintenanceWindow};
 use capstan_api::family::ControlPlane;
+use capstan_api::joins::Turn;
 use capstan_api::version::Version;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::Role;
+use crate::{Role, config};
 
 const DEFAULT_ETCD_QUOTA: i64 = 2 << 30;
 const DEFAULT_CERTIFICATE_DAYS: i32 = 365;
@@ -22,6 +23,8 @@ pub struct Desired {
     pub stages: bool,
     pub keyless: bool,
     pub drains: bool,
+    /// Whether a control-plane machine's kubelet talks to its own API server, and not to the endpoint.
+    pub has_local_kubelets: bool,
     pub rollout_after: Option<Timestamp>,
     /// How long before its certificates expire a machine is replaced, if the spec says.
     pub renew_before: Option<SignedDuration>,
@@ -60,6 +63,7 @@ impl Desired {
             stages,
             keyless: spec.capstan.keyless_joins.unwrap_or(acts_unasked),
             drains: spec.capstan.drain_nodes.unwrap_or(acts_unasked),
+            has_local_kubelets: config::has_local_kubelets(spec),
             rollout_after: spec.rollout.after.as_ref().map(|time| time.0),
             renew_before: spec.rollout.before.certificates_expiry_days.map(days),
             certificate_life: days(validity.filter(|days| *days > 0).unwrap_or(DEFAULT_CERTIFICATE_DAYS)),
@@ -73,9 +77,9 @@ impl Desired {
         })
     }
 
-    /// Whether a machine that is made in its turn says so. With neither feature, it stays as upstream would make it.
-    pub fn marks_turn(&self, role: Role) -> bool {
-        role == Role::Join && (self.stages || self.keyless)
+    /// That of a machine which is made in its turn. With neither feature, it stays as upstream would make it.
+    pub fn turn(&self, role: Role, now: Timestamp) -> Turn {
+        if role == Role::Join && (self.stages || self.keyless) { Turn::Admitted(now) } else { Turn::Unmarked }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! [`observe`] makes the snapshot from objects of any kind. [`plan`] gives the machines' next step, and
 //! [`restore::plan`] takes its place during a restore. [`snapshots`] and [`space`] plan etcd's upkeep beside them,
-//! and [`drain`] the emptying of a Node that goes.
+//! [`rotation`] the replacement of the cluster's keys, and [`drain`] the emptying of a Node that goes.
 //!
 //! The planner is safe only if whoever executes its steps keeps these promises:
 //!
@@ -38,6 +38,7 @@ mod remediation;
 mod removal;
 pub mod restore;
 mod rollout;
+pub mod rotation;
 pub mod snapshots;
 pub mod space;
 mod staging;

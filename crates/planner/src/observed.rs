@@ -47,6 +47,8 @@ pub struct Observed {
     pub snapshot_owed: bool,
     /// When a machine last failed to come up in each failure domain, under this generation of the spec.
     pub failed_domains: BTreeMap<String, Timestamp>,
+    /// The keys are those of a cluster that has run elsewhere, so only a restore may make the first machine.
+    pub awaits_restore: bool,
     /// A restore has taken the old control plane away, and the new one does not serve yet.
     pub restoring: bool,
     /// The etcd member that is being defragmented.
@@ -131,6 +133,8 @@ pub struct Machine {
     pub has_instance: bool,
     /// The fields in which it differs from the control plane's spec, as [`drift`](super::drift) gives them.
     pub drift: Vec<Drift>,
+    /// It is older than the stage that a rotation is in.
+    pub has_earlier_keys: bool,
     /// `status.certificatesExpiryDate`, or the live certificate's date where that has just been read.
     pub certificates_expire: Option<Timestamp>,
     /// How long the live certificate lasts in all, if it has just been read.

@@ -11,6 +11,7 @@ use crate::{Drift, Pod};
 pub enum Outdated {
     Differs(Vec<Drift>),
     PredatesRollout,
+    EarlierKeys,
     CertificatesExpire(Timestamp),
 }
 
@@ -43,6 +44,7 @@ impl fmt::Display for Outdated {
         match self {
             Self::Differs(fields) => write!(f, "differs in {}", join(fields, ", ")),
             Self::PredatesRollout => f.write_str("predates spec.rollout.after"),
+            Self::EarlierKeys => f.write_str("predates this phase of the rotation"),
             Self::CertificatesExpire(time) => write!(f, "has certificates that expire at {time}"),
         }
     }

@@ -43,6 +43,12 @@ pub struct Record {
     pub control_plane: String,
     pub snapshot: String,
     pub sha256: String,
+    /// The snapshot is encrypted, so the first machine downloads a copy.
+    #[serde(default)]
+    pub has_copy: bool,
+    /// It was taken under another CA, and the cluster goes back to its keys.
+    #[serde(default)]
+    pub brings_keys_back: bool,
     pub link_lifetime_seconds: u32,
     pub phase: Phase,
     /// When the old etcd was gone. A Node that is older than this came from the snapshot.

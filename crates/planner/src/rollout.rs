@@ -107,7 +107,10 @@ pub fn create(view: &View, role: Role) -> Step {
 }
 
 pub fn is_outdated(view: &View, machine: &Machine) -> bool {
-    !machine.drift.is_empty() || predates_rollout(view, machine) || is_expiring(view, machine)
+    !machine.drift.is_empty()
+        || machine.has_earlier_keys
+        || predates_rollout(view, machine)
+        || is_expiring(view, machine)
 }
 
 /// Why a machine is to be replaced. Empty if it is not.
@@ -118,6 +121,9 @@ pub fn reasons(view: &View, machine: &Machine) -> Vec<Outdated> {
     }
     if predates_rollout(view, machine) {
         reasons.push(Outdated::PredatesRollout);
+    }
+    if machine.has_earlier_keys {
+        reasons.push(Outdated::EarlierKeys);
     }
     if let Some(expiry) = machine.certificates_expire.filter(|_| is_expiring(view, machine)) {
         reasons.push(Outdated::CertificatesExpire(expiry));
@@ -143,13 +149,19 @@ fn is_expiring(view: &View, machine: &Machine) -> bool {
 
 /// Why a rollout may not start now, if it may not.
 pub fn held_back(view: &View) -> Option<Blocker> {
-    let window = view.desired.window.as_ref().filter(|_| !view.seen.rollout_started)?;
-    let opens = match window.state(view.now) {
+    let closed = closed_window(view.desired, view.now).filter(|_| !view.seen.rollout_started)?;
+    let Blocker::MaintenanceWindow { opens } = closed else { return None };
+    let too_late = opens.map_or(Timestamp::MAX, |opens| later(opens, EXPIRY_MARGIN));
+    let cannot_wait = |it: &Machine| is_expiring(view, it) && it.certificates_expire.is_some_and(|at| at < too_late);
+    (!view.staying().any(cannot_wait)).then_some(closed)
+}
+
+/// The wait for the maintenance window, if there is one and it is not open.
+pub fn closed_window(desired: &Desired, now: Timestamp) -> Option<Blocker> {
+    let opens = match desired.window.as_ref()?.state(now) {
         Ok(WindowState::Open { .. }) => return None,
         Ok(WindowState::Closed { opens }) => Some(opens),
         Err(_) => None,
     };
-    let too_late = opens.map_or(Timestamp::MAX, |opens| later(opens, EXPIRY_MARGIN));
-    let cannot_wait = |it: &Machine| is_expiring(view, it) && it.certificates_expire.is_some_and(|at| at < too_late);
-    (!view.staying().any(cannot_wait)).then_some(Blocker::MaintenanceWindow { opens })
+    Some(Blocker::MaintenanceWindow { opens })
 }

@@ -97,6 +97,7 @@ pub enum Blocker {
     NotAdoptable { machine: String, why: Unadoptable },
     Initialization,
     NoMachines,
+    AwaitsRestore,
     WorkloadUnreachable,
     EtcdUnreachable,
     QuorumLost { down: Vec<String>, of: usize },
@@ -142,6 +143,10 @@ impl fmt::Display for Blocker {
             Self::NoMachines => {
                 write!(f, "the cluster has run but has no control-plane Machine left, and is never initialized twice")
             }
+            Self::AwaitsRestore => write!(
+                f,
+                "the cluster is being recovered, so only a restore makes its first machine; `capstan recover` starts one"
+            ),
             Self::WorkloadUnreachable => write!(f, "the cluster's API server cannot be reached"),
             Self::EtcdUnreachable => write!(f, "no etcd member answers"),
             Self::QuorumLost { down, of } => {

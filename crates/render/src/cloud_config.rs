@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::commands::{self, BOOT_FAILURE, BootCommand, WRITE_SENTINEL};
 use super::files::{self, Content, File};
 use super::jinja::{Reader, Text};
-use super::{Input, Role, crashes, given, kubeadm, restore, staged, users, without_unset};
+use super::{Input, Role, crashes, given, kubeadm, restore, staged, trust, users, without_unset};
 
 const HEADER: &str = "## template: jinja\n#cloud-config\n\n";
 const PLACEHOLDER: &str = "This file makes the directory /run/cluster-api exist, on Linux and on Windows.\n";
@@ -44,6 +44,7 @@ pub fn render(input: &Input, budget: &Budget, warnings: &mut Vec<String>) -> Res
     run.extend(steps("preKubeadmCommands", &spec.pre_kubeadm_commands));
     run.extend(restore::step(input, configuration));
     run.extend(staged::step(input));
+    run.extend(trust::step(input, configuration)?);
     run.extend(crashes::step(input, ""));
     run.push(BootCommand::kubeadm(input, configuration, &format!(" && {WRITE_SENTINEL}")));
     run.extend(steps("postKubeadmCommands", &spec.post_kubeadm_commands));

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::commands::{self, BootCommand, WRITE_SENTINEL};
 use super::files::{self, Content, File};
 use super::jinja::Text;
-use super::{Input, crashes, given, kubeadm, restore, staged, without_unset};
+use super::{Input, crashes, given, kubeadm, restore, staged, trust, without_unset};
 
 const ADDITIONAL_CONFIG: &str = "ignition.containerLinuxConfig.additionalConfig";
 const CONFIGURATION: &str = "/etc/kubeadm.yml";
@@ -42,7 +42,7 @@ pub fn render(input: &Input, budget: &Budget, warnings: &mut Vec<String>) -> Res
     let mut files = files::certificates_and_own(input, budget)?;
     files.extend(kubeadm::files(input, CONFIGURATION, "0600", warnings)?);
     let mut files = files.into_iter().map(file).collect::<Result<Vec<_>>>()?;
-    files.push(root_file("/etc/kubeadm.sh", 0o700, script(input).as_bytes()));
+    files.push(root_file("/etc/kubeadm.sh", 0o700, script(input)?.as_bytes()));
 
     let mut config = json!({
         "ignition": {"version": "2.3.0"},
@@ -70,12 +70,13 @@ pub fn render(input: &Input, budget: &Budget, warnings: &mut Vec<String>) -> Res
     Ok(config.to_string())
 }
 
-fn script(input: &Input) -> String {
+fn script(input: &Input) -> Result<String> {
     let steps =
         |field, commands: &[String]| BootCommand::list(field, commands.iter().map(|command| Text::literal(command)));
     let mut all = steps("preKubeadmCommands", &input.spec.pre_kubeadm_commands);
     all.extend(restore::step(input, CONFIGURATION));
     all.extend(staged::step(input));
+    all.extend(trust::step(input, CONFIGURATION)?);
     // A unit's own output stays in the journal.
     all.extend(crashes::step(input, " >/dev/console"));
     all.push(BootCommand::kubeadm(input, CONFIGURATION, ""));
@@ -83,7 +84,7 @@ fn script(input: &Input) -> String {
     all.push(BootCommand::new("removing the configuration", &format!("mv {CONFIGURATION} /tmp/")));
     all.extend(steps("postKubeadmCommands", &input.spec.post_kubeadm_commands));
     let lines: Vec<_> = commands::script(input, all, None).into_iter().map(Text::into_source).collect();
-    format!("#!/bin/bash\nset -e\n{}\n", lines.join("\n"))
+    Ok(format!("#!/bin/bash\nset -e\n{}\n", lines.join("\n")))
 }
 
 fn file(file: File) -> Result<Value> {

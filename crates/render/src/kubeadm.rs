@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
 use super::files::{Content, Document, File, certificates_directory};
-use super::{Input, Role, crashes, given, needs_token, restore, staged, without_unset};
+use super::{Input, Role, crashes, given, needs_token, restore, staged, trust, without_unset};
 
 /// Cluster API lifts this taint once it has put a Machine's labels on the Node.
 const UNINITIALIZED: &str = "node.cluster.x-k8s.io/uninitialized";
@@ -46,6 +46,7 @@ pub fn files(input: &Input, path: &str, permissions: &str, warnings: &mut Vec<St
         files.extend(kubelet_patch(input, &mut join.patches)?);
         files.extend(signer_patch(input, &mut join.patches)?);
         files.extend(staged::file(input)?);
+        files.extend(trust::files(input)?);
         staged::adapt_join(input, &mut join);
         let mut converted = kubeadm::join_configuration(&join, version)?;
         if let Some(key) = input.certificate_key {

@@ -15,6 +15,7 @@ mod restore;
 mod staged;
 #[cfg(test)]
 mod tests;
+mod trust;
 mod upstream;
 mod users;
 

@@ -30,6 +30,7 @@ pub fn files(input: &Input) -> Result<Vec<File>> {
         ("restore.sh", Some(include_str!("scripts/restore.sh"))),
         ("in-image.sh", Some(include_str!("scripts/in-image.sh"))),
         ("url", Some(link(input, "urlFrom", &restore.url_from)?)),
+        ("key", restore.key_from.as_ref().map(|source| key(input, source)).transpose()?),
         ("report-url", optional_link("reportUrlFrom", &restore.report_url_from)?),
         ("start-url", optional_link("startUrlFrom", &restore.start_url_from)?),
         ("sha256", Some(&*restore.sha256)),
@@ -50,6 +51,13 @@ fn link<'a>(input: &'a Input, field: &str, source: &SecretSource) -> Result<&'a 
     let url = str::from_utf8(input.secret(&field, source)?).ok().map(str::trim);
     let url = url.filter(|url| url.starts_with("https://") || url.starts_with("http://"));
     url.with_context(|| format!("{field} does not give an HTTP or HTTPS link"))
+}
+
+fn key<'a>(input: &'a Input, source: &SecretSource) -> Result<&'a str> {
+    let field = format!("{FIELD}.keyFrom");
+    let key = str::from_utf8(input.secret(&field, source)?).ok().map(str::trim);
+    let key = key.filter(|key| key.len() == 64 && key.chars().all(|c| c.is_ascii_hexdigit()));
+    key.with_context(|| format!("{field} does not give 64 hexadecimal digits"))
 }
 
 /// Even outside strict mode a failure ends the boot, or kubeadm would found an empty cluster.

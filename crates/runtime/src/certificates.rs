@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use capstan_api::contract::{SECRET_TYPE, label};
-use capstan_pki::{ClusterCertificates, KeyAlgorithm, KeyPair, Purpose};
+use capstan_pki::{ClusterCertificates, KeyAlgorithm, KeyPair, KeySet, Purpose};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -34,6 +34,8 @@ pub struct Certificates<'a> {
     pub secrets: &'a Cache<Secret>,
     pub cluster: &'a Key,
     pub external_etcd: bool,
+    /// Whether to pass the cache by.
+    pub is_live: bool,
 }
 
 impl Certificates<'_> {
@@ -68,7 +70,11 @@ impl Certificates<'_> {
 
     /// A user's own Secret may lack the label that the cache selects, so its absence there proves nothing.
     pub async fn secret(&self, purpose: Purpose) -> Result<Option<Arc<Secret>>> {
-        self.secrets.get_or_fetch(&self.cluster.namespace, &purpose.secret_name(&self.cluster.name)).await
+        let name = purpose.secret_name(&self.cluster.name);
+        if self.is_live {
+            return Ok(self.secrets.get_live(&self.cluster.namespace, &name).await?.map(Arc::new));
+        }
+        self.secrets.get_or_fetch(&self.cluster.namespace, &name).await
     }
 
     /// The resource versions of what [`Self::load`] reads, if the cache holds all of it.
@@ -102,8 +108,22 @@ impl Certificates<'_> {
 
 /// The pair in a Secret, unchecked.
 pub fn key_pair(secret: &Secret) -> capstan_pki::Result<KeyPair> {
-    let bytes = |key| secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[][..], |value| &value.0);
+    let bytes = |key| entry(secret, key).unwrap_or_default();
     KeyPair::from_bytes(bytes("tls.crt"), bytes("tls.key"))
+}
+
+/// The pairs that a Secret has under a prefix, unchecked.
+pub fn key_set(secret: &Secret, prefix: &str) -> KeySet {
+    KeySet::from_entries(prefix, |key| entry(secret, key))
+}
+
+pub fn entry<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
+    Some(&secret.data.as_ref()?.get(key)?.0)
+}
+
+pub fn set_entries(secret: &mut Secret, entries: impl IntoIterator<Item = (String, String)>) {
+    let entries = entries.into_iter().map(|(key, value)| (key, ByteString(value.into_bytes())));
+    secret.data.get_or_insert_default().extend(entries);
 }
 
 /// A generated Secret, typed and labelled as Cluster API expects.

@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, bail, ensure};
 use capstan_api::control_plane::SnapshotStore;
 use capstan_client::within;
+use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
@@ -129,18 +130,19 @@ impl Bucket {
         Ok((String::from_utf8_lossy(&content).into_owned(), age))
     }
 
-    pub async fn download(&self, key: &str, mut take: impl FnMut(&[u8])) -> Result<()> {
+    pub async fn download(&self, key: &str) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
         let mut options = GetOptions::default();
         options.extensions.insert(Streamed);
-        let mut chunks = self.store.get_opts(&self.path(key)?, options).await.map_err(explain)?.into_stream();
-        while let Some(chunk) = within(DEADLINE, async { chunks.try_next().await.map_err(explain) }).await? {
-            take(&chunk);
-        }
-        Ok(())
+        let chunks = self.store.get_opts(&self.path(key)?, options).await.map_err(explain)?.into_stream();
+        let timed = stream::try_unfold(chunks, async |mut chunks| {
+            let chunk = within(DEADLINE, async { chunks.try_next().await.map_err(explain) }).await?;
+            Ok(chunk.map(|chunk| (chunk.into(), chunks)))
+        });
+        Ok(timed.boxed())
     }
 
-    pub async fn write(&self, key: &str, content: String) -> Result<()> {
-        self.store.put(&self.path(key)?, content.into()).await.map(drop).map_err(explain)
+    pub async fn write(&self, key: &str, content: impl Into<Vec<u8>>) -> Result<()> {
+        self.store.put(&self.path(key)?, content.into().into()).await.map(drop).map_err(explain)
     }
 
     pub async fn delete(&self, key: &str) -> Result<()> {
@@ -150,16 +152,18 @@ impl Bucket {
         }
     }
 
-    /// Holds one part in memory at a time. The object exists only if `content` ends without an error.
-    pub async fn upload(&self, key: &str, content: impl Stream<Item = Result<Vec<u8>>>) -> Result<()> {
+    /// Gives its size. It holds one part in memory at a time. The object exists only if `content` ends without an error.
+    pub async fn upload(&self, key: &str, content: impl Stream<Item = Result<Vec<u8>>>) -> Result<u64> {
         let upload = self.store.put_multipart(&self.path(key)?).await.map_err(explain)?;
         let mut writer = WriteMultipart::new_with_chunk_size(upload, PART_SIZE);
-        if let Err(error) = feed(&mut writer, content).await {
-            // The first error is the one to tell.
-            let _ = writer.abort().await;
-            return Err(error);
+        match feed(&mut writer, content).await {
+            Ok(size) => writer.finish().await.map(|_| size).map_err(explain),
+            Err(error) => {
+                // The first error is the one to tell.
+                let _ = writer.abort().await;
+                Err(error)
+            }
         }
-        writer.finish().await.map(drop).map_err(explain)
     }
 
     fn path(&self, key: &str) -> Result<Path> {
@@ -167,13 +171,15 @@ impl Bucket {
     }
 }
 
-async fn feed(writer: &mut WriteMultipart, content: impl Stream<Item = Result<Vec<u8>>>) -> Result<()> {
+async fn feed(writer: &mut WriteMultipart, content: impl Stream<Item = Result<Vec<u8>>>) -> Result<u64> {
     let mut content = std::pin::pin!(content);
-    while let Some(chunk) = content.next().await {
-        writer.put(chunk?.into());
+    let mut size = 0;
+    while let Some(chunk) = content.try_next().await? {
+        size += chunk.len() as u64;
+        writer.put(chunk.into());
         writer.wait_for_capacity(1).await.map_err(explain)?;
     }
-    Ok(())
+    Ok(size)
 }
 
 fn explain(error: object_store::Error) -> Error {

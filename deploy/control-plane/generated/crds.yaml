@@ -98,6 +98,16 @@ spec:
                             maximum: 10000.0
                             minimum: 1.0
                             type: integer
+                          recipients:
+                            description: |-
+                              The public keys, as `age-keygen -y` prints them, to which each snapshot is encrypted. With them it also carries
+                              the cluster's keys, so that `capstan recover` needs nothing from the management cluster.
+                            items:
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                            maxItems: 16
+                            type: array
                           schedule:
                             description: |-
                               When to take one, in cron's five fields. "0 */6 * * *" is every six hours. A cluster that has none, or has
@@ -169,6 +179,44 @@ spec:
                     - durationSeconds
                     - schedule
                     type: object
+                  rotation:
+                    description: Replaces the cluster's CAs and its service-account key. Each phase replaces every machine, workers too.
+                    properties:
+                      name:
+                        description: Any name, such as the date. One that differs from the last rotation's starts another.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      phase:
+                        description: |-
+                          How far to go. `Trust` has every machine trust the old keys and the new. `Sign` then signs with the new. `Drop`
+                          then ends all trust in the old, and cannot be undone. `TurnBack` returns to the old keys alone.
+                        enum:
+                        - Trust
+                        - Sign
+                        - Drop
+                        - TurnBack
+                        type: string
+                      secretNames:
+                        description: Secrets with new key pairs of your own. They are read once, at the start. The others are generated.
+                        properties:
+                          cluster:
+                            description: The cluster's CA.
+                            type: string
+                          etcd:
+                            description: The CA of stacked etcd.
+                            type: string
+                          frontProxy:
+                            description: The front proxy's CA.
+                            type: string
+                          serviceAccount:
+                            description: The key that signs service accounts' tokens, with its public key as `tls.crt`.
+                            type: string
+                        type: object
+                    required:
+                    - name
+                    - phase
+                    type: object
                   stagedJoins:
                     description: |-
                       Boots machines side by side, each to wait for its turn to join. It is on by default, but not on upstream's kinds,
@@ -218,6 +266,36 @@ spec:
                             maxLength: 20000
                             minLength: 1
                             type: string
+                          certificatesSecretName:
+                            description: |-
+                              A Secret with the keys that the machine gets in place of the cluster's: `restore-ca.crt` and `restore-ca.key`,
+                              and the same for `etcd`, `proxy` and `sa`.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          keyFrom:
+                            description: 'If the download is encrypted: its key, in hexadecimal, for `openssl enc -aes-256-ctr` with an IV of zeros.'
+                            properties:
+                              secret:
+                                description: The Secret, which must be in this object's namespace.
+                                properties:
+                                  key:
+                                    description: The entry's key.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secret
+                            type: object
                           reportUrlFrom:
                             description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
                             properties:
@@ -249,7 +327,7 @@ spec:
                             minimum: 1.0
                             type: integer
                           sha256:
-                            description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                            description: The snapshot's SHA-256, in hexadecimal. A download that differs stops the boot.
                             pattern: ^[0-9a-f]{64}$
                             type: string
                           startUrlFrom:
@@ -1983,6 +2061,20 @@ spec:
                   activity:
                     description: What the provider is doing or waiting for, in a line for people. Absent when there is nothing to do.
                     type: string
+                  authorities:
+                    description: The cluster's certificate authorities.
+                    properties:
+                      caHash:
+                        description: Of the cluster CA's public key, as kubeadm pins it. `capstan recover` asks for it.
+                        type: string
+                      expires:
+                        description: When the first of them expires.
+                        format: date-time
+                        type: string
+                    required:
+                    - caHash
+                    - expires
+                    type: object
                   lastSnapshot:
                     description: The newest snapshot of etcd.
                     properties:
@@ -1990,7 +2082,7 @@ spec:
                         description: What a CapstanRestore calls it.
                         type: string
                       sizeBytes:
-                        description: Its size.
+                        description: Its size in the store.
                         format: int64
                         type: integer
                       time:
@@ -2005,6 +2097,28 @@ spec:
                   newestJoinedVersion:
                     description: The newest Kubernetes version among the Machines that have joined.
                     type: string
+                  rotation:
+                    description: Their rotation.
+                    properties:
+                      complete:
+                        description: Whether every Node has been seen to be in that phase.
+                        type: boolean
+                      name:
+                        description: Its name.
+                        type: string
+                      phase:
+                        description: The phase that it is in.
+                        enum:
+                        - Trust
+                        - Sign
+                        - Drop
+                        - TurnBack
+                        type: string
+                    required:
+                    - complete
+                    - name
+                    - phase
+                    type: object
                 type: object
               conditions:
                 description: The main conditions, in the old form. `v1beta2.conditions` has them all.
@@ -2099,9 +2213,10 @@ spec:
                     type: integer
                   conditions:
                     description: |-
-                      Available, Initialized, CertificatesAvailable, CertificatesExpiring, EtcdClusterHealthy,
+                      Available, Initialized, CertificatesAvailable, CertificatesExpiring, AuthoritiesExpiring, EtcdClusterHealthy,
                       ControlPlaneComponentsHealthy, MachinesReady, MachinesUpToDate, SecretsUpToDate, RollingOut, ScalingUp,
-                      ScalingDown, Remediating, Deleting and Paused. With snapshots, also SnapshotsHealthy.
+                      ScalingDown, Remediating, Deleting and Paused. With snapshots, also SnapshotsHealthy and SnapshotsEncrypted.
+                      Once a rotation has been asked for, also Rotating.
                     items:
                       description: One aspect of an object's state.
                       properties:
@@ -2261,6 +2376,16 @@ spec:
                             maximum: 10000.0
                             minimum: 1.0
                             type: integer
+                          recipients:
+                            description: |-
+                              The public keys, as `age-keygen -y` prints them, to which each snapshot is encrypted. With them it also carries
+                              the cluster's keys, so that `capstan recover` needs nothing from the management cluster.
+                            items:
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                            maxItems: 16
+                            type: array
                           schedule:
                             description: |-
                               When to take one, in cron's five fields. "0 */6 * * *" is every six hours. A cluster that has none, or has
@@ -2332,6 +2457,44 @@ spec:
                     - durationSeconds
                     - schedule
                     type: object
+                  rotation:
+                    description: Replaces the cluster's CAs and its service-account key. Each phase replaces every machine, workers too.
+                    properties:
+                      name:
+                        description: Any name, such as the date. One that differs from the last rotation's starts another.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      phase:
+                        description: |-
+                          How far to go. `Trust` has every machine trust the old keys and the new. `Sign` then signs with the new. `Drop`
+                          then ends all trust in the old, and cannot be undone. `TurnBack` returns to the old keys alone.
+                        enum:
+                        - Trust
+                        - Sign
+                        - Drop
+                        - TurnBack
+                        type: string
+                      secretNames:
+                        description: Secrets with new key pairs of your own. They are read once, at the start. The others are generated.
+                        properties:
+                          cluster:
+                            description: The cluster's CA.
+                            type: string
+                          etcd:
+                            description: The CA of stacked etcd.
+                            type: string
+                          frontProxy:
+                            description: The front proxy's CA.
+                            type: string
+                          serviceAccount:
+                            description: The key that signs service accounts' tokens, with its public key as `tls.crt`.
+                            type: string
+                        type: object
+                    required:
+                    - name
+                    - phase
+                    type: object
                   stagedJoins:
                     description: |-
                       Boots machines side by side, each to wait for its turn to join. It is on by default, but not on upstream's kinds,
@@ -2381,6 +2544,36 @@ spec:
                             maxLength: 20000
                             minLength: 1
                             type: string
+                          certificatesSecretName:
+                            description: |-
+                              A Secret with the keys that the machine gets in place of the cluster's: `restore-ca.crt` and `restore-ca.key`,
+                              and the same for `etcd`, `proxy` and `sa`.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          keyFrom:
+                            description: 'If the download is encrypted: its key, in hexadecimal, for `openssl enc -aes-256-ctr` with an IV of zeros.'
+                            properties:
+                              secret:
+                                description: The Secret, which must be in this object's namespace.
+                                properties:
+                                  key:
+                                    description: The entry's key.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secret
+                            type: object
                           reportUrlFrom:
                             description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
                             properties:
@@ -2412,7 +2605,7 @@ spec:
                             minimum: 1.0
                             type: integer
                           sha256:
-                            description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                            description: The snapshot's SHA-256, in hexadecimal. A download that differs stops the boot.
                             pattern: ^[0-9a-f]{64}$
                             type: string
                           startUrlFrom:
@@ -4317,6 +4510,20 @@ spec:
                   activity:
                     description: What the provider is doing or waiting for, in a line for people. Absent when there is nothing to do.
                     type: string
+                  authorities:
+                    description: The cluster's certificate authorities.
+                    properties:
+                      caHash:
+                        description: Of the cluster CA's public key, as kubeadm pins it. `capstan recover` asks for it.
+                        type: string
+                      expires:
+                        description: When the first of them expires.
+                        format: date-time
+                        type: string
+                    required:
+                    - caHash
+                    - expires
+                    type: object
                   lastSnapshot:
                     description: The newest snapshot of etcd.
                     properties:
@@ -4324,7 +4531,7 @@ spec:
                         description: What a CapstanRestore calls it.
                         type: string
                       sizeBytes:
-                        description: Its size.
+                        description: Its size in the store.
                         format: int64
                         type: integer
                       time:
@@ -4339,12 +4546,35 @@ spec:
                   newestJoinedVersion:
                     description: The newest Kubernetes version among the Machines that have joined.
                     type: string
+                  rotation:
+                    description: Their rotation.
+                    properties:
+                      complete:
+                        description: Whether every Node has been seen to be in that phase.
+                        type: boolean
+                      name:
+                        description: Its name.
+                        type: string
+                      phase:
+                        description: The phase that it is in.
+                        enum:
+                        - Trust
+                        - Sign
+                        - Drop
+                        - TurnBack
+                        type: string
+                    required:
+                    - complete
+                    - name
+                    - phase
+                    type: object
                 type: object
               conditions:
                 description: |-
-                  Available, Initialized, CertificatesAvailable, CertificatesExpiring, EtcdClusterHealthy,
+                  Available, Initialized, CertificatesAvailable, CertificatesExpiring, AuthoritiesExpiring, EtcdClusterHealthy,
                   ControlPlaneComponentsHealthy, MachinesReady, MachinesUpToDate, SecretsUpToDate, RollingOut, ScalingUp,
-                  ScalingDown, Remediating, Deleting and Paused. With snapshots, also SnapshotsHealthy.
+                  ScalingDown, Remediating, Deleting and Paused. With snapshots, also SnapshotsHealthy and SnapshotsEncrypted.
+                  Once a rotation has been asked for, also Rotating.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -4624,6 +4854,16 @@ spec:
                                     maximum: 10000.0
                                     minimum: 1.0
                                     type: integer
+                                  recipients:
+                                    description: |-
+                                      The public keys, as `age-keygen -y` prints them, to which each snapshot is encrypted. With them it also carries
+                                      the cluster's keys, so that `capstan recover` needs nothing from the management cluster.
+                                    items:
+                                      maxLength: 2048
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 16
+                                    type: array
                                   schedule:
                                     description: |-
                                       When to take one, in cron's five fields. "0 */6 * * *" is every six hours. A cluster that has none, or has
@@ -4695,6 +4935,44 @@ spec:
                             - durationSeconds
                             - schedule
                             type: object
+                          rotation:
+                            description: Replaces the cluster's CAs and its service-account key. Each phase replaces every machine, workers too.
+                            properties:
+                              name:
+                                description: Any name, such as the date. One that differs from the last rotation's starts another.
+                                maxLength: 63
+                                minLength: 1
+                                type: string
+                              phase:
+                                description: |-
+                                  How far to go. `Trust` has every machine trust the old keys and the new. `Sign` then signs with the new. `Drop`
+                                  then ends all trust in the old, and cannot be undone. `TurnBack` returns to the old keys alone.
+                                enum:
+                                - Trust
+                                - Sign
+                                - Drop
+                                - TurnBack
+                                type: string
+                              secretNames:
+                                description: Secrets with new key pairs of your own. They are read once, at the start. The others are generated.
+                                properties:
+                                  cluster:
+                                    description: The cluster's CA.
+                                    type: string
+                                  etcd:
+                                    description: The CA of stacked etcd.
+                                    type: string
+                                  frontProxy:
+                                    description: The front proxy's CA.
+                                    type: string
+                                  serviceAccount:
+                                    description: The key that signs service accounts' tokens, with its public key as `tls.crt`.
+                                    type: string
+                                type: object
+                            required:
+                            - name
+                            - phase
+                            type: object
                           stagedJoins:
                             description: |-
                               Boots machines side by side, each to wait for its turn to join. It is on by default, but not on upstream's kinds,
@@ -4742,6 +5020,36 @@ spec:
                                     maxLength: 20000
                                     minLength: 1
                                     type: string
+                                  certificatesSecretName:
+                                    description: |-
+                                      A Secret with the keys that the machine gets in place of the cluster's: `restore-ca.crt` and `restore-ca.key`,
+                                      and the same for `etcd`, `proxy` and `sa`.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  keyFrom:
+                                    description: 'If the download is encrypted: its key, in hexadecimal, for `openssl enc -aes-256-ctr` with an IV of zeros.'
+                                    properties:
+                                      secret:
+                                        description: The Secret, which must be in this object's namespace.
+                                        properties:
+                                          key:
+                                            description: The entry's key.
+                                            maxLength: 256
+                                            minLength: 1
+                                            type: string
+                                          name:
+                                            description: The Secret's name.
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    required:
+                                    - secret
+                                    type: object
                                   reportUrlFrom:
                                     description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
                                     properties:
@@ -4773,7 +5081,7 @@ spec:
                                     minimum: 1.0
                                     type: integer
                                   sha256:
-                                    description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                                    description: The snapshot's SHA-256, in hexadecimal. A download that differs stops the boot.
                                     pattern: ^[0-9a-f]{64}$
                                     type: string
                                   startUrlFrom:
@@ -6504,6 +6812,16 @@ spec:
                                     maximum: 10000.0
                                     minimum: 1.0
                                     type: integer
+                                  recipients:
+                                    description: |-
+                                      The public keys, as `age-keygen -y` prints them, to which each snapshot is encrypted. With them it also carries
+                                      the cluster's keys, so that `capstan recover` needs nothing from the management cluster.
+                                    items:
+                                      maxLength: 2048
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 16
+                                    type: array
                                   schedule:
                                     description: |-
                                       When to take one, in cron's five fields. "0 */6 * * *" is every six hours. A cluster that has none, or has
@@ -6575,6 +6893,44 @@ spec:
                             - durationSeconds
                             - schedule
                             type: object
+                          rotation:
+                            description: Replaces the cluster's CAs and its service-account key. Each phase replaces every machine, workers too.
+                            properties:
+                              name:
+                                description: Any name, such as the date. One that differs from the last rotation's starts another.
+                                maxLength: 63
+                                minLength: 1
+                                type: string
+                              phase:
+                                description: |-
+                                  How far to go. `Trust` has every machine trust the old keys and the new. `Sign` then signs with the new. `Drop`
+                                  then ends all trust in the old, and cannot be undone. `TurnBack` returns to the old keys alone.
+                                enum:
+                                - Trust
+                                - Sign
+                                - Drop
+                                - TurnBack
+                                type: string
+                              secretNames:
+                                description: Secrets with new key pairs of your own. They are read once, at the start. The others are generated.
+                                properties:
+                                  cluster:
+                                    description: The cluster's CA.
+                                    type: string
+                                  etcd:
+                                    description: The CA of stacked etcd.
+                                    type: string
+                                  frontProxy:
+                                    description: The front proxy's CA.
+                                    type: string
+                                  serviceAccount:
+                                    description: The key that signs service accounts' tokens, with its public key as `tls.crt`.
+                                    type: string
+                                type: object
+                            required:
+                            - name
+                            - phase
+                            type: object
                           stagedJoins:
                             description: |-
                               Boots machines side by side, each to wait for its turn to join. It is on by default, but not on upstream's kinds,
@@ -6622,6 +6978,36 @@ spec:
                                     maxLength: 20000
                                     minLength: 1
                                     type: string
+                                  certificatesSecretName:
+                                    description: |-
+                                      A Secret with the keys that the machine gets in place of the cluster's: `restore-ca.crt` and `restore-ca.key`,
+                                      and the same for `etcd`, `proxy` and `sa`.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  keyFrom:
+                                    description: 'If the download is encrypted: its key, in hexadecimal, for `openssl enc -aes-256-ctr` with an IV of zeros.'
+                                    properties:
+                                      secret:
+                                        description: The Secret, which must be in this object's namespace.
+                                        properties:
+                                          key:
+                                            description: The entry's key.
+                                            maxLength: 256
+                                            minLength: 1
+                                            type: string
+                                          name:
+                                            description: The Secret's name.
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    required:
+                                    - secret
+                                    type: object
                                   reportUrlFrom:
                                     description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
                                     properties:
@@ -6653,7 +7039,7 @@ spec:
                                     minimum: 1.0
                                     type: integer
                                   sha256:
-                                    description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                                    description: The snapshot's SHA-256, in hexadecimal. A download that differs stops the boot.
                                     pattern: ^[0-9a-f]{64}$
                                     type: string
                                   startUrlFrom:
@@ -8562,6 +8948,11 @@ spec:
                   Deletes the old machines before the new one has shown that it can unpack the snapshot. It is for a site with
                   no spare host, or a store that takes no writes. False by default.
                 type: boolean
+              identitySecretName:
+                description: |-
+                  For an encrypted snapshot: a Secret whose key `identity` holds an age identity file. It is read only while the
+                  snapshot is verified. If this object owns it, it is deleted after that.
+                type: string
               linkLifetimeSeconds:
                 description: |-
                   How long the link works by which the first machine downloads the snapshot; 900 by default. The link is in
@@ -8571,7 +8962,9 @@ spec:
                 minimum: 60.0
                 type: integer
               snapshot:
-                description: The snapshot's name in the control plane's store, as `status.capstan.lastSnapshot.name` gives it.
+                description: |-
+                  The snapshot's name in the control plane's store, as `status.capstan.lastSnapshot.name` gives it, or the key of
+                  one of its objects.
                 maxLength: 512
                 minLength: 1
                 type: string

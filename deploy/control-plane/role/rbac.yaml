@@ -36,6 +36,13 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machinepools]
     verbs: [list]
+  # A rotation rolls the workers, and looks for what pins the old CA.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedeployments]
+    verbs: [list, patch]
+  - apiGroups: [bootstrap.cluster.x-k8s.io]
+    resources: [capstanconfigtemplates, kubeadmconfigtemplates]
+    verbs: [get]
   # It drains its own Nodes by the rules that core would use.
   - apiGroups: [cluster.x-k8s.io]
     resources: [machinedrainrules]

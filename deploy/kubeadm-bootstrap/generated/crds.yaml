@@ -88,6 +88,36 @@ spec:
                         maxLength: 20000
                         minLength: 1
                         type: string
+                      certificatesSecretName:
+                        description: |-
+                          A Secret with the keys that the machine gets in place of the cluster's: `restore-ca.crt` and `restore-ca.key`,
+                          and the same for `etcd`, `proxy` and `sa`.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      keyFrom:
+                        description: 'If the download is encrypted: its key, in hexadecimal, for `openssl enc -aes-256-ctr` with an IV of zeros.'
+                        properties:
+                          secret:
+                            description: The Secret, which must be in this object's namespace.
+                            properties:
+                              key:
+                                description: The entry's key.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        required:
+                        - secret
+                        type: object
                       reportUrlFrom:
                         description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
                         properties:
@@ -119,7 +149,7 @@ spec:
                         minimum: 1.0
                         type: integer
                       sha256:
-                        description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                        description: The snapshot's SHA-256, in hexadecimal. A download that differs stops the boot.
                         pattern: ^[0-9a-f]{64}$
                         type: string
                       startUrlFrom:
@@ -1808,6 +1838,36 @@ spec:
                         maxLength: 20000
                         minLength: 1
                         type: string
+                      certificatesSecretName:
+                        description: |-
+                          A Secret with the keys that the machine gets in place of the cluster's: `restore-ca.crt` and `restore-ca.key`,
+                          and the same for `etcd`, `proxy` and `sa`.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      keyFrom:
+                        description: 'If the download is encrypted: its key, in hexadecimal, for `openssl enc -aes-256-ctr` with an IV of zeros.'
+                        properties:
+                          secret:
+                            description: The Secret, which must be in this object's namespace.
+                            properties:
+                              key:
+                                description: The entry's key.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        required:
+                        - secret
+                        type: object
                       reportUrlFrom:
                         description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
                         properties:
@@ -1839,7 +1899,7 @@ spec:
                         minimum: 1.0
                         type: integer
                       sha256:
-                        description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                        description: The snapshot's SHA-256, in hexadecimal. A download that differs stops the boot.
                         pattern: ^[0-9a-f]{64}$
                         type: string
                       startUrlFrom:
@@ -3736,6 +3796,36 @@ spec:
                                 maxLength: 20000
                                 minLength: 1
                                 type: string
+                              certificatesSecretName:
+                                description: |-
+                                  A Secret with the keys that the machine gets in place of the cluster's: `restore-ca.crt` and `restore-ca.key`,
+                                  and the same for `etcd`, `proxy` and `sa`.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              keyFrom:
+                                description: 'If the download is encrypted: its key, in hexadecimal, for `openssl enc -aes-256-ctr` with an IV of zeros.'
+                                properties:
+                                  secret:
+                                    description: The Secret, which must be in this object's namespace.
+                                    properties:
+                                      key:
+                                        description: The entry's key.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secret
+                                type: object
                               reportUrlFrom:
                                 description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
                                 properties:
@@ -3767,7 +3857,7 @@ spec:
                                 minimum: 1.0
                                 type: integer
                               sha256:
-                                description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                                description: The snapshot's SHA-256, in hexadecimal. A download that differs stops the boot.
                                 pattern: ^[0-9a-f]{64}$
                                 type: string
                               startUrlFrom:
@@ -5369,6 +5459,36 @@ spec:
                                 maxLength: 20000
                                 minLength: 1
                                 type: string
+                              certificatesSecretName:
+                                description: |-
+                                  A Secret with the keys that the machine gets in place of the cluster's: `restore-ca.crt` and `restore-ca.key`,
+                                  and the same for `etcd`, `proxy` and `sa`.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              keyFrom:
+                                description: 'If the download is encrypted: its key, in hexadecimal, for `openssl enc -aes-256-ctr` with an IV of zeros.'
+                                properties:
+                                  secret:
+                                    description: The Secret, which must be in this object's namespace.
+                                    properties:
+                                      key:
+                                        description: The entry's key.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secret
+                                type: object
                               reportUrlFrom:
                                 description: A link to which the machine PUTs `unpacked SHA256`, again and again while it waits, or else `failed STAGE`.
                                 properties:
@@ -5400,7 +5520,7 @@ spec:
                                 minimum: 1.0
                                 type: integer
                               sha256:
-                                description: Its SHA-256, in hexadecimal. A download that differs stops the boot.
+                                description: The snapshot's SHA-256, in hexadecimal. A download that differs stops the boot.
                                 pattern: ^[0-9a-f]{64}$
                                 type: string
                               startUrlFrom:

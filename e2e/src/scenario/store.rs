@@ -32,6 +32,11 @@ pub struct Store {
     folder: TempDir,
 }
 
+/// As a control plane names it.
+pub fn settings() -> Value {
+    json!({"bucket": "etcd", "prefix": "lab", "secretName": "store-credentials"})
+}
+
 impl Store {
     pub fn start(lab: &Lab) -> Result<Self> {
         apt::ensure(apt::DOWNLOADS)?;
@@ -65,7 +70,7 @@ impl Store {
 
     /// Adds snapshots to a manifest that is not applied yet.
     pub fn configure(&self, cluster: &mut Cluster) -> Result<()> {
-        let store = json!({"bucket": "etcd", "prefix": "lab", "secretName": "store-credentials"});
+        let store = settings();
         cluster.object("CapstanControlPlane")?["spec"]["capstan"] = json!({"etcd": {"snapshots": {"store": store}}});
         self.set_key(cluster, SECRET_KEY)
     }
@@ -77,6 +82,13 @@ impl Store {
         cluster
             .management
             .apply(&[json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})])
+    }
+
+    /// Lets a `capstan` command reach it with no Secret.
+    pub fn give_access<'a>(&self, capstan: &'a mut Command) -> &'a mut Command {
+        capstan.arg(format!("--store-url=https://{ADDRESS}:{PORT}"));
+        capstan.arg("--store-ca").arg(self.folder.path().join("ca.crt"));
+        capstan.env("AWS_ACCESS_KEY_ID", ACCESS_KEY).env("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
     }
 
     /// Runs `work` while only the management cluster can reach the store.
@@ -110,10 +122,23 @@ impl Store {
 
     /// The objects beside this snapshot, its own among them.
     pub fn neighbours(&self, snapshot: &str) -> Result<Vec<String>> {
-        let folder = snapshot.rsplit_once('/').map_or("", |(folder, _)| folder);
-        let listing = self.curl(&format!("{folder}/")).args(["--header", "Accept: application/json"]).json()?;
-        let name = |entry: &Value| text(&entry["FullPath"]).trim_start_matches("/buckets/etcd/lab/").to_owned();
-        Ok(items(&listing["Entries"]).iter().map(name).collect())
+        self.objects(snapshot.rsplit_once('/').map_or("", |(folder, _)| folder))
+    }
+
+    /// Those in a folder and in all below it, in order.
+    pub fn objects(&self, folder: &str) -> Result<Vec<String>> {
+        const IS_FOLDER: u64 = 1 << 31;
+        let path = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        let listing = self.curl(&path).args(["--header", "Accept: application/json"]).json()?;
+        let mut objects = Vec::new();
+        for entry in items(&listing["Entries"]) {
+            let name = text(&entry["FullPath"]).trim_start_matches("/buckets/etcd/lab/");
+            match entry["Mode"].as_u64().unwrap_or_default() & IS_FOLDER {
+                0 => objects.push(name.to_owned()),
+                _ => objects.extend(self.objects(name)?),
+            }
+        }
+        Ok(objects)
     }
 
     fn curl(&self, object: &str) -> Command {

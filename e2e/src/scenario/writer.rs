@@ -85,10 +85,12 @@ impl Writer {
 /// Each write is its own task, so that a slow one does not lower the rate.
 async fn write_until(api: Api<ConfigMap>, mut stopped: oneshot::Receiver<()>) -> Vec<Attempt> {
     let (mut ticks, mut writes) = (tokio::time::interval(INTERVAL), JoinSet::new());
+    // An earlier writer's objects may still be there.
+    let began = jiff::Timestamp::now().as_second();
     loop {
         tokio::select! {
             _ = &mut stopped => return writes.join_all().await,
-            _ = ticks.tick() => drop(writes.spawn(write(api.clone(), format!("write-{}", writes.len())))),
+            _ = ticks.tick() => drop(writes.spawn(write(api.clone(), format!("write-{began}-{}", writes.len())))),
         }
     }
 }

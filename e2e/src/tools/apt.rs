@@ -26,6 +26,7 @@ pub const IPTABLES: Package = package("iptables", &["iptables"], "container netw
 pub const SLIRP: Package = package("slirp4netns", &["slirp4netns"], "a way out of the lab");
 pub const PYTHON: Package = package("python3-venv", &["/usr/share/doc/python3-venv"], "clouds' own clients");
 pub const TINYPROXY: Package = package("tinyproxy-bin", &["tinyproxy"], "testing with a proxy");
+pub const AGE: Package = package("age", &["age-keygen"], "opening encrypted snapshots");
 pub const SHELLCHECK: Package = package("shellcheck", &["shellcheck"], "linting shell scripts");
 pub const CERTIFICATES: Package =
     package("ca-certificates", &["/etc/ssl/certs/ca-certificates.crt"], "verifying downloads and cloud APIs");

@@ -3,8 +3,10 @@
 mod check;
 mod encryption;
 mod endpoint;
+mod formats;
 mod healthy;
 mod locked_down;
+mod lost;
 mod quota;
 mod restore;
 mod runtime;

@@ -89,7 +89,13 @@ fn the_way_back(site: &Site, tenant: &Tenant) -> Result<()> {
     assert!(format!("{:#}", surge(3, None).unwrap_err()).contains("unless capstan.stagedJoins is true"));
     surge(3, Some(true))?;
     assert!(site.refusal("revert")?.contains("maxSurge is above 1"));
-    surge(1, None)
+    surge(1, None)?;
+
+    // In-memory machines serve one CA, so this rotation is one that has only been begun.
+    let rotation = format!("{}-capstan-rotation", tenant.name());
+    tenant.api.create(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": rotation}}))?;
+    assert!(site.refusal("revert")?.contains("a rotation is under way"));
+    tenant.api.delete("Secret", &rotation)
 }
 
 /// Upstream's webhooks would drop it, as those of a release that had it would not.

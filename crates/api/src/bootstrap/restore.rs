@@ -13,7 +13,13 @@ use crate::admission::{Findings, Path};
 pub struct Restore {
     /// The HTTP or HTTPS link that downloads it. The link is copied into the user data, so keep it short-lived.
     pub url_from: SecretSource,
-    /// Its SHA-256, in hexadecimal. A download that differs stops the boot.
+    /// If the download is encrypted: its key, in hexadecimal, for `openssl enc -aes-256-ctr` with an IV of zeros.
+    pub key_from: Option<SecretSource>,
+    /// A Secret with the keys that the machine gets in place of the cluster's: `restore-ca.crt` and `restore-ca.key`,
+    /// and the same for `etcd`, `proxy` and `sa`.
+    #[schemars(length(min = 1, max = 253))]
+    pub certificates_secret_name: Option<String>,
+    /// The snapshot's SHA-256, in hexadecimal. A download that differs stops the boot.
     #[schemars(regex(pattern = r"^[0-9a-f]{64}$"))]
     pub sha256: String,
     /// The certificate, in PEM, of the authority that vouches for the link's server. By default the machine's own.
@@ -34,14 +40,18 @@ pub struct Restore {
 }
 
 impl Restore {
-    /// Each link that is given, with the name of its field.
-    pub fn links(&self) -> impl Iterator<Item = (&'static str, &SecretSource)> {
-        let links = [
+    /// What the names of the entries in `certificates_secret_name` begin with.
+    pub const KEYS_PREFIX: &str = "restore";
+
+    /// Each Secret's entry that is given, with the name of its field.
+    pub fn sources(&self) -> impl Iterator<Item = (&'static str, &SecretSource)> {
+        let sources = [
             ("urlFrom", Some(&self.url_from)),
+            ("keyFrom", self.key_from.as_ref()),
             ("reportUrlFrom", self.report_url_from.as_ref()),
             ("startUrlFrom", self.start_url_from.as_ref()),
         ];
-        links.into_iter().filter_map(|(field, link)| Some((field, link?)))
+        sources.into_iter().filter_map(|(field, source)| Some((field, source?)))
     }
 }
 

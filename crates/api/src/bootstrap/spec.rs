@@ -117,7 +117,7 @@ impl ConfigSpec {
         let users = self.users.iter().enumerate().filter_map(|(index, user)| {
             Some((format!("users[{index}].passwdFrom"), &user.passwd_from.as_ref()?.secret))
         });
-        let links = self.capstan.restore.iter().flat_map(Restore::links);
+        let links = self.capstan.restore.iter().flat_map(Restore::sources);
         let links = links.map(|(field, link)| (format!("capstan.restore.{field}"), &link.secret));
         files.chain(users).chain(links)
     }

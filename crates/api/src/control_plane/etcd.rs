@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{ScheduleError, schedule};
+use super::{ScheduleError, encryptor, schedule};
 use crate::admission::{Findings, Path};
 use crate::meta::is_dns_subdomain;
 
@@ -28,6 +28,11 @@ pub struct EtcdCare {
 pub struct Snapshots {
     /// Where they are kept.
     pub store: SnapshotStore,
+    /// The public keys, as `age-keygen -y` prints them, to which each snapshot is encrypted. With them it also carries
+    /// the cluster's keys, so that `capstan recover` needs nothing from the management cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), inner(length(min = 1, max = 2048)))]
+    pub recipients: Vec<String>,
     /// When to take one, in cron's five fields. "0 */6 * * *" is every six hours. A cluster that has none, or has
     /// missed a time, gets one at once.
     #[schemars(length(min = 1, max = 256))]
@@ -71,7 +76,7 @@ pub struct SnapshotStatus {
     pub name: String,
     /// When it was begun.
     pub time: Time,
-    /// Its size.
+    /// Its size in the store.
     pub size_bytes: i64,
 }
 
@@ -91,6 +96,11 @@ impl Snapshots {
     pub(super) fn validate(&self, path: &Path, findings: &mut Findings) {
         if let Err(error) = self.next_due(Some(Timestamp::now())) {
             findings.error(path.field(error.field()), error.to_string());
+        }
+        if !self.recipients.is_empty()
+            && let Err(error) = encryptor(&self.recipients)
+        {
+            findings.error(path.field("recipients"), error.to_string());
         }
         if self.time_zone.is_some() && self.schedule.is_none() {
             findings.error(path.field("timeZone"), "needs a schedule");
@@ -151,6 +161,7 @@ mod tests {
             (json!({"schedule": "hourly"}), "s.schedule"),
             (json!({"schedule": "0 * * * *", "timeZone": "Mars"}), "s.timeZone"),
             (json!({"timeZone": "UTC"}), "s.timeZone"),
+            (json!({"recipients": ["age1typo"]}), "s.recipients"),
             (store("bucket", "a/b"), "s.store.bucket"),
             (store("prefix", "a/../b"), "s.store.prefix"),
             (store("prefix", "/a"), "s.store.prefix"),

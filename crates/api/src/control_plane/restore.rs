@@ -11,8 +11,14 @@ use crate::meta::{Meta, is_dns_subdomain};
 
 /// On a CapstanRestore that has ended and never runs again. Status would not survive a backup tool.
 pub const RESTORE_OUTCOME: &str = "capstan.cluster.x-k8s.io/outcome";
+/// The type of its one condition, and the phase at its end.
+pub const RESTORE_COMPLETED: &str = "Completed";
+pub const RESTORE_REFUSED: &str = "Refused";
 /// On the Machine that starts from a snapshot: the UID of its CapstanRestore.
 pub const FIRST_MACHINE_OF: &str = "capstan.cluster.x-k8s.io/first-machine-of";
+
+/// The entry of a CapstanRestore's Secret that holds the identity.
+pub const IDENTITY_KEY: &str = "identity";
 
 /// What to restore. It cannot be changed.
 #[skip_serializing_none]
@@ -31,9 +37,13 @@ pub const FIRST_MACHINE_OF: &str = "capstan.cluster.x-k8s.io/first-machine-of";
 pub struct CapstanRestoreSpec {
     /// The control plane, in this namespace.
     pub control_plane: ControlPlaneIdentity,
-    /// The snapshot's name in the control plane's store, as `status.capstan.lastSnapshot.name` gives it.
+    /// The snapshot's name in the control plane's store, as `status.capstan.lastSnapshot.name` gives it, or the key of
+    /// one of its objects.
     #[schemars(length(min = 1, max = 512))]
     pub snapshot: String,
+    /// For an encrypted snapshot: a Secret whose key `identity` holds an age identity file. It is read only while the
+    /// snapshot is verified. If this object owns it, it is deleted after that.
+    pub identity_secret_name: Option<String>,
     /// How long the link works by which the first machine downloads the snapshot; 900 by default. The link is in
     /// that machine's user data. Raise this for machines that take longer to boot.
     #[schemars(range(min = 60, max = 86400))]
@@ -76,6 +86,11 @@ impl CapstanRestore {
         self.spec.control_plane.kind.as_deref().and_then(Family::of_kind).unwrap_or_default()
     }
 
+    /// Its reason is the phase.
+    pub fn progress(&self) -> Option<&Condition> {
+        crate::conditions::find(&self.status.as_ref()?.conditions, RESTORE_COMPLETED)
+    }
+
     pub fn has_ended(&self) -> bool {
         self.annotation(RESTORE_OUTCOME).is_some()
     }
@@ -103,6 +118,9 @@ impl Admit for CapstanRestore {
         }
         if !is_store_path(&self.spec.snapshot) {
             findings.error(path.field("snapshot"), STORE_PATH_RULE);
+        }
+        if !self.spec.identity_secret_name.as_deref().is_none_or(is_dns_subdomain) {
+            findings.error(path.field("identitySecretName"), "must be the name of a Secret");
         }
         if !self.spec.tool_image.as_deref().is_none_or(is_image) {
             findings.error(path.field("toolImage"), "must be an image's name, such as registry.k8s.io/etcd:3.6.5-0");

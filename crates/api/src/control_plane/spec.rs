@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{ControlPlaneStatus, EtcdCare, MachineNaming, MaintenanceWindow, is_default};
+use super::{ControlPlaneStatus, EtcdCare, MachineNaming, MaintenanceWindow, Rotation, is_default};
 use crate::bootstrap::ConfigSpec;
 use crate::capi::{MachineDeletion, MachineTaint, ObjectRef, ReadinessGate};
 use crate::meta::TemplateMeta;
@@ -177,6 +177,8 @@ pub struct Extensions {
     /// Has the control plane drain the Nodes that it removes, which Cluster API would do in steps of 20 seconds. It is
     /// on by default, but not on upstream's kinds.
     pub drain_nodes: Option<bool>,
+    /// Replaces the cluster's CAs and its service-account key. Each phase replaces every machine, workers too.
+    pub rotation: Option<Rotation>,
 }
 
 impl Rollout {

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{CapstanControlPlane, SnapshotStatus, is_default};
+use super::{AuthoritiesStatus, CapstanControlPlane, RotationStatus, SnapshotStatus, is_default};
 use crate::conditions::Condition;
 use crate::deprecated::V1Beta1Condition;
 
@@ -12,9 +12,10 @@ use crate::deprecated::V1Beta1Condition;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ControlPlaneStatus {
-    /// Available, Initialized, CertificatesAvailable, CertificatesExpiring, EtcdClusterHealthy,
+    /// Available, Initialized, CertificatesAvailable, CertificatesExpiring, AuthoritiesExpiring, EtcdClusterHealthy,
     /// ControlPlaneComponentsHealthy, MachinesReady, MachinesUpToDate, SecretsUpToDate, RollingOut, ScalingUp,
-    /// ScalingDown, Remediating, Deleting and Paused. With snapshots, also SnapshotsHealthy.
+    /// ScalingDown, Remediating, Deleting and Paused. With snapshots, also SnapshotsHealthy and SnapshotsEncrypted.
+    /// Once a rotation has been asked for, also Rotating.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -89,6 +90,10 @@ pub struct StatusExtensions {
     pub last_snapshot: Option<SnapshotStatus>,
     /// The newest Kubernetes version among the Machines that have joined.
     pub newest_joined_version: Option<String>,
+    /// The cluster's certificate authorities.
+    pub authorities: Option<AuthoritiesStatus>,
+    /// Their rotation.
+    pub rotation: Option<RotationStatus>,
 }
 
 /// Status fields of older API versions.

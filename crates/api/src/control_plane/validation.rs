@@ -50,6 +50,7 @@ impl Admit for CapstanControlPlane {
         }
         if let Some(old) = change.old {
             validate_no_downgrade(old, self, findings);
+            validate_rotation_change(old, self, findings);
             let kube_proxy = |object: &Self| object.spec.kubeadm_config_spec.capstan.kube_proxy_configuration.clone();
             if old.is_initialized() && kube_proxy(old) != kube_proxy(self) {
                 let problem = "is read only when the cluster is created; edit its kube-proxy ConfigMap instead";
@@ -166,6 +167,14 @@ fn validate_no_downgrade(old: &CapstanControlPlane, new: &CapstanControlPlane, f
     }
 }
 
+fn validate_rotation_change(old: &CapstanControlPlane, new: &CapstanControlPlane, findings: &mut Findings) {
+    let changed = new.spec.capstan.rotation.as_ref().filter(|it| Some(*it) != old.spec.capstan.rotation.as_ref());
+    let last = old.status.as_ref().and_then(|status| status.capstan.rotation.as_ref());
+    if let Some((wanted, last)) = changed.zip(last) {
+        wanted.validate_change(last, &Path::new("spec.capstan.rotation"), findings);
+    }
+}
+
 fn validate_unchanged(old: &ClusterConfiguration, new: &ClusterConfiguration, path: &Path, findings: &mut Findings) {
     findings.immutable(path.field("controlPlaneEndpoint"), &old.control_plane_endpoint, &new.control_plane_endpoint);
     findings.immutable(path.field("certificatesDir"), &old.certificates_dir, &new.certificates_dir);
@@ -211,7 +220,11 @@ fn validate_shared(spec: &TemplateResourceSpec, stages_by_default: bool, path: &
     if let Some(snapshots) = &spec.capstan.etcd.snapshots {
         snapshots.validate(&path.field("capstan.etcd.snapshots"), findings);
     }
-    if !is_default(&spec.capstan.etcd) && spec.kubeadm_config_spec.cluster_configuration.etcd.external.is_some() {
+    let has_stacked_etcd = spec.kubeadm_config_spec.cluster_configuration.etcd.external.is_none();
+    if let Some(rotation) = &spec.capstan.rotation {
+        rotation.validate(has_stacked_etcd, &path.field("capstan.rotation"), findings);
+    }
+    if !is_default(&spec.capstan.etcd) && !has_stacked_etcd {
         findings.error(path.field("capstan.etcd"), "cannot be set when etcd is external");
     }
 }

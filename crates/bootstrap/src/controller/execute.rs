@@ -45,6 +45,7 @@ impl Pass<'_> {
         let generation = config.metadata.generation.filter(|_| self.seen.owner.is_pool());
         let sources = self.source_record().filter(|record| record.len() + content.value.len() <= LARGEST);
         let certificate_key = content.is_keyless.then(|| self.seen.spare_key.expose());
+        let ca_hashes = self.seen.ca_hashes.as_ref().map(|hashes| hashes.join(","));
         let fill = |secret: &mut Secret| {
             if role != Role::Worker {
                 secret.metadata.annotations.get_or_insert_default().insert(HONOURS_STAGING.into(), String::new());
@@ -56,6 +57,7 @@ impl Pass<'_> {
             set_entry(secret, data::TOKEN, token.as_ref().map(BootstrapToken::expose));
             set_entry(secret, data::NEXT_TOKEN, None);
             set_entry(secret, data::SOURCES, sources);
+            set_entry(secret, data::CA_HASHES, ca_hashes);
             set_entry(secret, data::GENERATION, generation.map(|generation| generation.to_string()));
         };
         if self.data_secret.is_some() {
@@ -127,7 +129,7 @@ impl Pass<'_> {
         self.forget_token().await
     }
 
-    async fn workload(&self, token: &BootstrapToken) -> Result<Arc<Workload>> {
+    pub(super) async fn workload(&self, token: &BootstrapToken) -> Result<Arc<Workload>> {
         self.controller.tokens.connect(&Key::of(&*self.seen.config), &self.cluster_key(), token).await
     }
 

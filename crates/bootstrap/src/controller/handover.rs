@@ -50,11 +50,10 @@ pub async fn give(
     };
     let data = sealed.into_iter().map(|(name, bytes)| (name, ByteString(bytes))).collect();
     let role = format!("capstan:{KEYS}:{}", token.id());
-    tokio::try_join!(
-        replace(&workload.client, Secret { metadata: metadata(KEYS), data: Some(data), ..Secret::default() }),
-        replace(&workload.client, reading_role(metadata(&role))),
-        replace(&workload.client, binding(metadata(&role), &role, token)),
-    )?;
+    // In turn, since each request that overlapped another would take a connection of its own.
+    replace(&workload.client, Secret { metadata: metadata(KEYS), data: Some(data), ..Secret::default() }).await?;
+    replace(&workload.client, reading_role(metadata(&role))).await?;
+    replace(&workload.client, binding(metadata(&role), &role, token)).await?;
     workload.renew(&stored, &open).await
 }
 

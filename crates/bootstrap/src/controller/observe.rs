@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use capstan_api::bootstrap::CapstanConfigTemplate;
+use capstan_api::bootstrap::{CapstanConfigTemplate, Restore};
 use capstan_api::capi::Cluster;
 use capstan_api::contract::{CORE_GROUP, annotation};
 use capstan_api::family::Config;
 use capstan_api::joins::Turn;
 use capstan_api::meta::{Meta, is_dns_subdomain};
-use capstan_pki::{Purpose, ca_pins};
+use capstan_pki::{ClusterCertificates, Purpose, ca_pins};
 use capstan_runtime::Key;
-use capstan_runtime::certificates::{Certificates, Unavailable, key_pair};
+use capstan_runtime::certificates::{Certificates, Unavailable, key_pair, key_set};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, GroupVersionKind};
 
@@ -34,7 +35,12 @@ impl<'a> Pass<'a> {
             let other = machines.iter().find(|it| it.is_control_plane() && it.name() != pass.seen.owner.name);
             pass.seen.old_member = other.map(|machine| machine.name().to_owned());
         }
-        if let Some(admitted) = pass.seen.owner.turn.admitted() {
+        if pass.seen.owner.is_pool() {
+            let name = Purpose::ClusterCa.secret_name(pass.seen.cluster.name());
+            let secret = controller.secrets.get(pass.seen.config.ns(), &name);
+            pass.seen.ca_hashes = secret.and_then(|secret| ca_pins(&key_pair(&secret).ok()?.cert).ok());
+        }
+        if let Some(admitted) = pass.seen.owner.turn.admitted().filter(|_| !pass.seen.owner.has_joined) {
             let machines = controller.machines.in_cluster(pass.seen.config.ns(), pass.seen.cluster.name());
             let mut staying = machines.iter().filter(|it| it.is_control_plane() && !it.is_deleting());
             pass.seen.is_overtaken = staying.any(|it| Turn::of(it).admitted().is_some_and(|time| time > admitted));
@@ -43,7 +49,8 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) async fn read(&mut self, source: Source) -> Result<()> {
-        let (controller, config, cluster) = (self.controller, self.seen.config.clone(), self.cluster_key());
+        let config = self.seen.config.clone();
+        let cluster = self.cluster_key();
         match source {
             Source::Data => {
                 self.saw_data(self.live_secret(self.seen.data_name()).await?.map(Arc::new));
@@ -61,14 +68,17 @@ impl<'a> Pass<'a> {
             }
             Source::ClusterCa => self.seen.keys = Some(self.cluster_ca().await?.map(Keys::ClusterCa)),
             Source::Certificates => {
-                let loaded = self.certificates(&cluster).load().await?;
+                let restore = config.spec.capstan.restore.as_ref();
+                let loaded = match restore.and_then(|restore| restore.certificates_secret_name.as_deref()) {
+                    Some(name) => self.snapshots_certificates(name).await?,
+                    None => self.certificates(&cluster).load().await?,
+                };
                 self.seen.keys = Some(loaded.map(|all| Keys::All(Box::new(all))));
             }
             Source::ControlPlaneVersion => self.seen.control_plane_version = Some(self.control_plane_version().await?),
             Source::SkewExemption => self.seen.skew_is_allowed = Some(self.skew_is_allowed().await?),
             Source::Token(token) => {
-                let expiry =
-                    controller.tokens.connect(&Key::of(&*config), &cluster, &token).await?.expiry(&token).await?;
+                let expiry = self.workload(&token).await?.expiry(&token).await?;
                 self.seen.expiries.insert(token.id().to_owned(), expiry);
             }
         }
@@ -81,7 +91,25 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn certificates<'k>(&'k self, cluster: &'k Key) -> Certificates<'k> {
-        Certificates { secrets: &self.controller.secrets, cluster, external_etcd: self.seen.has_external_etcd() }
+        Certificates {
+            secrets: &self.controller.secrets,
+            cluster,
+            external_etcd: self.seen.has_external_etcd(),
+            is_live: self.seen.owner.is_made_in_rotation,
+        }
+    }
+
+    async fn snapshots_certificates(&self, name: &str) -> Result<Result<ClusterCertificates, Unavailable>> {
+        let Some(secret) = self.live_secret(name).await? else {
+            return Ok(Err(Unavailable::Missing { secret: name.to_owned() }));
+        };
+        let invalid = |cause: String| Unavailable::Invalid { secret: name.to_owned(), cause };
+        let keys = key_set(&secret, Restore::KEYS_PREFIX);
+        let fault = keys.0.iter().find_map(|(purpose, pair)| purpose.check(pair, false, Timestamp::now()).err());
+        Ok(match fault {
+            Some(fault) => Err(invalid(fault.to_string())),
+            None => keys.into_certificates().ok_or_else(|| invalid("it lacks one of the four key pairs".into())),
+        })
     }
 
     fn started_machine(&self) -> Option<String> {

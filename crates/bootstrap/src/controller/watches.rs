@@ -7,6 +7,7 @@ use capstan_api::capi::{Cluster, Machine, MachinePool, MachineStatus};
 use capstan_api::contract::label;
 use capstan_api::family::{Config, Family};
 use capstan_api::joins::{ADMITTED, KEYLESS, STAGED};
+use capstan_api::lineage::MADE_IN_ROTATION;
 use capstan_api::meta::Meta;
 use capstan_pki::Purpose;
 use capstan_runtime::{Cache, CacheOptions, Key, Object, Operator, Queue};
@@ -19,6 +20,15 @@ use crate::data;
 use crate::plan::{Owner, OwnerKind};
 
 const KUBECONFIG_SUFFIX: &str = "-kubeconfig";
+const SMALL_ENTRIES: [&str; 7] = [
+    data::FORMAT,
+    data::TOKEN,
+    data::CERTIFICATE_KEY,
+    data::NEXT_TOKEN,
+    data::GENERATION,
+    data::CA_HASHES,
+    data::SOURCES,
+];
 
 impl Controller {
     /// Returns once the caches are filled.
@@ -109,7 +119,9 @@ impl Waker {
         secrets.on_change(move |old, new| {
             let Some(secret) = new.or(old) else { return };
             waker.queue.add(Key::of(secret));
-            if let Some(cluster) = secret.name().strip_suffix(KUBECONFIG_SUFFIX) {
+            let has_new_content = old.zip(new).is_some_and(|(old, new)| old.data != new.data);
+            let of_ca = secret.name().strip_suffix(&Purpose::ClusterCa.secret_name("")).filter(|_| has_new_content);
+            if let Some(cluster) = secret.name().strip_suffix(KUBECONFIG_SUFFIX).or(of_ca) {
                 waker.wake_cluster(secret.ns(), cluster);
             }
         });
@@ -126,7 +138,7 @@ fn trim_cluster(cluster: &mut Cluster) {
 
 fn trim_machine(machine: &mut Machine) {
     if let Some(annotations) = &mut machine.metadata.annotations {
-        annotations.retain(|key, _| [STAGED, ADMITTED, KEYLESS].contains(&key.as_str()));
+        annotations.retain(|key, _| [STAGED, ADMITTED, KEYLESS, MADE_IN_ROTATION].contains(&key.as_str()));
     }
     machine.metadata.annotations.take_if(|annotations| annotations.is_empty());
     machine.spec.readiness_gates = None;
@@ -145,8 +157,7 @@ fn trim_secret(secret: &mut Secret) {
         entries.retain(|key, _| match key.as_str() {
             "tls.crt" | "tls.key" => is_certificate,
             data::VALUE => is_kubeconfig,
-            data::CERTIFICATE_KEY => true,
-            other => [data::FORMAT, data::TOKEN, data::NEXT_TOKEN, data::GENERATION, data::SOURCES].contains(&other),
+            other => SMALL_ENTRIES.contains(&other),
         });
     }
 }
@@ -163,13 +174,15 @@ mod tests {
             (data::TOKEN, "abcdef.0123456789abcdef"),
             (data::NEXT_TOKEN, "ghijkl.0123456789abcdef"),
             (data::GENERATION, "2"),
+            (data::CA_HASHES, "a,b"),
             (data::CERTIFICATE_KEY, &"ab".repeat(32)),
         ] {
             data::set_entry(&mut secret, key, Some(value.into()));
         }
         let whole = data::Data::new(&secret, &config, "prod");
         // No `..`, so that a new field has to be added here.
-        let data::Data { origin: _, token, certificate_key, next_token, generation } = &whole;
+        let data::Data { origin: _, token, certificate_key, next_token, generation, ca_hashes } = &whole;
+        assert!(ca_hashes.is_some());
         assert!(token.is_some() && certificate_key.is_some() && next_token.is_some() && generation.is_some());
 
         trim_secret(&mut secret);

@@ -7,6 +7,7 @@ use capstan_api::capi::{Cluster, Machine, MachinePool, MachineSpec};
 use capstan_api::contract::CORE_GROUP;
 use capstan_api::family::{Config, Family};
 use capstan_api::joins::{KEYLESS, Turn};
+use capstan_api::lineage::MADE_IN_ROTATION;
 use capstan_api::meta::Meta;
 use capstan_pki::{BootstrapToken, CertificateKey, ClusterCertificates};
 use capstan_render::Role;
@@ -27,6 +28,8 @@ pub struct Observed {
     pub old_member: Option<String>,
     /// Another Machine has been admitted since this one was.
     pub is_overtaken: bool,
+    /// For a pool: those of the cluster's CAs, if the cache has them.
+    pub ca_hashes: Option<Vec<String>>,
     pub token_lifetime: SignedDuration,
     /// The plan's randomness, for when it needs a new token.
     pub spare_token: BootstrapToken,
@@ -77,6 +80,7 @@ pub struct Owner {
     pub is_deleting: bool,
     pub turn: Turn,
     pub is_keyless: bool,
+    pub is_made_in_rotation: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,6 +99,7 @@ impl Observed {
             started_machine: None,
             old_member: None,
             is_overtaken: false,
+            ca_hashes: None,
             token_lifetime,
             spare_key: CertificateKey::generate(),
             spare_token: BootstrapToken::generate(),
@@ -162,6 +167,7 @@ impl Owner {
             turn,
             // Only machines that take turns can share the cluster's one place for keys.
             is_keyless: turn != Turn::Unmarked && machine.annotation(KEYLESS).is_some(),
+            is_made_in_rotation: machine.annotation(MADE_IN_ROTATION).is_some(),
             machine_set: machine.owner(CORE_GROUP, "MachineSet").map(|set| set.name.clone()),
             has_joined: machine.node_name().is_some(),
             ..Self::new(kind, machine, &machine.spec.cluster_name, &machine.spec, family)
@@ -191,6 +197,7 @@ impl Owner {
             is_deleting: object.is_deleting(),
             turn: Turn::Unmarked,
             is_keyless: false,
+            is_made_in_rotation: false,
         }
     }
 

@@ -15,7 +15,7 @@ fn ends_with(world: &mut World, reason: &str) {
 }
 
 fn data_from(origin: Origin) -> Option<Data> {
-    Some(Data { origin, token: None, certificate_key: None, next_token: None, generation: None })
+    Some(Data { origin, token: None, certificate_key: None, next_token: None, generation: None, ca_hashes: None })
 }
 
 #[test]

@@ -48,7 +48,8 @@ fn extend_token_in_spec(seen: &Observed, now: Timestamp) -> Or<ConfigStep> {
 pub fn for_pool(seen: &Observed, data: &Data, now: Timestamp) -> Or<ConfigStep> {
     // An edit cannot wait for that: it may be the cure for machines that never join. But where the spec has the token,
     // a new generation tells nothing.
-    if data.generation != seen.config.metadata.generation && !seen.config.conventions().has_token_in_spec {
+    let is_edited = data.generation != seen.config.metadata.generation && !seen.config.conventions().has_token_in_spec;
+    if is_edited || has_other_cas(seen, data) {
         match rotate(seen, data, now) {
             Err(ConfigStep::Wait(_)) => {}
             step => return step,
@@ -70,6 +71,12 @@ pub fn for_pool(seen: &Observed, data: &Data, now: Timestamp) -> Or<ConfigStep> 
         Err(ConfigStep::Wait(blocker)) => Ok(renew(token, Some(blocker))),
         step => step,
     }
+}
+
+/// Data that does not say which it has was made before any rotation, so only a second CA can be news to it.
+fn has_other_cas(seen: &Observed, data: &Data) -> bool {
+    let Some(present) = &seen.ca_hashes else { return false };
+    data.ca_hashes.as_ref().map_or(present.len() > 1, |given| given != present)
 }
 
 /// Records the next token, makes it valid, and only then hands it out.

@@ -9,7 +9,6 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::is_core;
 use crate::management;
 use crate::manifest::{Index, Object};
 
@@ -30,8 +29,7 @@ pub struct Library<'a> {
 impl<'a> Library<'a> {
     pub fn new(objects: &'a [Object], management: &'a management::Arguments) -> Self {
         let keys_of = |object: &'a Object| {
-            let has_machines =
-                is_core(object) && ["MachineDeployment", "MachinePool", "Machine"].contains(&object.kind());
+            let has_machines = ["MachineDeployment", "MachinePool", "Machine"].iter().any(|kind| object.is_core(kind));
             let cluster = object.text("/spec/clusterName").filter(|_| has_machines);
             [Key::Kind(object.kind())].into_iter().chain(cluster.map(Key::WorkersOf)).collect()
         };
@@ -65,7 +63,7 @@ impl<'a> Library<'a> {
         const UNREADABLE: &str = "the management cluster cannot be read";
         let client = self.client.get_or_init(|| self.management.connect()).await;
         let client = client.as_ref().map_err(|error| anyhow!("{UNREADABLE}: {error:#}"))?;
-        let namespace = namespace.or(self.management.namespace.as_deref()).unwrap_or(client.default_namespace());
+        let namespace = namespace.unwrap_or(self.management.namespace(client));
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         let object = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource).get_opt(name).await;

@@ -16,11 +16,12 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::examine::{self, DEADLINE, Examiner};
+use super::examine::{self, Examiner};
 use super::installation::Side;
 use super::way_back;
 use crate::live::Surroundings;
 use crate::output;
+use crate::target::{DEADLINE, read_cluster};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -40,7 +41,7 @@ enum Turn {
 
 impl Canary {
     pub async fn find(client: &Client, namespace: &str, cluster: &str, patience: Duration) -> Result<Self> {
-        let cluster = examine::read_cluster(client, namespace, cluster).await?;
+        let cluster = read_cluster(client, namespace, cluster).await?;
         let name = examine::control_plane_name(&cluster);
         let name =
             name.with_context(|| format!("the Cluster {} has no KubeadmControlPlane", cluster.name()))?.to_owned();

@@ -1,6 +1,4 @@
-//! Runs our admission, renderer and planner over live objects of upstream's kinds. It reads no Secret.
-
-use std::time::Duration;
+//! Runs our admission, renderer and planner over live objects of upstream's kinds. It reads no Secret's content.
 
 use anyhow::{Context, Result, ensure};
 use capstan_api::admission::{self, Change};
@@ -24,9 +22,8 @@ use crate::live::Surroundings;
 use crate::manifest::Object;
 use crate::plan::report::describe;
 use crate::render::{self, Role, Throwaway};
+use crate::target::{DEADLINE, read_cluster};
 
-/// For each cluster.
-pub const DEADLINE: Duration = Duration::from_secs(60);
 /// On a Cluster that the printed steps have paused, so that they resume no other.
 pub const PAUSED_BY_STEPS: &str = "capstan.cluster.x-k8s.io/paused-for-takeover";
 
@@ -134,13 +131,6 @@ impl Examiner {
 enum Concerned {
     Yes,
     No,
-}
-
-pub async fn read_cluster(client: &Client, namespace: &str, name: &str) -> Result<Cluster> {
-    let api = Api::<Cluster>::namespaced(client.clone(), namespace);
-    let cluster = within(DEADLINE, async { Ok(api.get_opt(name).await?) }).await;
-    let cluster = cluster.context("cannot read the management cluster")?;
-    cluster.with_context(|| format!("there is no Cluster {name} in the namespace {namespace}"))
 }
 
 pub fn control_plane_name(cluster: &Cluster) -> Option<&str> {

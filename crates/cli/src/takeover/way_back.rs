@@ -5,9 +5,11 @@ use capstan_api::conditions;
 use capstan_api::control_plane::CapstanRestore;
 use capstan_api::family::ControlPlane;
 use capstan_api::joins::Turn;
+use capstan_api::lineage::rotation_secret;
 use capstan_api::meta::Meta;
-use capstan_planner::observe::{RESTORE_RECORD, SNAPSHOT_OWED};
+use capstan_planner::observe::{self, RESTORE_RECORD, SNAPSHOT_OWED};
 use capstan_planner::{Drift, Observed};
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::ListParams;
 use kube::{Api, Client};
 
@@ -39,9 +41,13 @@ pub async fn under_way(client: &Client, control_plane: &ControlPlane, seen: &Obs
     };
     let is_restoring = control_plane.annotation(RESTORE_RECORD).is_some()
         || requests.list(&ListParams::default()).await?.iter().any(is_open);
+    let secrets = Api::<Secret>::namespaced(client.clone(), control_plane.ns());
+    let rotation = rotation_secret(observe::cluster_name(control_plane).unwrap_or_default());
+    let is_rotating = secrets.get_metadata_opt(&rotation).await?.is_some();
     let rolling_out = conditions::find(control_plane.conditions(), "RollingOut");
     let findings = [
         (is_restoring, "a restore is under way, which upstream cannot finish"),
+        (is_rotating, "a rotation is under way, which upstream cannot finish; finish it or turn it back"),
         (
             rolling_out.is_some_and(|it| it.reason == "WaitingForMaintenanceWindow"),
             "a rollout waits for its maintenance window, and upstream would start it at once",

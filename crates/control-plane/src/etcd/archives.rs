@@ -4,13 +4,13 @@ use anyhow::{Context, Result};
 use capstan_api::contract::label;
 use capstan_api::control_plane::SnapshotStore;
 use capstan_api::meta::Meta;
-use capstan_runtime::{Key, explain};
+use capstan_archive::{Archive, Owner};
+use capstan_runtime::explain;
 use capstan_store::{Ambient, Bucket};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 
-use crate::backup::{Archive, Owner};
 use crate::patch::MergePatch;
 use crate::subject::Subject;
 use crate::trust::Authorities;
@@ -45,9 +45,7 @@ impl Archives {
 }
 
 pub fn owner(subject: &Subject, authorities: &Authorities) -> Option<Owner> {
-    let Key { namespace, name } = subject.cluster_key();
-    let ca_hashes = capstan_pki::ca_pins(&authorities.cluster.as_ref()?.cert).ok()?;
-    Some(Owner { namespace, cluster: name, ca_hashes })
+    Owner::new(subject.cluster.ns(), subject.cluster.name(), &authorities.cluster.as_ref()?.cert, &authorities.lineage)
 }
 
 /// It is the user's and may be shared, so it gets no owner. Only a label, which this adds, makes clusterctl move it.

@@ -4,8 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use capstan_api::conditions::{self, Condition};
-use capstan_api::control_plane::{ControlPlaneSpec, ControlPlaneStatus, SnapshotStatus, SnapshotStore, Snapshots};
+use capstan_api::control_plane::{
+    ControlPlaneSpec, ControlPlaneStatus, SNAPSHOTS_ENCRYPTED, SnapshotStatus, SnapshotStore, Snapshots,
+};
 use capstan_api::meta::{Meta, whole_seconds};
+use capstan_archive::Snapshot;
 use capstan_planner::UpgradeSnapshot;
 use capstan_planner::snapshots::{self, Awaited, Obstacle, Occasion, Situation, SnapshotStep};
 use jiff::Timestamp;
@@ -13,7 +16,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::archives::{self, Archives};
 use super::fleet::SnapshotFleet;
-use crate::backup::{Owner, Snapshot};
+use super::seal;
 use crate::decision::Decision;
 use crate::job::{Job, Setback};
 use crate::subject::Subject;
@@ -26,8 +29,8 @@ const LABEL_CHECK: Duration = Duration::from_secs(240);
 
 #[derive(Default)]
 pub struct Snapshotter {
-    /// What all the rest is of.
-    place: Option<(SnapshotStore, Owner)>,
+    /// The store and the folder that all the rest is of.
+    place: Option<(SnapshotStore, String)>,
     generation: Option<i64>,
     is_listed: bool,
     newest: Option<Snapshot>,
@@ -60,6 +63,7 @@ pub enum SnapshotReport {
     On {
         newest: Option<Option<SnapshotStatus>>,
         condition: Option<Condition>,
+        has_recipients: bool,
     },
 }
 
@@ -132,7 +136,7 @@ impl Snapshotter {
             around.fleet.forget(&subject.cluster_key());
             return;
         };
-        let place = archives::owner(subject, around.authorities).map(|owner| (spec.store.clone(), owner));
+        let place = archives::owner(subject, around.authorities).map(|owner| (spec.store.clone(), owner.folder()));
         if place.is_some() && place != self.place {
             *self = Self { place, ..Self::default() };
         }
@@ -162,15 +166,14 @@ impl Snapshotter {
     }
 
     pub fn report(&self, subject: &Subject) -> SnapshotReport {
-        if subject.control_plane.spec.capstan.etcd.snapshots.is_none() {
-            return SnapshotReport::Off;
-        }
+        let Some(spec) = &subject.control_plane.spec.capstan.etcd.snapshots else { return SnapshotReport::Off };
         let condition = match (&self.setback, self.obstacle) {
             (Some(setback), _) => Some(Condition::new(CONDITION, false, "Failing", &setback.message)),
             (None, Some(obstacle)) => Some(Condition::new(CONDITION, false, "Overdue", obstacle.to_string())),
             (None, None) => self.is_listed.then(|| Condition::new(CONDITION, true, "Healthy", "")),
         };
-        SnapshotReport::On { newest: self.is_listed.then(|| self.newest.as_ref().map(status_of)), condition }
+        let newest = self.is_listed.then(|| self.newest.as_ref().map(status_of));
+        SnapshotReport::On { newest, condition, has_recipients: !spec.recipients.is_empty() }
     }
 
     async fn take_step(
@@ -206,12 +209,13 @@ impl Snapshotter {
             SnapshotStep::Take { member, version, prune } => {
                 let archive = around.archives.open(subject, around.authorities).await?;
                 let mut session = around.etcd.context("etcd cannot be reached")?.clone();
+                let seal = seal::gather(subject, spec).await?;
                 let uploads = around.fleet.uploads.clone();
                 let job = Job::start(subject, async move {
                     let _turn = uploads.acquire().await?;
                     let time = Timestamp::now();
                     let version = version.to_string();
-                    let take = async { archive.save(time, &version, session.snapshot(&member).await?).await };
+                    let take = async { archive.save(time, &version, session.snapshot(&member).await?, seal).await };
                     let snapshot = take.await.context("cannot take a snapshot")?;
                     let pruned = if prune { archive.prune(keep).await } else { Ok(()) };
                     Ok(Done::Taken { snapshot, pruned })
@@ -244,18 +248,27 @@ impl Snapshotter {
 
 impl SnapshotReport {
     pub fn write(self, status: &mut ControlPlaneStatus, generation: Option<i64>, now: Timestamp) {
-        let Self::On { newest, condition } = self else {
-            status.conditions.retain(|condition| condition.type_ != CONDITION);
+        let Self::On { newest, condition, has_recipients } = self else {
+            status.conditions.retain(|condition| ![CONDITION, SNAPSHOTS_ENCRYPTED].contains(&&*condition.type_));
             status.capstan.last_snapshot = None;
             return;
         };
         if let Some(newest) = newest {
             status.capstan.last_snapshot = newest;
         }
-        if let Some(condition) = condition {
+        for condition in condition.into_iter().chain([encryption(has_recipients)]) {
             conditions::set(&mut status.conditions, condition, generation, now);
         }
     }
+}
+
+fn encryption(has_recipients: bool) -> Condition {
+    if has_recipients {
+        return Condition::new(SNAPSHOTS_ENCRYPTED, true, "Encrypted", "");
+    }
+    let message = "Snapshots lie in the store unencrypted, and lack the CAs that would bring the cluster back without \
+                   this management cluster. List age public keys in spec.capstan.etcd.snapshots.recipients";
+    Condition::new(SNAPSHOTS_ENCRYPTED, false, "NoRecipients", message)
 }
 
 fn status_of(snapshot: &Snapshot) -> SnapshotStatus {

@@ -12,6 +12,7 @@ use capstan_api::control_plane::FIRST_MACHINE_OF;
 use capstan_api::control_plane::annotation::REMEDIATION_FOR;
 use capstan_api::family::Managers;
 use capstan_api::joins::{ADMITTED, KEYLESS, STAGED};
+use capstan_api::lineage::MADE_IN_ROTATION;
 use capstan_api::meta::Meta;
 use capstan_runtime::{Cache, Object, owners};
 use kube::api::ObjectMeta;
@@ -110,7 +111,8 @@ fn identity(metadata: &ObjectMeta) -> ObjectMeta {
 fn identity_of_machine(machine: &Machine) -> Machine {
     let mut annotations = BTreeMap::new();
     let skip = machine.annotation(FIRST_MACHINE_OF).or(machine.annotation(STAGED)).map(|_| SKIP_REMEDIATION);
-    for key in [REMEDIATION_FOR, FIRST_MACHINE_OF, STAGED, ADMITTED, KEYLESS].into_iter().chain(skip) {
+    for key in [REMEDIATION_FOR, FIRST_MACHINE_OF, STAGED, ADMITTED, KEYLESS, MADE_IN_ROTATION].into_iter().chain(skip)
+    {
         annotations.extend(machine.annotation(key).map(|value| (key.to_owned(), value.to_owned())));
     }
     let metadata = ObjectMeta {

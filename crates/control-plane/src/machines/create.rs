@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
 use capstan_api::bootstrap::{ConfigSpec, Restore};
+use capstan_api::lineage::MADE_IN_ROTATION;
 use capstan_api::meta::Meta;
 use capstan_planner::{self as plan, Role};
 use capstan_runtime::{Cache, Object, random_suffix, status_of};
@@ -14,7 +15,7 @@ use super::blueprint::Blueprint;
 use super::{content, leftovers};
 use crate::objects::{self, Replica};
 use crate::subject::Subject;
-use crate::trust::Authorities;
+use crate::trust::{Authorities, vault};
 use crate::workload::{Watched, kubeadm};
 
 /// What sets a new replica apart from the spec.
@@ -62,7 +63,9 @@ pub async fn create(subject: &Subject<'_>, authorities: &Authorities, order: Ord
         configs.disown_metadata(subject.cluster.ns(), &name, managers.main).await?;
         infrastructure_machines.disown_metadata(subject.cluster.ns(), &name, managers.main).await?;
     }
-    make(subject, &subject.stores.machines, &blueprint.machine(order.failure_domain, order.annotations)).await?;
+    let mut annotations = order.annotations;
+    annotations.extend(vault::secret(subject).map(|_| (MADE_IN_ROTATION.to_owned(), String::new())));
+    make(subject, &subject.stores.machines, &blueprint.machine(order.failure_domain, annotations)).await?;
     Ok(name)
 }
 

@@ -15,6 +15,7 @@ use capstan_runtime::{explain, owners};
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 
+use super::keys;
 use super::means::Means;
 use crate::machines::{self, Order};
 use crate::patch::annotate;
@@ -32,6 +33,8 @@ pub fn settings(record: &Record, machine: &str, held: bool) -> Restore {
         |key: &str| SecretSource { secret: SecretKey { name: format!("{machine}{LINK_SUFFIX}"), key: key.into() } };
     Restore {
         url_from: link(SNAPSHOT),
+        key_from: record.has_copy.then(|| keys::copy_key(record)),
+        certificates_secret_name: record.brings_keys_back.then(|| keys::secret_name(record)),
         sha256: record.sha256.clone(),
         ca_certificate: None,
         revision_bump: record.revision_bump(Timestamp::now()),
@@ -53,11 +56,12 @@ pub async fn create(
     let name = machines::new_name(subject)?;
     let restore = Restore { ca_certificate: archive.bucket.ca_certificate.clone(), ..settings(record, &name, held) };
     let lifetime = Duration::from_secs(record.link_lifetime_seconds.into());
-    let links = [
-        (SNAPSHOT, archive.link(&record.snapshot, lifetime).await?),
-        (REPORT, archive.report_link(&name).await?),
-        (START, archive.start_link(&name).await?),
-    ];
+    let download = match record.has_copy {
+        true => archive.link_to_copy(&record.request, lifetime).await?,
+        false => archive.link_to_snapshot(&record.snapshot, lifetime).await?,
+    };
+    let links =
+        [(SNAPSHOT, download), (REPORT, archive.report_link(&name).await?), (START, archive.start_link(&name).await?)];
     remove_links(subject, means, |machine| subject.replica(machine).is_err()).await?;
     let owner = owners::controller(&*subject.control_plane);
     let secret = cluster_secret(&subject.cluster_key(), &restore.url_from.secret.name, owner, links);

@@ -1,7 +1,7 @@
 use anyhow::Result;
+use capstan_archive::Archive;
 
 use super::requests::Requests;
-use crate::backup::Archive;
 use crate::etcd::Archives;
 use crate::subject::Subject;
 use crate::trust::Authorities;

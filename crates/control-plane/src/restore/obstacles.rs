@@ -5,12 +5,12 @@ use base64::prelude::*;
 use capstan_api::bootstrap::{Encoding, File};
 use capstan_api::control_plane::{CapstanRestore, ControlPlaneSpec};
 use capstan_api::version::Version;
+use capstan_archive::Keys;
 use capstan_planner::CONTROL_PLANE_ROLE;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::ListParams;
 
-use crate::backup::Keys;
 use crate::machines::{Content, read_content};
 use crate::subject::Subject;
 

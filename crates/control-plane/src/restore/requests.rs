@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use capstan_api::conditions::{self, Condition};
-use capstan_api::control_plane::{CapstanRestore, RESTORE_OUTCOME};
+use capstan_api::control_plane::{
+    CapstanRestore, RESTORE_COMPLETED as COMPLETED, RESTORE_OUTCOME, RESTORE_REFUSED as REFUSED,
+};
 use capstan_api::meta::Meta;
 use capstan_planner::restore::Record;
 use capstan_runtime::{Cache, Events, Key, Next, Operator, Queue, Reconcile, is_status_change};
 use jiff::Timestamp;
-use kube::{Client, Resource};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::DeleteParams;
+use kube::{Api, Client, Resource};
 
 use crate::objects::{self, ControlPlane, Family};
 use crate::patch::annotate;
 
-const COMPLETED: &str = "Completed";
-const REFUSED: &str = "Refused";
 pub const VERIFYING: &str = "Verifying";
 
 pub struct Requests {
@@ -94,7 +96,8 @@ impl Requests {
     /// Says why the control plane is not being worked on, and keeps the phase.
     pub async fn report_halt(&self, control_plane: &ControlPlane, why: &str) -> Result<()> {
         for request in self.open(control_plane) {
-            self.report(&request, phase(&request).unwrap_or(VERIFYING), &format!("waiting: {why}")).await?;
+            let phase = request.progress().map_or(VERIFYING, |progress| &progress.reason);
+            self.report(&request, phase, &format!("waiting: {why}")).await?;
         }
         Ok(())
     }
@@ -107,6 +110,20 @@ impl Requests {
 
     pub async fn complete(&self, request: &Arc<CapstanRestore>) -> Result<()> {
         self.end(request, COMPLETED).await
+    }
+
+    /// Deletes the identity's Secret, if it was made for this request alone.
+    pub async fn forget_identity(&self, request: &CapstanRestore) -> Result<()> {
+        let Some(name) = &request.spec.identity_secret_name else { return Ok(()) };
+        let secrets = Api::<Secret>::namespaced(self.client.clone(), request.ns());
+        let owners = secrets.get_metadata_opt(name).await?.and_then(|secret| secret.metadata.owner_references);
+        if owners.iter().flatten().any(|owner| Some(&owner.uid) == request.metadata.uid.as_ref()) {
+            match secrets.delete(name, &DeleteParams::background()).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => {}
+                deleted => drop(deleted?),
+            }
+        }
+        Ok(())
     }
 
     /// The annotation is the record. Status follows from it, in this kind's own pass.
@@ -128,6 +145,7 @@ impl Reconcile for Requests {
                 Some(_) => (COMPLETED, ""),
                 None => (REFUSED, outcome.trim_start_matches(REFUSED).trim_start_matches(": ")),
             };
+            self.forget_identity(&request).await?;
             self.report(&request, phase, message).await?;
             return Ok(Next::OnChange);
         }
@@ -168,8 +186,4 @@ fn open(cache: &Cache<CapstanRestore>, control_plane: &ControlPlane) -> Vec<Arc<
     });
     requests.sort_by_key(|request| (request.metadata.creation_timestamp.clone(), request.name().to_owned()));
     requests
-}
-
-fn phase(request: &CapstanRestore) -> Option<&str> {
-    Some(&conditions::find(&request.status.as_ref()?.conditions, COMPLETED)?.reason)
 }

@@ -10,15 +10,16 @@ use capstan_planner::restore::{self, Phase, Record, RestoreStep, Surroundings};
 use capstan_planner::snapshots::{Awaited, Occasion};
 use capstan_runtime::is_not_found;
 use jiff::Timestamp;
+use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams};
-use kube::{Api, Client};
 
 use super::means::Means;
-use super::{first_machine, readdress, record};
+use super::{first_machine, keys, readdress, record};
 use crate::inspect::Sight;
 use crate::patch::MergePatch;
 use crate::subject::Subject;
-use crate::workload::{kubeadm, nodes};
+use crate::trust;
+use crate::workload::{self, kubeadm, nodes};
 
 /// All that one step was planned from.
 pub struct Turn<'a> {
@@ -55,6 +56,7 @@ impl Turn<'_> {
             }
             RestoreStep::CallOff => {
                 first_machine::remove_links(subject, means, |machine| subject.replica(machine).is_err()).await?;
+                keys::remove(subject, means, current.interrupted.as_deref()).await?;
                 record::write(subject, current.interrupted.as_deref()).await?;
                 subject.tell("RestoreCalledOff", format!("Called off the restore of snapshot {snapshot}"));
             }
@@ -66,9 +68,11 @@ impl Turn<'_> {
                 means.archive(subject).await?.give_word(machine, &current.sha256).await?;
                 record::write(subject, Some(&Record { started: Some(Timestamp::now()), ..current.clone() })).await?;
             }
-            RestoreStep::Readdress { from } => readdress::readdress(subject, self.workload()?, current, from).await?,
+            RestoreStep::Readdress { from } => {
+                readdress::readdress(subject, self.sight.client()?, current, from).await?
+            }
             RestoreStep::DeleteNode { node } => {
-                nodes::delete(self.workload()?, node).await?;
+                nodes::delete(self.sight.client()?, node).await?;
                 subject.tell("NodeDeleted", format!("Deleted Node {node}, whose Machine is gone"));
             }
             RestoreStep::ReplaceWorker { machine } => {
@@ -77,8 +81,10 @@ impl Turn<'_> {
                     subject.tell("MachineDeleted", format!("Deleted Machine {machine}, which {}", why_lost(current)));
                 }
             }
+            // No first machine is made from here on, and growing may take long.
+            RestoreStep::Grow => keys::remove(subject, means, None).await?,
             RestoreStep::Finish => self.finish(subject).await?,
-            RestoreStep::Wait(_) | RestoreStep::Grow => {}
+            RestoreStep::Wait(_) => {}
         }
         Ok(())
     }
@@ -90,11 +96,20 @@ impl Turn<'_> {
             // Starting over spares no machine.
             Phase::DeletingMachines => next.held = None,
             Phase::StartingFirstMachine => {
+                if self.record.brings_keys_back {
+                    keys::bring_back(subject, self.record).await?;
+                }
                 readdress::drop_outdated_kubeconfig(subject, self.record).await?;
                 next.since = Timestamp::now();
             }
             Phase::RemovingStaleNodes => {
-                kubeadm::distrust_machines(self.workload()?).await?;
+                kubeadm::distrust_machines(self.sight.client()?).await?;
+                if self.means.authorities.lineage.has_rotated() {
+                    // The snapshot may have other CAs there, and `kubeadm init` writes only the one that signs.
+                    let present = trust::keys::read(subject).await?;
+                    workload::trust::write_cluster_info(self.sight.client()?, &present).await?;
+                    workload::trust::write_aggregation(self.sight.client()?, &present).await?;
+                }
                 first_machine::allow_remediation(subject).await?;
                 first_machine::remove_links(subject, self.means, |_| true).await?;
             }
@@ -111,6 +126,8 @@ impl Turn<'_> {
 
     /// The request ends first. The other way round, a crash in between would run it again.
     async fn finish(&self, subject: &mut Subject<'_>) -> Result<()> {
+        keys::remove(subject, self.means, None).await?;
+        trust::keys::edit_lineage(subject, |lineage| lineage.awaits_restore = false).await?;
         if let Some(request) = self.means.requests.of(&subject.control_plane, self.record) {
             self.means.requests.complete(&request).await?;
         }
@@ -118,10 +135,6 @@ impl Turn<'_> {
         record::write(subject, None).await?;
         subject.tell("RestoreCompleted", format!("Restored snapshot {}", self.record.snapshot));
         Ok(())
-    }
-
-    fn workload(&self) -> Result<&Client> {
-        Ok(&self.sight.watched.as_ref().context("the cluster has no kubeconfig")?.client)
     }
 }
 

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::control_plane::CapstanRestore;
 use capstan_api::meta::Meta;
+use capstan_archive::{Refusal, name_of};
 use capstan_planner::Desired;
 use capstan_planner::restore::{Phase, Record};
 use jiff::Timestamp;
 
 use super::means::Means;
+use super::reading::{self, Reading, Verified};
 use super::requests::VERIFYING;
-use super::{first_machine, obstacles};
-use crate::backup::Verified;
+use super::{first_machine, keys, obstacles};
 use crate::job::{Job, Setback};
 use crate::machines;
 use crate::objects::ControlPlane;
@@ -23,7 +24,7 @@ use crate::subject::Subject;
 pub struct Verification {
     request: Option<String>,
     generation: Option<i64>,
-    job: Option<Job<Result<Verified, String>>>,
+    job: Option<Job<Verified>>,
     knows_keys: bool,
     setback: Option<Setback>,
 }
@@ -56,7 +57,11 @@ impl Verification {
         request: &Arc<CapstanRestore>,
     ) -> Result<Option<Record>> {
         let requests = means.requests;
-        match self.verdict(subject, means, desired, request).await {
+        let verdict = self.verdict(subject, means, desired, request).await.or_else(|error| {
+            let why = error.downcast::<Refusal>()?;
+            anyhow::Ok(Verdict::Refused(format!("snapshot {} cannot be restored: {why}", request.spec.snapshot)))
+        });
+        match verdict {
             Ok(Verdict::Sound(record)) => {
                 *self = Self::default();
                 let is_still_wanted = requests.has_open(request.ns(), &record.request).await?;
@@ -91,15 +96,13 @@ impl Verification {
         };
         let Some(outcome) = job.outcome() else { return Ok(Verdict::NotYet) };
         self.job = None;
-        let verified = match outcome? {
-            Ok(verified) => verified,
-            Err(why) => {
-                return Ok(Verdict::Refused(format!("snapshot {} cannot be restored: {why}", request.spec.snapshot)));
-            }
-        };
-        let is_fully_checked = self.knows_keys && verified.revision.is_some();
-        let record = first_record(request, verified)?;
+        let Verified { record, unsealed } = outcome?;
+        let record = Record { since: Timestamp::now(), ..record };
+        let is_fully_checked = self.knows_keys && record.revision.is_some();
         check_can_rebuild(subject, means, &record).await?;
+        if let Some((copy_key, keyring)) = unsealed {
+            keys::keep(subject, &record, &copy_key, &keyring).await?;
+        }
         if !is_fully_checked {
             let note = "Whether the API server has the snapshot's encryption keys is unknown. The restore goes on";
             subject.stores.operator.events.warning(request, "EncryptionNotChecked", note);
@@ -117,21 +120,16 @@ impl Verification {
         if let Some(obstacle) = obstacles::obstacle(subject, request).await? {
             return Ok(Verdict::Refused(obstacle));
         }
-        let trial = first_record(request, Verified { sha256: "0".repeat(64), revision: None, endpoint: None })?;
+        let identities = reading::identities(subject, request).await?;
+        let record = first_record(subject, request)?;
+        let trial = Record { sha256: "0".repeat(64), has_copy: identities.is_some(), ..record.clone() };
         check_can_rebuild(subject, means, &trial).await?;
         let keys = obstacles::encryption_keys(subject).await?;
         let archive = means.archive(subject).await?;
         archive.bucket.require_lasting_links()?;
-        let version = desired.version.clone();
         self.knows_keys = keys.is_some();
-        self.job = Some(Job::start(subject, async move {
-            let verdict = archive.verify(&trial.snapshot, &version, keys.as_ref()).await?;
-            if verdict.is_ok() && trial.makes_before_breaking {
-                let advice = "the first machine needs to write to the store, unless spec.deleteMachinesFirst is set";
-                archive.try_signal().await.context(advice)?;
-            }
-            Ok(verdict)
-        }));
+        let reading = Reading { archive, record, version: desired.version.clone(), keys, identities };
+        self.job = Some(Job::start(subject, reading.run()));
         Ok(Verdict::NotYet)
     }
 }
@@ -149,20 +147,19 @@ async fn check_can_rebuild(subject: &Subject<'_>, means: Means<'_>, record: &Rec
     machines::rehearse(subject, Some(restore)).await.context("the first machine could not be created")
 }
 
-fn first_record(request: &CapstanRestore, verified: Verified) -> Result<Record> {
+/// Without what the snapshot itself says.
+fn first_record(subject: &Subject, request: &CapstanRestore) -> Result<Record> {
+    let snapshots = subject.control_plane.spec.capstan.etcd.snapshots.as_ref();
+    let prefix = snapshots.and_then(|snapshots| snapshots.store.prefix.as_deref());
     let makes_before_breaking = request.spec.delete_machines_first != Some(true);
     Ok(Record {
         request: request.metadata.uid.clone().unwrap_or_default(),
         control_plane: request.spec.control_plane.uid.clone(),
-        snapshot: request.spec.snapshot.clone(),
-        sha256: verified.sha256,
+        snapshot: name_of(&request.spec.snapshot, prefix).to_owned(),
         link_lifetime_seconds: request.link_lifetime().as_secs().try_into()?,
         phase: if makes_before_breaking { Phase::PreparingFirstMachine } else { Phase::TakingLastSnapshot },
-        since: Timestamp::now(),
         makes_before_breaking,
         tool_image: request.spec.tool_image.clone(),
-        revision: verified.revision,
-        endpoint: verified.endpoint,
         ..Record::default()
     })
 }

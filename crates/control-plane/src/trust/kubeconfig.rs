@@ -3,13 +3,14 @@
 use anyhow::{Result, ensure};
 use capstan_api::contract::label;
 use capstan_api::meta::Meta;
-use capstan_pki::{KeyPair, kubeconfig};
-use capstan_runtime::certificates::cluster_secret;
+use capstan_pki::{KeyPair, ca_pins, kubeconfig};
+use capstan_runtime::certificates::{cluster_secret, entry};
 use capstan_runtime::{aside, owners};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 
+use super::Authorities;
 use super::secrets::{algorithm, may_own, own};
 use crate::subject::Subject;
 
@@ -23,7 +24,8 @@ pub struct KubeconfigKeeper {
 
 impl KubeconfigKeeper {
     /// Makes it, and renews it. Without the cluster's CA it can do neither, which status reports already.
-    pub async fn keep(&mut self, subject: &Subject<'_>, ca: Option<&KeyPair>) -> Result<()> {
+    pub async fn keep(&mut self, subject: &Subject<'_>, authorities: &Authorities) -> Result<()> {
+        let ca = authorities.cluster.as_ref();
         let Some(endpoint) = subject.cluster.endpoint() else { return Ok(()) };
         let default_server = format!("https://{endpoint}");
         let secrets = &subject.stores.secrets;
@@ -37,7 +39,10 @@ impl KubeconfigKeeper {
         };
         let secret = own(subject, secret).await?;
         ensure!(secret.cluster_name().is_some(), "the Secret {name} needs the label {}", label::CLUSTER_NAME);
-        let is_due = self.due(&secret) < Timestamp::now();
+        let has_other_cas = |ca: &KeyPair| kubeconfig::trusted(content(&secret)).ok() != ca_pins(&ca.cert).ok();
+        // Until a first rotation, other CAs there are the user's own doing.
+        let is_overtaken = authorities.lineage.has_rotated() && ca.is_some_and(has_other_cas);
+        let is_due = is_overtaken || self.due(&secret) < Timestamp::now();
         let Some(ca) = ca.filter(|_| is_due && may_own(subject, &secret)) else { return Ok(()) };
 
         // Someone may have pointed it at another address of the same cluster.
@@ -71,8 +76,8 @@ pub fn server(secret: &Secret) -> Option<String> {
     kubeconfig::server(content(secret)).ok()
 }
 
-fn content(secret: &Secret) -> &[u8] {
-    secret.data.as_ref().and_then(|data| data.get(KEY)).map_or(&[], |value| &value.0)
+pub fn content(secret: &Secret) -> &[u8] {
+    entry(secret, KEY).unwrap_or_default()
 }
 
 async fn issue(subject: &Subject<'_>, ca: &KeyPair, server: String) -> Result<String> {

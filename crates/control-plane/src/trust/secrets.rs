@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use capstan_api::contract::{SECRET_TYPE, label};
 use capstan_api::meta::Meta;
-use capstan_pki::KeyAlgorithm;
+use capstan_pki::{DEFAULT_CA_DAYS, KeyAlgorithm};
 use capstan_runtime::owners;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
@@ -33,4 +33,10 @@ pub async fn own(subject: &Subject<'_>, secret: Arc<Secret>) -> Result<Arc<Secre
 pub fn algorithm(subject: &Subject) -> KeyAlgorithm {
     let chosen = subject.control_plane.spec.kubeadm_config_spec.cluster_configuration.encryption_algorithm;
     chosen.unwrap_or_default().as_str().parse().unwrap_or_default()
+}
+
+/// For new CAs.
+pub fn ca_days(subject: &Subject) -> u32 {
+    let days = subject.control_plane.spec.kubeadm_config_spec.cluster_configuration.ca_certificate_validity_period_days;
+    days.and_then(|days| u32::try_from(days).ok()).filter(|days| *days > 0).unwrap_or(DEFAULT_CA_DAYS)
 }

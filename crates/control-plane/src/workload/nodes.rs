@@ -1,4 +1,4 @@
-//! Every Node of the cluster. Only a restore reads them, so they are not watched.
+//! Every Node of the cluster. Only a restore and a rotation read them, so they are not watched.
 
 use anyhow::{Context, Result};
 use capstan_api::meta::Meta;
@@ -19,10 +19,15 @@ pub async fn list(client: &Client) -> Result<Vec<restore::Node>> {
         had_machine: node.annotation(MACHINE_ANNOTATION).or(node.label(plan::CONTROL_PLANE_ROLE)).is_some(),
         provider_id: node.spec.and_then(|spec| spec.provider_id),
     };
+    list_as(client, view).await
+}
+
+/// Keeps only a `view` of each.
+pub async fn list_as<T>(client: &Client, view: impl Fn(Node) -> T) -> Result<Vec<T>> {
     let mut nodes = Vec::new();
     let mut pages = Pages::new(Api::<Node>::all(client.clone()));
     while let Some(page) = pages.next().await? {
-        nodes.extend(page.into_iter().map(view));
+        nodes.extend(page.into_iter().map(&view));
     }
     Ok(nodes)
 }

@@ -8,6 +8,7 @@ use capstan_api::capi::{Machine, MachinePool};
 use capstan_api::conditions::{self, READY};
 use capstan_api::contract::{annotation, label, label_value};
 use capstan_api::infrastructure::{CapstanMachine, CapstanMachinePool};
+use capstan_api::lineage::HAS_EARLIER_KEYS;
 use capstan_api::meta::Meta;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
@@ -61,6 +62,10 @@ impl Member {
 
     pub fn is_marked_for_deletion(&self) -> bool {
         self.machine.as_ref().is_some_and(|machine| machine.annotation(annotation::DELETE_MACHINE).is_some())
+    }
+
+    pub fn has_earlier_keys(&self) -> bool {
+        self.machine.as_ref().is_some_and(|machine| machine.annotation(HAS_EARLIER_KEYS).is_some())
     }
 
     /// A MachineHealthCheck asks the Machine's owner to replace it, and core leaves that to the pool's provider.

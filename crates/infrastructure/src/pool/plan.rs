@@ -78,6 +78,7 @@ impl Target {
             (launch.template != wanted.template, "spec.template"),
             (launch.bootstrap_revision != wanted.bootstrap_revision, "the bootstrap config"),
             (is_misplaced, "the list of failure domains"),
+            (member.has_earlier_keys(), "the cluster's set of keys"),
         ];
         changes.into_iter().find_map(|(changed, what)| changed.then_some(what))
     }

@@ -64,6 +64,7 @@ impl Replica {
             turn: Turn::of(machine),
             is_staged: machine.annotation(STAGED).is_some(),
             honours_staging: false,
+            has_earlier_keys: false,
             has_instance: provisioned,
             certificates_expire: status.and_then(|status| Some(status.certificates_expiry_date.as_ref()?.0)),
             live_certificate_life: None,

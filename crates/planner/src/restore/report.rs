@@ -23,6 +23,7 @@ pub enum Report {
 pub enum Stage {
     Preflight,
     Download,
+    Decrypt,
     Checksum,
     Image,
     Tool,
@@ -38,6 +39,7 @@ impl Report {
             Some(("failed", stage)) => Self::Failed(match stage {
                 "preflight" => Stage::Preflight,
                 "download" => Stage::Download,
+                "decrypt" => Stage::Decrypt,
                 "checksum" => Stage::Checksum,
                 "image" => Stage::Image,
                 "tool" => Stage::Tool,
@@ -57,6 +59,7 @@ impl fmt::Display for Stage {
             Self::Download => {
                 "could not download the snapshot; if the link had expired, raise spec.linkLifetimeSeconds"
             }
+            Self::Decrypt => "could not decrypt the snapshot, which takes openssl; see its boot log",
             Self::Checksum => "downloaded something that does not match the snapshot's checksum",
             Self::Image => "could not get the image to unpack with, which takes ctr or crictl; see its boot log",
             Self::Tool => {

@@ -10,6 +10,7 @@ mod drift;
 mod preview;
 mod remediation;
 mod restore;
+mod rotation;
 mod scaling;
 mod scene;
 mod simulation;

@@ -196,3 +196,12 @@ fn a_record_of_the_first_release_goes_on_in_its_own_order() {
     assert_eq!(step_of(&record, "want 3;", &Surroundings::default()), "create the first machine");
     assert_eq!(step_of(&record, "want 3; a leader", &Surroundings::default()), "enter RemovingStaleNodes");
 }
+
+#[test]
+fn a_cluster_that_is_being_recovered_is_never_founded_afresh() {
+    assert_eq!(
+        Scene::parse("new, recovering;").plan(),
+        capstan_planner::Step::Wait(capstan_planner::Blocker::AwaitsRestore)
+    );
+    assert_eq!(Scene::parse("new, recovering; a").plan(), capstan_planner::Step::MarkInitialized);
+}

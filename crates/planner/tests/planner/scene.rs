@@ -91,6 +91,7 @@ impl Scene {
             ["snapshot", "failed"] => seen.upgrade_snapshot = UpgradeSnapshot::Failed,
             ["snapshot", "owed"] => seen.snapshot_owed = true,
             ["failed", domain, mins] => drop(seen.failed_domains.insert(domain.into(), minutes(mins.parse().unwrap()))),
+            ["recovering"] => seen.awaits_restore = true,
             ["restoring"] => seen.restoring = true,
             ["defragmenting", member] => seen.defragmenting = Some(member.into()),
             ["no", "defragment"] => desired.defragment = Some(false),

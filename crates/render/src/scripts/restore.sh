@@ -59,6 +59,13 @@ unpack() {
   begin download "downloading the snapshot, whose link may have expired"
   mkdir -p "$data"
   request url --retry 8 --retry-connrefused --output "$data/snapshot.db"
+  if [ -f "$here/key" ]; then
+    begin decrypt "decrypting the snapshot, which takes openssl"
+    mv "$data/snapshot.db" "$data/snapshot.copy"
+    openssl enc -d -aes-256-ctr -K "$(cat "$here/key")" -iv 00000000000000000000000000000000 \
+      -in "$data/snapshot.copy" -out "$data/snapshot.db"
+    rm "$data/snapshot.copy"
+  fi
   begin checksum "checking the snapshot's SHA-256"
   [ "$(sha256sum <"$data/snapshot.db" | cut -d ' ' -f 1)" = "$sha256" ]
 
@@ -98,5 +105,5 @@ await_the_word() {
 # A provider that gives up on a slow boot may run it again.
 [ -f "$here/unpacked" ] || unpack "$1"
 [ ! -f "$here/start-url" ] || await_the_word
-rm -f "$here/url" "$here/report-url" "$here/start-url"
+rm -f "$here/url" "$here/key" "$here/report-url" "$here/start-url"
 trap - EXIT

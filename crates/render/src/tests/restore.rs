@@ -30,6 +30,14 @@ fn kubeadm_accepts_the_data_and_keeps_what_the_snapshot_holds() {
 }
 
 #[test]
+fn a_key_that_openssl_would_pad_is_refused() {
+    let mut spec = spec("link");
+    spec["capstan"]["restore"]["keyFrom"] = secret("text");
+    let error = try_render(spec, Role::Init, "v1.34.3").err().unwrap();
+    assert_eq!(error.to_string(), "capstan.restore.keyFrom does not give 64 hexadecimal digits");
+}
+
+#[test]
 fn a_worker_or_a_bad_link_is_refused() {
     assert_eq!(refusal(spec("link")), "capstan.restore is only for the control-plane machine that runs kubeadm init");
     let error = try_render(spec("text"), Role::Init, "v1.34.3").err().unwrap();

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use capstan_lab::command::Run;
 use capstan_lab::kubectl::{self, name, text};
 use capstan_lab::lab::Lab;
+use capstan_lab::scenario::cli::Identity;
 use capstan_lab::scenario::{Cluster, Shape};
 use capstan_lab::{cache, progress, tools, wait};
 use capstan_simulators::{Account, Site, cloudstack, hetzner, outscale, podman, pods, scenario};
@@ -79,9 +80,11 @@ fn check_class(cluster: &mut Cluster, file: &str) -> Result<()> {
     let window = json!({"schedule": "0 2 * * SAT", "durationSeconds": 3600});
     let variables =
         cluster.object("Cluster")?["spec"]["topology"]["variables"].as_array_mut().context("no variables")?;
-    variables.push(json!({"name": "snapshots", "value": {"store": store}}));
+    let recipients = [Identity::generate()?.recipient];
+    variables.push(json!({"name": "snapshots", "value": {"store": store, "recipients": recipients}}));
     variables.push(json!({"name": "maintenanceWindow", "value": window}));
-    let care = json!({"etcd": {"snapshots": {"store": store, "schedule": "0 */6 * * *"}}, "maintenanceWindow": window});
+    let snapshots = json!({"store": store, "recipients": recipients, "schedule": "0 */6 * * *"});
+    let care = json!({"etcd": {"snapshots": snapshots}, "maintenanceWindow": window});
 
     wait::until("the class to be ready for a Cluster", 60, || cluster.apply())?;
     let outcome = wait::until("the topology", 120, || {

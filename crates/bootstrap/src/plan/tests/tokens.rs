@@ -90,6 +90,15 @@ fn an_edit_reaches_a_pools_data_at_once_even_while_machines_are_joining() {
 }
 
 #[test]
+fn a_pools_data_follows_each_change_of_the_clusters_cas_and_no_upgrade() {
+    let mut world = settled_pool("{}");
+    for (hashes, is_written) in [("old", false), ("old new", true), ("old new", false), ("new", true)] {
+        world.ca_hashes = Some(hashes.split(' ').map(String::from).collect());
+        assert_eq!(world.pass().contains("write Worker"), is_written, "for {hashes}");
+    }
+}
+
+#[test]
 fn a_pool_that_cannot_be_rendered_again_keeps_its_token_alive() {
     let mut world = settled_pool("files: [{path: /a, contentFrom: {secret: {name: s, key: k}}}]");
     world.secrets.clear();

@@ -26,6 +26,7 @@ pub struct World {
     pub started_machine: Option<String>,
     pub old_member: Option<String>,
     pub is_overtaken: bool,
+    pub ca_hashes: Option<Vec<String>>,
     /// The token that can read the cluster's keys in the workload cluster.
     pub keys_are_for: Option<BootstrapToken>,
     pub data: Option<Data>,
@@ -61,8 +62,10 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
                 is_deleting: false,
                 turn: Turn::Unmarked,
                 is_keyless: false,
+                is_made_in_rotation: false,
             },
             is_overtaken: false,
+            ca_hashes: None,
             keys_are_for: None,
             started_machine: None,
             old_member: None,
@@ -105,8 +108,14 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
     pub fn left_by_upstream(mut self, token: &BootstrapToken) -> Self {
         self.set_token_in_spec(token);
         self.content = token.expose();
-        self.data =
-            Some(Data { origin: Origin::Own, token: None, certificate_key: None, next_token: None, generation: None });
+        self.data = Some(Data {
+            origin: Origin::Own,
+            token: None,
+            certificate_key: None,
+            next_token: None,
+            generation: None,
+            ca_hashes: None,
+        });
         self.tokens.insert(token.id().into(), self.now + SignedDuration::from_mins(5));
         self.owner.data_secret = Some("a".into());
         self.of_upstreams_kind()
@@ -146,6 +155,7 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
         seen.started_machine.clone_from(&self.started_machine);
         seen.old_member.clone_from(&self.old_member);
         seen.is_overtaken = self.is_overtaken;
+        seen.ca_hashes.clone_from(&self.ca_hashes);
         let mut done = Vec::new();
         for _ in 0..steps {
             seen.data.clone_from(&self.data);
@@ -180,7 +190,9 @@ status: {initialization: {infrastructureProvisioned: true, controlPlaneInitializ
                 let certificate_key = content.is_keyless.then(|| seen.spare_key.clone());
                 self.content = content.value;
                 let generation = self.config.metadata.generation;
-                self.data = Some(Data { origin: Origin::Own, token, certificate_key, next_token: None, generation });
+                let ca_hashes = seen.ca_hashes.clone();
+                self.data =
+                    Some(Data { origin: Origin::Own, token, certificate_key, next_token: None, generation, ca_hashes });
                 format!("write {role:?}")
             }
             ConfigStep::AdoptData => self.change_data("adopt", |data| data.origin = Origin::Own),

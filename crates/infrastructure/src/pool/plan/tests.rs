@@ -4,6 +4,7 @@ use capstan_api::capi::Machine;
 use capstan_api::conditions::Condition;
 use capstan_api::contract::annotation;
 use capstan_api::infrastructure::CapstanMachine;
+use capstan_api::lineage::HAS_EARLIER_KEYS;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
@@ -37,6 +38,7 @@ fn member(description: &str) -> Member {
             "sick" => conditions
                 .extend(["HealthCheckSucceeded", "OwnerRemediated"].map(|it| Condition::new(it, false, "", ""))),
             "marked" => drop(machine.annotations_mut().insert(annotation::DELETE_MACHINE.into(), String::new())),
+            "earlier-keys" => drop(machine.annotations_mut().insert(HAS_EARLIER_KEYS.into(), String::new())),
             "leaving" => machine.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::UNIX_EPOCH)),
             "orphan" => object.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::UNIX_EPOCH)),
             _ => panic!("unknown fact {word}"),
@@ -195,4 +197,11 @@ fn every_rollout_ends_and_never_breaks_its_limits() {
         let count = |word| pool.iter().filter(|member| member.contains(word)).count();
         assert!(pool.len() == replicas && count("old") == 0 && count("east").abs_diff(count("west")) <= 1, "{pool:?}");
     }
+}
+
+#[test]
+fn a_machine_that_a_rotation_has_marked_goes_once_its_successor_is_available() {
+    check(target(1), "a earlier-keys", "add one");
+    check(target(1), "a earlier-keys, b down", "await b");
+    check(target(1), "a earlier-keys, b", "remove a Outdated");
 }

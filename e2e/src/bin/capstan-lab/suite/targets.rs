@@ -47,7 +47,7 @@ const WAITING: Option<u8> = Some(6);
 const SIMULATED: &[&str] = &["hetzner::", "outscale::", "cloudstack::"];
 const UPGRADE_AND_RESTORE: &[&str] = &["upgrade::older_workers_are_replaced_and_only_a_restore_goes_back_a_version"];
 
-pub const TARGETS: [Target; 18] = [
+pub const TARGETS: [Target; 19] = [
     processes("rendering", "rendering", None, ByDefault::All),
     processes("compatibility", "compatibility", None, ByDefault::All),
     processes("integration", "integration", None, ByDefault::All),
@@ -61,6 +61,7 @@ pub const TARGETS: [Target; 18] = [
     real_nodes("end_to_end", "end-to-end", ByDefault::All),
     real_nodes("lifecycle", LIFECYCLE, ByDefault::None),
     real_nodes("recovery", "recovery", ByDefault::Only(UPGRADE_AND_RESTORE)),
+    real_nodes("rotation", "rotation", ByDefault::None),
     real_nodes("ecosystem", "ecosystem", ByDefault::None),
     real_nodes("backends_on_nodes", "backends", ByDefault::None),
     real_nodes("ccm_on_nodes", "ccm", ByDefault::None),

@@ -7,7 +7,10 @@ use serde_json::Value;
 
 use super::Owner;
 
-pub const FORMAT: u32 = 1;
+/// The database as etcd gave it.
+pub const PLAIN: u32 = 1;
+/// The database and a keyring, both encrypted.
+pub const SEALED: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,6 +22,7 @@ pub struct Manifest {
     /// The newest that any control-plane machine ran.
     pub kubernetes_version: String,
     pub time: Timestamp,
+    /// Of the plain text, as is the checksum.
     pub size_bytes: u64,
     pub sha256: String,
 }
@@ -28,14 +32,18 @@ impl Manifest {
         let damaged = |error: serde_json::Error| format!("its manifest is damaged at line {}", error.line());
         let value: Value = serde_json::from_str(text).map_err(damaged)?;
         match value["format"].as_u64() {
-            Some(format) if format > FORMAT.into() => Err(format!("its format, {format}, needs a later Capstan")),
+            Some(format) if format > SEALED.into() => Err(format!("its format, {format}, needs a later Capstan")),
             _ => serde_json::from_str(text).map_err(damaged),
         }
     }
 
+    pub fn is_encrypted(&self) -> bool {
+        self.format == SEALED
+    }
+
     /// `version` is that of the machine which would start from it.
     pub fn check_suits(&self, owner: &Owner, version: &Version) -> Result<(), String> {
-        if !owner.ca_hashes.contains(&self.ca_hash) {
+        if !owner.known_hashes.contains(&self.ca_hash) {
             return Err(format!("it is of another cluster: its CA is {}", self.ca_hash));
         }
         if self.cluster != owner.cluster {
@@ -63,7 +71,12 @@ mod tests {
     #[test]
     fn a_snapshot_suits_its_own_cluster_at_its_version_or_the_next() {
         let check = |cluster: &str, ca: &str, version: &str| {
-            let owner = Owner { namespace: "n".into(), cluster: cluster.into(), ca_hashes: vec![ca.into()] };
+            let owner = Owner {
+                namespace: "n".into(),
+                cluster: cluster.into(),
+                ca_hash: "sha256:ff".into(),
+                known_hashes: vec![ca.into()],
+            };
             Manifest::parse(FORMAT_1).unwrap().check_suits(&owner, &version.parse().unwrap()).err().unwrap_or_default()
         };
         assert_eq!(check("prod", "sha256:aa", "v1.33.1") + &check("prod", "sha256:aa", "v1.34.3"), "");
@@ -76,7 +89,7 @@ mod tests {
 
     #[test]
     fn a_later_or_damaged_manifest_is_told_apart() {
-        assert_eq!(Manifest::parse(r#"{"format": 2}"#).unwrap_err(), "its format, 2, needs a later Capstan");
+        assert_eq!(Manifest::parse(r#"{"format": 3}"#).unwrap_err(), "its format, 3, needs a later Capstan");
         assert_eq!(Manifest::parse(&FORMAT_1[..30]).unwrap_err(), "its manifest is damaged at line 1");
     }
 }

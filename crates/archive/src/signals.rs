@@ -4,13 +4,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use capstan_runtime::random_suffix;
+use capstan_client::within;
+use capstan_planner::restore::{Report, SIGNAL_LIFETIME};
 use capstan_store::is_absent;
 use http::Method;
 
-use super::Archive;
-use crate::workload::within;
-use capstan_planner::restore::{Report, SIGNAL_LIFETIME};
+use crate::Archive;
+use crate::layout::RESTORES;
 
 /// A pass waits for these calls.
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -38,7 +38,7 @@ impl Archive {
 
     /// Finds out whether the store takes a signal and gives it back.
     pub async fn try_signal(&self) -> Result<()> {
-        let name = format!("trial-{}", random_suffix());
+        let name = format!("trial-{:08x}", rand::random::<u32>());
         let key = self.signal(&name, "start");
         self.bucket.write(&key, name.clone()).await?;
         let read = self.bucket.read(&key).await;
@@ -50,13 +50,17 @@ impl Archive {
     /// One that stays, as under Object Lock, does no harm.
     pub async fn remove_signals(&self, machine: &str) {
         for kind in ["report", "start"] {
-            if let Err(error) = within(DEADLINE, self.bucket.delete(&self.signal(machine, kind))).await {
-                tracing::debug!("a restore's signal stays in the store: {error:#}");
-            }
+            self.try_to_remove(&self.signal(machine, kind)).await;
+        }
+    }
+
+    pub(crate) async fn try_to_remove(&self, key: &str) {
+        if let Err(error) = within(DEADLINE, self.bucket.delete(key)).await {
+            tracing::debug!("a restore's object stays in the store: {error:#}");
         }
     }
 
     fn signal(&self, machine: &str, kind: &str) -> String {
-        format!("{}restores/{machine}.{kind}", self.owner.folder())
+        format!("{}{RESTORES}{machine}.{kind}", self.owner.folder())
     }
 }
