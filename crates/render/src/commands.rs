@@ -50,7 +50,9 @@ pub fn script(input: &Input, steps: Vec<BootCommand>, on_failure: Option<&str>) 
     );
     // `set -e` overlooks a failure on the left of `&&`, but not that of the `eval` around it.
     let guard = |step: BootCommand| {
-        let mut line = Text::literal(&format!("capstan_step '{}'; eval ", step.name));
+        let mut line = Text::literal("capstan_step ");
+        line.append(Text::literal(&step.name).shell_quoted());
+        line.append(Text::literal("; eval "));
         line.append(step.command.shell_quoted());
         line
     };

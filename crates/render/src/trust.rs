@@ -24,7 +24,7 @@ pub fn files(input: &Input) -> Result<Vec<File>> {
 
 pub fn step(input: &Input, configuration: &str) -> Result<Option<BootCommand>> {
     let command = format!("sh {SCRIPT} {configuration}");
-    Ok(is_needed(input)?.then(|| BootCommand::new("trusting each of the cluster's CAs", &command)))
+    Ok(is_needed(input)?.then(|| BootCommand::new("trusting each CA", &command)))
 }
 
 fn is_needed(input: &Input) -> Result<bool> {
