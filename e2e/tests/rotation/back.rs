@@ -11,7 +11,7 @@ use capstan_pki::{KeyAlgorithm, generate_ca};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{admin, admits, ask, certificates, require_published, wait_for};
+use crate::{admin, admits, ask, certificates, pod_writer, require_published, wait_for};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -21,6 +21,7 @@ fn it_waits_for_its_window_survives_a_move_and_is_turned_back() -> Result<()> {
         create(cluster, shape)?;
         let old = certificates(cluster)?;
         let old_admin = admin(cluster)?;
+        pod_writer::start(cluster)?;
         let own = generate_ca("own", KeyAlgorithm::EcdsaP256, 300, Timestamp::now())?;
 
         set_window(cluster, &json!({"schedule": "0 0 29 2 *", "durationSeconds": 60}))?;
@@ -69,5 +70,6 @@ fn turn_back(moved: &Cluster, shape: Shape) -> Result<()> {
     moved.edit("machinedeployment", &json!({"paused": false}))?;
     wait_for(moved, "TurnedBack", "")?;
     moved.wait_for(shape, 300)?;
+    pod_writer::require_writing(moved)?;
     require_published(moved)
 }

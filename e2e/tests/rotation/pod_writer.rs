@@ -13,21 +13,23 @@ use capstan_lab::{images, progress, wait};
 use serde_json::json;
 
 const NAMESPACE: &str = "pod-writer";
-/// A machine that leaves may cost a request or two. A pod that was not trusted would fail for minutes.
-const TOLERATED_FAILURES: u64 = 10;
-/// Each write is numbered, and the number moves on only once the write is stored.
+/// Each write is numbered, and the number moves on only once the write is stored. As in any rollout, the Service may
+/// lead to a machine that has just left. What must never happen is that either side distrusts the other.
 const SCRIPT: &str = r#"account=/var/run/secrets/kubernetes.io/serviceaccount
 cp $account/ca.crt /ca.crt
-failures=0
+refusals=0
 for number in $(seq 3600); do
   for try in $(seq 600); do
-    object='{"metadata": {"name": "'$HOSTNAME.$number'"}, "data": {"failures": "'$failures'"}}'
+    object='{"metadata": {"name": "'$HOSTNAME.$number'"}, "data": {"refusals": "'$refusals'"}}'
     code=$(/usr/bin/curl --silent --max-time 5 --output /dev/null --write-out '%{http_code}' --cacert /ca.crt \
       --header "Authorization: Bearer $(cat $account/token)" --json "$object" \
       "https://$KUBERNETES_SERVICE_HOST/api/v1/namespaces/pod-writer/configmaps")
+    outcome=$?/$code
     sleep 1
-    case $code in 201 | 409) break ;; esac
-    failures=$((failures + 1))
+    case $outcome in
+      */201 | */409) break ;;
+      60/* | */401) refusals=$((refusals + 1)) ;;
+    esac
   done
 done"#;
 
@@ -53,7 +55,7 @@ pub fn start(cluster: &Cluster) -> Result<()> {
     require_writing(cluster)
 }
 
-/// Fails unless it writes now, and none of its pods has lost a write or failed many.
+/// Fails unless it writes now, and none of its pods has lost a write or been refused.
 pub fn require_writing(cluster: &Cluster) -> Result<()> {
     let list = || cluster.workload()?.in_namespace(NAMESPACE).list("configmaps");
     let before = list()?.len();
@@ -63,18 +65,18 @@ pub fn require_writing(cluster: &Cluster) -> Result<()> {
         Ok(maps)
     })?;
     let mut numbers = BTreeMap::<_, BTreeSet<usize>>::new();
-    let mut most_failures = 0;
+    let mut most_refusals = 0;
     for map in maps.iter().filter(|map| name(map).starts_with("writer-")) {
         let (pod, number) = name(map).split_once('.').unwrap_or_default();
         numbers.entry(pod).or_default().insert(number.parse()?);
-        most_failures = most_failures.max(text(&map["data"]["failures"]).parse()?);
+        most_refusals = most_refusals.max(text(&map["data"]["refusals"]).parse()?);
     }
     progress!(
-        "{} pods have made {} writes; the most that one failed is {most_failures}",
+        "{} pods have made {} writes; the most that one was refused is {most_refusals}",
         numbers.len(),
         maps.len() - 1
     );
     ensure!(numbers.values().all(|written| written.last() == Some(&written.len())), "a pod's write was lost");
-    ensure!(most_failures <= TOLERATED_FAILURES, "a pod was not served well enough");
+    ensure!(most_refusals == 0, "a pod and an API server did not trust each other");
     Ok(())
 }

@@ -49,6 +49,10 @@ pub async fn take(subject: &Subject<'_>, sight: &Sight, vault: Option<&Vault>, s
         RotationStep::RollDeployment { name, after } => workers::roll(subject, name, *after).await?,
         RotationStep::MarkWorkers(machines) => workers::mark(subject, machines).await?,
         RotationStep::DeleteWorker(machine) => workers::delete(subject, machine).await?,
+        RotationStep::DeleteNode(node) => {
+            workload::nodes::delete(sight.client()?, node).await?;
+            subject.tell("NodeDeleted", format!("Deleted Node {node}, whose Machine is gone"));
+        }
         RotationStep::End(outcome) => {
             let name = &vault()?.record.name;
             let ended = Ended { name: name.clone(), outcome: *outcome };

@@ -65,6 +65,7 @@ pub async fn fleet(subject: &Subject<'_>, workload: &Client) -> Result<Fleet> {
         provider_id.is_none_or(|id| !of_control_plane.contains(id)).then(|| Node {
             name: node.name().to_owned(),
             uid: node.metadata.uid.clone().unwrap_or_default(),
+            machine: node.annotation(nodes::MACHINE_ANNOTATION).map(str::to_owned),
             vouched_for: node.annotation(ROTATED).map(str::to_owned),
         })
     };

@@ -10,7 +10,7 @@ use super::pages::Pages;
 use capstan_planner::{self as plan, restore};
 
 /// Core puts this on a Machine's Node.
-const MACHINE_ANNOTATION: &str = "cluster.x-k8s.io/machine";
+pub const MACHINE_ANNOTATION: &str = "cluster.x-k8s.io/machine";
 
 pub async fn list(client: &Client) -> Result<Vec<restore::Node>> {
     let view = |node: Node| restore::Node {

@@ -31,6 +31,8 @@ pub enum RotationStep {
     },
     MarkWorkers(Vec<String>),
     DeleteWorker(String),
+    /// One that a control-plane machine has left behind.
+    DeleteNode(String),
     /// Note the outcome, and then delete the record with the keys that are no longer used.
     End(Outcome),
     Wait(Wait),
@@ -152,6 +154,7 @@ impl fmt::Display for RotationStep {
             Self::RollDeployment { name, .. } => write!(f, "roll MachineDeployment {name}"),
             Self::MarkWorkers(machines) => write!(f, "have their pools replace {}", some_of(machines)),
             Self::DeleteWorker(machine) => write!(f, "delete {machine}"),
+            Self::DeleteNode(node) => write!(f, "delete Node {node}"),
             Self::End(_) => write!(f, "finish"),
             Self::Wait(wait) => write!(f, "wait: {wait}"),
         }

@@ -58,6 +58,8 @@ pub struct Fleet {
 pub struct Node {
     pub name: String,
     pub uid: String,
+    /// The Machine that core has noted on it.
+    pub machine: Option<String>,
     /// The `NAME/PHASE` that its owner says it has been brought into.
     pub vouched_for: Option<String>,
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use capstan_api::meta::whole_seconds;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{EarlierWorkers, Fleet, Group, Record, RotationStep, Wait, Worker};
+use super::{EarlierWorkers, Fleet, Group, Node, Record, RotationStep, Wait, Worker};
 use crate::view::later;
 
 /// Keeps a pass short, however large the pool.
@@ -38,6 +38,12 @@ pub fn next(record: &Record, earlier: &EarlierWorkers, fleet: &Fleet, now: Times
     }
     if old.is_empty() && old_nodes.is_empty() {
         return None;
+    }
+
+    // Core leaves such a Node if it had lost sight of the cluster, as it does when the CA that signs changes.
+    let is_left_behind = |node: &&Node| node.machine.as_ref().is_some_and(|machine| record.outdates(machine));
+    if let Some(node) = fleet.nodes.iter().filter(is_left_behind).find(|node| old_nodes.contains(&node.name)) {
+        return Some(RotationStep::DeleteNode(node.name.clone()));
     }
 
     let staying: Vec<_> = old.iter().copied().filter(|worker| !worker.is_deleting).collect();

@@ -56,7 +56,7 @@ fn for_workers(workers: Vec<Worker>, nodes: Vec<Node>) -> RotationStep {
         nodes: nodes.iter().map(|node| node.uid.clone()).collect(),
     };
     let around = with_record(under_way(Stage::Trust, Stage::Trust), |record| {
-        record.earlier_control_plane = Some(Default::default());
+        record.earlier_control_plane = Some(["gone".to_owned()].into());
         record.earlier_workers = Some(earlier);
     });
     next(WELL, &Surroundings { fleet: Some(Fleet { nodes, workers }), ..around })
@@ -130,12 +130,22 @@ fn another_providers_pool_loses_one_machine_at_a_time_and_only_when_it_is_whole(
 #[test]
 fn what_cannot_be_rolled_is_named_and_awaited_until_its_owner_vouches_for_it() {
     let held = Group::Deployment { name: "md".into(), rolled_at: None, is_held: true };
-    let node = |word: &str| Node { name: "n".into(), uid: "1".into(), vouched_for: Some(word.into()) };
+    let node = |word: &str| Node { name: "n".into(), uid: "1".into(), machine: None, vouched_for: Some(word.into()) };
     let text = for_workers(vec![worker("bare", &Group::Nothing), worker("w", &held)], vec![node("r/Sign")]).to_string();
     for words in ["left to replace: 3", "Machine bare", "MachineDeployment md", "Node n", "rotated=r/Trust"] {
         assert!(text.contains(words), "{text}");
     }
     assert!(matches!(for_workers(vec![], vec![node("r/Trust")]), RotationStep::Record(record) if record.is_complete));
+}
+
+#[test]
+fn only_a_node_that_an_old_control_plane_machine_has_left_is_deleted() {
+    let node =
+        |machine: &str| Node { name: "n".into(), uid: "1".into(), machine: Some(machine.into()), vouched_for: None };
+    assert_eq!(for_workers(vec![], vec![node("gone")]), RotationStep::DeleteNode("n".into()));
+    assert_eq!(reason(for_workers(vec![], vec![node("other")])), "WorkersNeedReplacing");
+    let heir = Worker { node: Some("n".into()), ..worker("w", &Group::Nothing) };
+    assert_eq!(reason(for_workers(vec![heir], vec![node("gone")])), "WorkersNeedReplacing");
 }
 
 #[test]

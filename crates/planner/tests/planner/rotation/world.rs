@@ -232,6 +232,7 @@ impl World {
                 self.outcome = Some(outcome);
                 self.record = None;
             }
+            RotationStep::DeleteNode(node) => panic!("no Node is left behind here, and it would delete {node}"),
             RotationStep::Idle | RotationStep::Wait(_) | RotationStep::Read(_) | RotationStep::WriteAggregation => {}
         }
     }
@@ -260,7 +261,7 @@ impl World {
                 *rolled_at = self.rolled_at;
             }
         }
-        let node = |worker: &Worker| Node { name: worker.name.clone(), uid: worker.name.clone(), vouched_for: None };
+        let node = |worker: &Worker| Node { name: worker.name.clone(), uid: worker.name.clone(), ..Node::default() };
         Fleet { nodes: workers.iter().map(node).collect(), workers }
     }
 
