@@ -11,6 +11,7 @@ mod decision;
 mod drain;
 mod etcd;
 mod execute;
+mod gauges;
 mod inspect;
 mod job;
 mod machines;

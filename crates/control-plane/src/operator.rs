@@ -7,6 +7,7 @@ use capstan_runtime::{Cache, CacheOptions, Operator};
 
 use crate::canary::{self, Nudger};
 use crate::etcd::{Archives, SnapshotFleet};
+use crate::gauges::Gauges;
 use crate::objects::{ControlPlane, Family};
 use crate::pass::Services;
 use crate::reconciler::Reconciler;
@@ -38,13 +39,16 @@ async fn serve(operator: &Operator, family: Family, ambient_namespaces: Vec<Stri
         stores.await_conversion().await;
     }
     let reconciler = Arc::new(Reconciler::new(stores, services.clone()));
+    let gauges = Gauges::default();
+    gauges.cover(&reconciler);
+    operator.metrics.collect(gauges.clone());
     let stores = reconciler.stores();
     let canaries = async {
         if is_shared {
             return Ok(());
         }
         let crd = ControlPlane::crd_name(Charge::Canaries.family());
-        operator.while_defined(&crd, |operator| serve_canaries(operator, services.clone())).await
+        operator.while_defined(&crd, |operator| serve_canaries(operator, services.clone(), &gauges)).await
     };
     // A pass that did not know of a request could prune its snapshot.
     requests.cache.ready().await;
@@ -57,7 +61,7 @@ async fn serve(operator: &Operator, family: Family, ambient_namespaces: Vec<Stri
 }
 
 /// Until there is a first canary, upstream's control planes are all that this watches.
-async fn serve_canaries(operator: Operator, services: Arc<Services>) -> Result<()> {
+async fn serve_canaries(operator: Operator, services: Arc<Services>, gauges: &Gauges) -> Result<()> {
     let control_planes = watch(&operator, Charge::Canaries.family());
     if operator.shutdown.run_until_cancelled(canary::await_first(&control_planes)).await.is_none() {
         return Ok(());
@@ -65,6 +69,7 @@ async fn serve_canaries(operator: Operator, services: Arc<Services>) -> Result<(
     let stores = Stores::start(&operator, Charge::Canaries, control_planes).await;
     let nudger = Arc::new(Nudger::start(&stores));
     let reconciler = Arc::new(Reconciler::new(stores, services));
+    gauges.cover(&reconciler);
     let stores = reconciler.stores();
     tokio::try_join!(
         operator.control(&stores.control_planes, &stores.waker.queue, reconciler.clone()),

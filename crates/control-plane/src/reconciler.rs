@@ -79,7 +79,6 @@ impl Reconcile for Reconciler {
         let resting = self.resting.lock().remove(key);
         if let Some(Resting { cluster, .. }) = resting {
             self.shared.workloads.close(&cluster);
-            self.shared.services.snapshots.forget(&cluster);
         }
     }
 }

@@ -10,6 +10,7 @@ use capstan_api::capi::Machine;
 use capstan_api::conditions::{self, Condition};
 use capstan_api::control_plane::{AUTHORITIES_EXPIRING, ControlPlaneStatus, LastRemediation, StatusVersion};
 use capstan_api::meta::{Meta, whole_seconds};
+use capstan_planner::summary::PROGRESS;
 use capstan_planner::{self as plan, Blocker, Step, observe};
 use capstan_runtime::{explain, is_conflict, is_not_found};
 use jiff::Timestamp;
@@ -22,9 +23,6 @@ use crate::decision::Decision;
 use crate::etcd::SnapshotReport;
 use crate::rotation::KeyReport;
 use crate::subject::Subject;
-
-/// The conditions that say what is under way, and so also why it has stopped.
-const PROGRESS: [&str; 5] = ["RollingOut", "ScalingUp", "ScalingDown", "Remediating", "Deleting"];
 
 /// What the planner does not know.
 pub struct Remarks<'a> {

@@ -16,6 +16,8 @@ use serde_yaml::Value;
 const HIDDEN: &str = "[hidden]";
 const COMPONENTS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 const LINES: usize = 15;
+/// A command often says why in words that no pattern knows, just before it fails.
+const LINES_BEFORE_ERROR: usize = 3;
 const LINE_LENGTH: usize = 400;
 /// Far more than the lines that are shown, so that a key which ends in them is seen to begin.
 const LARGEST_LOG: usize = 256 << 10;
@@ -42,6 +44,10 @@ static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
 });
 static NAMED_VALUE: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(&format!(r#"{SECRET_NAME}[\w-]*["']? *[=:] *["']?([^\s"',]+)"#)).ok());
+/// cloud-init's tables of addresses and routes, and the pictures of host keys.
+static NOISE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"ci-info: |(?:^|\]: )[+|].{17}[+|]$").ok());
+static ERROR: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(?i)\b(?:error|fail(?:ed|ure)?|fatal|panic|cannot|not found)\b").ok());
 static TERMINAL_CODE: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]").ok());
 
@@ -65,7 +71,8 @@ pub fn excerpt(log: &str, user_data: &str) -> String {
         words.iter().fold(line.to_owned(), |line, word| line.replace(word, HIDDEN)).chars().take(LINE_LENGTH).collect()
     };
     let mut end: Vec<String> = Vec::new();
-    for line in log.lines().rev().filter(|line| !line.trim().is_empty()).map(hide) {
+    let is_noise = |line: &&str| line.trim().is_empty() || NOISE.iter().any(|noise| noise.is_match(line));
+    for line in log.lines().rev().filter(|line| !is_noise(line)).map(hide) {
         if end.last() != Some(&line) {
             end.push(line);
         }
@@ -74,7 +81,8 @@ pub fn excerpt(log: &str, user_data: &str) -> String {
         }
     }
     end.reverse();
-    end.join("\n")
+    let first_error = end.iter().position(|line| ERROR.iter().any(|error| error.is_match(line))).unwrap_or_default();
+    end[first_error.saturating_sub(LINES_BEFORE_ERROR)..].join("\n")
 }
 
 /// What each static pod that keeps exiting said last, by its name. It may hold secrets.
@@ -209,6 +217,13 @@ users:
         ] {
             assert_eq!(excerpt(log, ""), expected);
         }
+    }
+
+    #[test]
+    fn it_starts_from_the_error_and_shows_no_table() {
+        let table = "ci-info: |   1   |  fe80::/64  |    ::   |    eth0   |   U   |\n+----[SHA256]-----+\n";
+        let told = "b\nc\nd\nFailed to start x.service: Unit x.service not found.\nCloud-init finished";
+        assert_eq!(excerpt(&format!("a\n{table}{told}\n{}", table.repeat(20)), ""), told);
     }
 
     #[test]

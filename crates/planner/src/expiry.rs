@@ -7,7 +7,7 @@ use super::view::{View, later};
 use super::{Desired, Machine};
 
 pub const CONDITION: &str = "CertificatesExpiring";
-const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(30 * 24);
+pub const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(30 * 24);
 const LONGEST_MARGIN: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// Whether the plan depends on the certificate that the machine serves now. A recorded date may be out of date, as

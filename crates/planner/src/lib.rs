@@ -44,6 +44,7 @@ pub mod space;
 mod staging;
 mod status;
 mod step;
+pub mod summary;
 mod upgrade;
 mod view;
 

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
+use prometheus_client::collector::Collector;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -13,7 +14,7 @@ use crate::Key;
 type Labels<const N: usize> = [(&'static str, String); N];
 type Faults = Family<Vec<(&'static str, String)>, Gauge>;
 
-/// An operator's Prometheus metrics. Only a fault puts an object's name in a label, so they do not grow with the fleet.
+/// An operator's Prometheus metrics. Of its own, only a fault's has an object's name in a label.
 #[derive(Clone)]
 pub struct Metrics {
     registry: Arc<RwLock<Registry>>,
@@ -56,6 +57,11 @@ impl Metrics {
     /// Adds a metric named `capstan_<name>`. Counters get `_total` appended.
     pub fn register(&self, name: &str, help: &str, metric: impl Metric) {
         self.registry.write().register(name, help, metric);
+    }
+
+    /// Adds metrics that are made at each scrape.
+    pub fn collect(&self, collector: impl Collector) {
+        self.registry.write().register_collector(Box::new(collector));
     }
 
     pub(crate) fn reconciled(&self, kind: &str, result: &str, took: Duration) {

@@ -24,6 +24,10 @@ rules:
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: [capstancontrolplanes/status, kubeadmcontrolplanes/status, capstanrestores/status]
     verbs: [patch]
+  # Giving an object an owner needs this, since the owner's deletion takes it along.
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: [capstanrestores]
+    verbs: [delete]
   # An owner reference that blocks its owner's deletion needs this.
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: [capstancontrolplanes/finalizers, kubeadmcontrolplanes/finalizers]

@@ -42,6 +42,9 @@ spec:
     - jsonPath: .spec.version
       name: Version
       type: string
+    - jsonPath: .status.version
+      name: Running
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -179,6 +182,13 @@ spec:
                     - durationSeconds
                     - schedule
                     type: object
+                  progressDeadlineSeconds:
+                    description: |-
+                      How long a rollout, scaling or repair may go with no machine turning Ready, before `capstan status` and the
+                      metrics call it stuck. The default is 1800. The work goes on all the same.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
                   rotation:
                     description: Replaces the cluster's CAs and its service-account key. Each phase replaces every machine, workers too.
                     properties:
@@ -2322,6 +2332,9 @@ spec:
     - jsonPath: .spec.version
       name: Version
       type: string
+    - jsonPath: .status.version
+      name: Running
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -2457,6 +2470,13 @@ spec:
                     - durationSeconds
                     - schedule
                     type: object
+                  progressDeadlineSeconds:
+                    description: |-
+                      How long a rollout, scaling or repair may go with no machine turning Ready, before `capstan status` and the
+                      metrics call it stuck. The default is 1800. The work goes on all the same.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
                   rotation:
                     description: Replaces the cluster's CAs and its service-account key. Each phase replaces every machine, workers too.
                     properties:
@@ -4935,6 +4955,13 @@ spec:
                             - durationSeconds
                             - schedule
                             type: object
+                          progressDeadlineSeconds:
+                            description: |-
+                              How long a rollout, scaling or repair may go with no machine turning Ready, before `capstan status` and the
+                              metrics call it stuck. The default is 1800. The work goes on all the same.
+                            format: int32
+                            minimum: 1.0
+                            type: integer
                           rotation:
                             description: Replaces the cluster's CAs and its service-account key. Each phase replaces every machine, workers too.
                             properties:
@@ -6893,6 +6920,13 @@ spec:
                             - durationSeconds
                             - schedule
                             type: object
+                          progressDeadlineSeconds:
+                            description: |-
+                              How long a rollout, scaling or repair may go with no machine turning Ready, before `capstan status` and the
+                              metrics call it stuck. The default is 1800. The work goes on all the same.
+                            format: int32
+                            minimum: 1.0
+                            type: integer
                           rotation:
                             description: Replaces the cluster's CAs and its service-account key. Each phase replaces every machine, workers too.
                             properties:

@@ -51,6 +51,7 @@ pub struct ClusterStatus {
     pub initialization: ClusterInitialization,
     pub failure_domains: Vec<FailureDomain>,
     pub control_plane: ControlPlaneSummary,
+    pub workers: WorkersSummary,
 }
 
 /// What core last read from the control plane.
@@ -58,11 +59,20 @@ pub struct ClusterStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ControlPlaneSummary {
+    pub desired_replicas: Option<i32>,
     pub replicas: Option<i32>,
     pub ready_replicas: Option<i32>,
     pub available_replicas: Option<i32>,
     pub up_to_date_replicas: Option<i32>,
     pub versions: Vec<StatusVersion>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WorkersSummary {
+    pub desired_replicas: Option<i32>,
+    pub ready_replicas: Option<i32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

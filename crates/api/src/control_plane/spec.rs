@@ -32,6 +32,7 @@ use crate::meta::TemplateMeta;
     printcolumn = r#"{"name":"Ready","type":"integer","jsonPath":".status.readyReplicas"}"#,
     printcolumn = r#"{"name":"Up-to-date","type":"integer","jsonPath":".status.upToDateReplicas"}"#,
     printcolumn = r#"{"name":"Version","type":"string","jsonPath":".spec.version"}"#,
+    printcolumn = r#"{"name":"Running","type":"string","jsonPath":".status.version"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Activity","type":"string","jsonPath":".status.capstan.activity"}"#,
     printcolumn = r#"{"name":"Initialized","type":"boolean","priority":10,"jsonPath":".status.initialization.controlPlaneInitialized"}"#,
@@ -179,6 +180,16 @@ pub struct Extensions {
     pub drain_nodes: Option<bool>,
     /// Replaces the cluster's CAs and its service-account key. Each phase replaces every machine, workers too.
     pub rotation: Option<Rotation>,
+    /// How long a rollout, scaling or repair may go with no machine turning Ready, before `capstan status` and the
+    /// metrics call it stuck. The default is 1800. The work goes on all the same.
+    #[schemars(range(min = 1))]
+    pub progress_deadline_seconds: Option<i32>,
+}
+
+impl Extensions {
+    pub fn progress_deadline(&self) -> jiff::SignedDuration {
+        jiff::SignedDuration::from_secs(self.progress_deadline_seconds.unwrap_or(1800).into())
+    }
 }
 
 impl Rollout {

@@ -119,6 +119,8 @@ impl Nudger {
 fn agree(cluster: &Cluster, control_plane: &ControlPlane) -> bool {
     let Some(status) = &control_plane.status else { return true };
     let summary = ControlPlaneSummary {
+        // That one is from the spec.
+        desired_replicas: cluster.status.as_ref().and_then(|status| status.control_plane.desired_replicas),
         replicas: status.replicas,
         ready_replicas: status.ready_replicas,
         available_replicas: status.available_replicas,

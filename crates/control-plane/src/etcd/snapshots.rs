@@ -133,14 +133,12 @@ impl Snapshotter {
         let spec = control_plane.spec.capstan.etcd.snapshots.as_ref().filter(|_| !control_plane.is_deleting());
         let Some(spec) = spec else {
             *self = Self::default();
-            around.fleet.forget(&subject.cluster_key());
             return;
         };
         let place = archives::owner(subject, around.authorities).map(|owner| (spec.store.clone(), owner.folder()));
         if place.is_some() && place != self.place {
             *self = Self { place, ..Self::default() };
         }
-        around.fleet.set_newest(&subject.cluster_key(), self.newest_time(subject));
         if self.labelled_at.is_none_or(|at| at.elapsed() > LABEL_CHECK) {
             let labelled = archives::store_secret(subject, &spec.store).await;
             self.labelled_at = labelled.is_ok().then(Instant::now);

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use capstan_api::conditions::{self, Condition};
+use capstan_api::contract::CORE_GROUP;
 use capstan_api::control_plane::{
     CapstanRestore, RESTORE_COMPLETED as COMPLETED, RESTORE_OUTCOME, RESTORE_REFUSED as REFUSED,
 };
 use capstan_api::meta::Meta;
 use capstan_planner::restore::Record;
-use capstan_runtime::{Cache, Events, Key, Next, Operator, Queue, Reconcile, is_status_change};
+use capstan_runtime::{Cache, Events, Key, Next, Operator, Queue, Reconcile, is_status_change, owners};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::DeleteParams;
 use kube::{Api, Client, Resource};
 
@@ -126,6 +128,51 @@ impl Requests {
         Ok(())
     }
 
+    /// Reports its end, or refuses it if it names no control plane of ours.
+    async fn answer(&self, request: &Arc<CapstanRestore>) -> Result<()> {
+        if let Some(outcome) = request.annotation(RESTORE_OUTCOME) {
+            let (phase, message) = match outcome.strip_prefix(COMPLETED) {
+                Some(_) => (COMPLETED, ""),
+                None => (REFUSED, outcome.trim_start_matches(REFUSED).trim_start_matches(": ")),
+            };
+            self.forget_identity(request).await?;
+            self.report(request, phase, message).await?;
+            return Ok(());
+        }
+        let kind = ControlPlane::kind(&request.family()).into_owned();
+        if request.family() != self.family {
+            if !objects::is_served(&self.client, request.family()).await? {
+                let provider = request.family().conventions().provider;
+                let why = format!("spec.controlPlane.kind is {kind}, whose provider {provider} is not installed");
+                self.refuse(request, &why).await?;
+            }
+            return Ok(());
+        }
+        let wanted = &request.spec.control_plane;
+        let is_it = |control_plane: &ControlPlane| control_plane.metadata.uid.as_ref() == Some(&wanted.uid);
+        if self.control_planes.get(request.ns(), &wanted.name).is_some_and(|it| is_it(&it)) {
+            return Ok(());
+        }
+        let why = match self.control_planes.get_live(request.ns(), &wanted.name).await? {
+            Some(control_plane) if is_it(&control_plane) => return Ok(()),
+            Some(_) => format!("{kind} {} has another UID than spec.controlPlane.uid", wanted.name),
+            None => format!("there is no {kind} {}", wanted.name),
+        };
+        self.refuse(request, &why).await?;
+        Ok(())
+    }
+
+    /// So that it is deleted with the Cluster.
+    async fn give_to_cluster(&self, request: &CapstanRestore) -> Result<()> {
+        self.control_planes.ready().await;
+        let control_plane = self.control_planes.get(request.ns(), &request.spec.control_plane.name);
+        let control_plane = control_plane.filter(|it| it.family == request.family());
+        let cluster = control_plane.and_then(|it| it.owner(CORE_GROUP, "Cluster").cloned());
+        let Some((cluster, request)) = cluster.zip(self.cache.get(request.ns(), request.name())) else { return Ok(()) };
+        let owner = OwnerReference { controller: None, block_owner_deletion: None, ..cluster };
+        self.cache.edit_metadata(&request, |metadata| owners::set(metadata, owner)).await.map(drop)
+    }
+
     /// The annotation is the record. Status follows from it, in this kind's own pass.
     async fn end(&self, request: &Arc<CapstanRestore>, outcome: &str) -> Result<()> {
         let current = self.cache.get(request.ns(), request.name()).filter(|it| it.metadata.uid == request.metadata.uid);
@@ -140,35 +187,9 @@ impl Reconcile for Requests {
     type Object = CapstanRestore;
 
     async fn reconcile(&self, request: Arc<CapstanRestore>) -> Result<Next> {
-        if let Some(outcome) = request.annotation(RESTORE_OUTCOME) {
-            let (phase, message) = match outcome.strip_prefix(COMPLETED) {
-                Some(_) => (COMPLETED, ""),
-                None => (REFUSED, outcome.trim_start_matches(REFUSED).trim_start_matches(": ")),
-            };
-            self.forget_identity(&request).await?;
-            self.report(&request, phase, message).await?;
-            return Ok(Next::OnChange);
-        }
-        let kind = ControlPlane::kind(&request.family()).into_owned();
-        if request.family() != self.family {
-            if !objects::is_served(&self.client, request.family()).await? {
-                let provider = request.family().conventions().provider;
-                let why = format!("spec.controlPlane.kind is {kind}, whose provider {provider} is not installed");
-                self.refuse(&request, &why).await?;
-            }
-            return Ok(Next::OnChange);
-        }
-        let wanted = &request.spec.control_plane;
-        let is_it = |control_plane: &ControlPlane| control_plane.metadata.uid.as_ref() == Some(&wanted.uid);
-        if self.control_planes.get(request.ns(), &wanted.name).is_some_and(|it| is_it(&it)) {
-            return Ok(Next::OnChange);
-        }
-        let why = match self.control_planes.get_live(request.ns(), &wanted.name).await? {
-            Some(control_plane) if is_it(&control_plane) => return Ok(Next::OnChange),
-            Some(_) => format!("{kind} {} has another UID than spec.controlPlane.uid", wanted.name),
-            None => format!("there is no {kind} {}", wanted.name),
-        };
-        self.refuse(&request, &why).await?;
+        self.answer(&request).await?;
+        // Last, since a restore must not wait for it.
+        self.give_to_cluster(&request).await?;
         Ok(Next::OnChange)
     }
 }

@@ -18,4 +18,5 @@ mod snapshots;
 mod space;
 mod staging;
 mod status;
+mod summary;
 mod versions;

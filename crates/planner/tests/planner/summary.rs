@@ -1,0 +1,72 @@
+//! Which problems a cluster's objects amount to, where time decides it.
+
+use capstan_api::capi::{Cluster, Machine};
+use capstan_api::family::ControlPlane;
+use capstan_planner::summary::{Problem, Summary};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use crate::scene::now;
+
+fn ago(minutes: i64) -> Timestamp {
+    now() - SignedDuration::from_mins(minutes)
+}
+
+fn true_since(type_: &str, minutes: i64) -> Value {
+    json!({"type": type_, "status": "True", "reason": type_, "message": "", "lastTransitionTime": ago(minutes)})
+}
+
+fn problems(edit: impl FnOnce(&mut Value), machine: Value) -> Vec<Problem> {
+    let mut object = json!(ControlPlane::new("main", Default::default()));
+    object["metadata"]["creationTimestamp"] = json!(ago(1000));
+    object["status"] = json!({
+        "initialization": {"controlPlaneInitialized": true},
+        "conditions": [true_since("Initialized", 900), true_since("Available", 900)],
+    });
+    edit(&mut object);
+    let machine: Machine = serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": machine})).unwrap();
+    Summary::new(&Cluster::default(), &serde_json::from_value(object).unwrap(), &[&machine], now()).problems
+}
+
+fn rolling(object: &mut Value) {
+    object["status"]["conditions"].as_array_mut().unwrap().push(true_since("RollingOut", 120));
+}
+
+#[test]
+fn work_is_stuck_when_no_machine_has_turned_ready_within_the_deadline() {
+    let ready = |minutes| json!({"conditions": [true_since("Ready", minutes)]});
+    assert_eq!(problems(|_| (), ready(900)), []);
+    assert_eq!(problems(rolling, ready(29)), []);
+    assert_eq!(problems(rolling, ready(31)), [Problem::Stuck]);
+    assert_eq!(problems(|object| object["status"] = json!({}), json!({})), [Problem::Stuck]);
+
+    let patient = |object: &mut Value| {
+        rolling(object);
+        object["spec"]["capstan"] = json!({"progressDeadlineSeconds": 10_800});
+    };
+    let paused = |object: &mut Value| {
+        rolling(object);
+        object["metadata"]["annotations"] = json!({"cluster.x-k8s.io/paused": ""});
+    };
+    assert_eq!(problems(patient, ready(900)), []);
+    assert_eq!(problems(paused, ready(900)), []);
+}
+
+#[test]
+fn a_snapshot_is_late_an_hour_after_its_time_whatever_the_condition_says() {
+    for (minutes, expected) in [(55, vec![]), (65, vec![Problem::SnapshotLate])] {
+        let taken = |object: &mut Value| {
+            let snapshots = json!({"store": {"bucket": "b", "secretName": "s"}, "schedule": "* * * * *"});
+            object["spec"]["capstan"] = json!({"etcd": {"snapshots": snapshots}});
+            object["status"]["capstan"] = json!({"lastSnapshot": {"name": "n", "time": ago(minutes), "sizeBytes": 1}});
+        };
+        assert_eq!(problems(taken, json!({})), expected);
+    }
+}
+
+#[test]
+fn under_upstreams_provider_the_machines_dates_tell_of_an_expiry() {
+    let expiring = |days: i64| json!({"certificatesExpiryDate": ago(-days * 24 * 60)});
+    assert_eq!(problems(|_| (), expiring(31)), []);
+    assert_eq!(problems(|_| (), expiring(29)), [Problem::CertificatesExpiring]);
+}
