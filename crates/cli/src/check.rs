@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use capstan_cloud::{ErrorKind, Survey, Topic, Verdict};
 
+pub use self::account::work_only_in_the_operator;
 use self::blueprint::Blueprint;
 pub use self::library::Library;
 use self::report::Report;

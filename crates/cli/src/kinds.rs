@@ -99,3 +99,13 @@ pub fn current(object: &Object, warnings: &mut Vec<String>) -> Result<Value> {
     warnings.extend(v1beta1::warnings(&annotations, object.namespace()));
     Ok(value)
 }
+
+/// As [`current`], under its own kind. An object of any other kind is left as it is.
+pub fn in_current_version(object: &Object, warnings: &mut Vec<String>) -> Result<Object> {
+    let mut converted = object.clone();
+    if Kind::named(object.kind()).is_some() {
+        converted.value = current(object, warnings)?;
+        converted.value["kind"] = object.kind().into();
+    }
+    Ok(converted)
+}

@@ -4,6 +4,7 @@ mod check;
 mod convert;
 mod kinds;
 mod live;
+mod logs;
 mod management;
 mod manifest;
 mod output;
@@ -12,11 +13,14 @@ mod plan;
 mod recover;
 mod render;
 mod restore;
+mod rollout;
 mod rotate;
 mod schema;
 mod snapshot;
 mod snapshots;
+mod status;
 mod store;
+mod table;
 mod takeover;
 mod target;
 mod topology;
@@ -35,6 +39,7 @@ use clap_complete::Shell;
     version,
     after_help = "\
 Examples:
+  capstan status --all-namespaces
   capstan convert cluster-template.yaml > converted.yaml
   capstan render converted.yaml --role worker
   capstan check --filename cluster.yaml
@@ -42,6 +47,28 @@ Examples:
   capstan takeover check --all-namespaces"
 )]
 enum Command {
+    /// Show each cluster's health, worst first, or one cluster's machines and what they wait for
+    #[command(after_help = "\
+Examples:
+  capstan status --all-namespaces
+  capstan status --selector env=prod --output json
+  capstan status prod --namespace team --watch")]
+    Status(status::Arguments),
+    /// Print the end of a machine's boot log, with any secret that is in it
+    #[command(after_help = "\
+Examples:
+  capstan logs prod-md-0-x7w4n-8kq2d
+  capstan logs prod-control-plane-b5tzr --namespace team")]
+    Logs(logs::Arguments),
+    /// Replace a control plane's or a MachineDeployment's machines
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  capstan rollout restart capstancontrolplane/prod
+  capstan rollout restart md/prod-md-0 md/prod-md-1 --namespace team"
+    )]
+    Rollout(rollout::Command),
     /// Try a manifest's credentials, images, types, zones, quotas and store, without making anything
     #[command(after_help = "\
 Examples:
@@ -60,10 +87,11 @@ Examples:
   capstan convert cluster-template.yaml > converted.yaml
   capstan convert --in-place charts/cluster")]
     Convert(convert::Arguments),
-    /// Say which control-plane machines an edit would replace, without changing anything
+    /// Say which machines an edit would replace, and which it would not reach, without changing anything
     #[command(after_help = "\
 Examples:
   capstan plan --filename control-plane.yaml
+  capstan plan --filename clusters --recursive --detailed-exitcode --output json
   kustomize build overlays/prod | capstan plan --filename - --namespace prod")]
     Plan(plan::Arguments),
     /// List a cluster's snapshots, or those in a bucket
@@ -116,24 +144,35 @@ Examples:
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        // There, 2 means that something would change.
+        Err(error) if error.use_stderr() && std::env::args_os().any(|word| word == "--detailed-exitcode") => {
+            output::note(error);
+            return ExitCode::FAILURE;
+        }
+        Err(error) => error.exit(),
+    };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command)));
-    match outcome {
-        Err(error) if !error.is::<output::Closed>() => {
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command))) {
+        Ok(code) => code,
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) => {
             output::error(format_args!("{error:#}"));
             ExitCode::FAILURE
         }
-        _ => ExitCode::SUCCESS,
     }
 }
 
-async fn run(command: Command) -> Result<()> {
-    match command {
+async fn run(command: Command) -> Result<ExitCode> {
+    let outcome = match command {
+        Command::Status(arguments) => status::run(&arguments).await,
+        Command::Logs(arguments) => logs::run(&arguments).await,
+        Command::Rollout(command) => rollout::run(&command).await,
         Command::Check(arguments) => check::run(&arguments).await,
         Command::Render(arguments) => render::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),
-        Command::Plan(arguments) => plan::run(&arguments).await,
+        Command::Plan(arguments) => return plan::run(&arguments).await,
         Command::Snapshots(arguments) => snapshots::run(&arguments).await,
         Command::Snapshot(arguments) => snapshot::run(&arguments).await,
         Command::Restore(arguments) => restore::run(&arguments).await,
@@ -141,7 +180,8 @@ async fn run(command: Command) -> Result<()> {
         Command::Rotate(arguments) => rotate::run(&arguments).await,
         Command::Takeover(command) => takeover::run(&command).await,
         Command::Completion { shell } => print_completion(shell),
-    }
+    };
+    outcome.map(|()| ExitCode::SUCCESS)
 }
 
 fn print_completion(shell: Shell) -> Result<()> {

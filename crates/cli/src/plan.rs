@@ -1,126 +1,92 @@
-//! `capstan plan`: the control-plane provider's planner, run ahead on an edited copy of the live objects.
+//! `capstan plan`: what `kubectl apply` of some files would do to running machines. It only ever reads.
 //!
-//! It only ever reads, and reads no Secret.
+//! `world` gives each object as it is and as it would be. `topology` works out what core would make of a class, and
+//! `plain` follows the references of everything else. Both hand their edits to `control_plane` and `workers`, which
+//! say what becomes of the machines.
 
+mod admission;
+mod content;
+mod control_plane;
 mod edit;
+mod files;
+mod plain;
 pub mod report;
+mod topology;
+mod workers;
+mod world;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use capstan_api::admission::{self, Admit, Change};
-use capstan_api::contract::CORE_GROUP;
-use capstan_api::control_plane::CapstanControlPlane;
-use capstan_api::family::{ControlPlane, Family};
-use capstan_api::meta::Meta;
-use capstan_api::takeover::{self, Stage};
-use capstan_client::{References, within};
-use capstan_planner as plan;
-use jiff::Timestamp;
-use kube::{Api, Client};
+use anyhow::{Result, ensure};
 
-use crate::live::Surroundings;
-use crate::manifest::{self, Object, Source};
-use crate::target::DEADLINE;
-use crate::{management, output, variables};
+use self::report::Action;
+use self::world::{Name, World};
+use crate::output::Form;
+use crate::{management, output};
 
-const KINDS: [&str; 2] = ["CapstanControlPlane", "KubeadmControlPlane"];
+const HAS_CHANGES: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A YAML or JSON file with the edited control plane, or - for standard input
-    #[arg(long = "filename", short, value_name = "FILE")]
-    file: PathBuf,
+    /// A YAML or JSON file, a folder of them, or - for standard input. It may be repeated
+    #[arg(long = "filename", short, value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Read the folders within a folder too
+    #[arg(long, short = 'R')]
+    recursive: bool,
+    /// Exit with 0 if nothing would change, with 2 if something would or might, and with 1 on any error
+    #[arg(long)]
+    detailed_exitcode: bool,
+    /// How to print the plan
+    #[arg(long, short, default_value = "text")]
+    output: Form,
     #[command(flatten)]
     management: management::Arguments,
 }
 
-pub async fn run(arguments: &Arguments) -> Result<()> {
-    let source = Source::read(&arguments.file)?;
-    let objects = manifest::objects_of(&source)?;
-    let edits: Vec<_> = objects.iter().filter(|object| KINDS.contains(&object.kind())).collect();
-    if edits.is_empty() {
-        bail!("{} holds no {}{}", source.name, KINDS.join(" or "), hint(&objects));
-    }
+pub async fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let objects = files::read(&arguments.files, arguments.recursive)?;
     let client = arguments.management.connect().await?;
-    let mut failures = 0;
-    for object in &edits {
-        let outcome = within(DEADLINE, look_ahead(&client, arguments, object)).await;
-        match outcome.with_context(|| object.to_string()) {
-            Ok(text) => output::print(text)?,
-            Err(error) if edits.len() == 1 => return Err(error),
-            Err(error) => {
-                output::error(format_args!("{error:#}"));
-                failures += 1;
+    let mut world = World::new(&client, arguments.management.namespace.as_deref(), objects)?;
+
+    let changed = changed(&mut world).await?;
+    let mut entries = topology::plan(&mut world, &changed).await?;
+    let planned = entries.iter().map(|entry| entry.object.clone()).collect();
+    entries.retain(|entry| entry.action != Action::None || !entry.warnings.is_empty());
+    entries.extend(plain::plan(&mut world, &changed, &planned).await?);
+    entries.sort_by_cached_key(|entry| (entry.object.namespace.clone(), entry.cluster.clone()));
+
+    for entry in &entries {
+        entry.warnings.iter().for_each(|warning| output::warn(format_args!("{}: {warning}", entry.object)));
+        entry.error.iter().for_each(|error| output::error(format_args!("{}: {error}", world.place(&entry.object))));
+    }
+    let has_changes = entries.iter().any(|entry| entry.action != Action::None);
+    let document = serde_json::json!({"changes": has_changes, "objects": entries});
+    match arguments.output.print(&document, || report::text(&entries)) {
+        // The exit code is an answer too.
+        Err(error) if error.is::<output::Closed>() => {}
+        printed => printed?,
+    }
+
+    let failures = entries.iter().filter(|entry| entry.error.is_some()).count();
+    ensure!(failures == 0, "{failures} of {} objects have no plan", entries.len());
+    Ok(if has_changes && arguments.detailed_exitcode { HAS_CHANGES.into() } else { ExitCode::SUCCESS })
+}
+
+/// A Secret may well be encrypted in the files, or closed to this user. The rest is planned all the same.
+async fn changed(world: &mut World) -> Result<BTreeSet<Name>> {
+    let mut changed = BTreeSet::new();
+    for name in world.in_files() {
+        match world.get(&name, None).await {
+            Ok(versions) => changed.extend(versions.is_changed().then_some(name)),
+            Err(error) if name.is_secret() => {
+                output::warn(format_args!("{} is not compared: {error:#}", world.place(&name)));
+                world.leave_out(&name);
             }
+            Err(error) => return Err(error.context(world.place(&name))),
         }
     }
-    ensure!(failures == 0, "{failures} of {} control planes have no plan", edits.len());
-    Ok(())
-}
-
-fn hint(objects: &[Object]) -> &'static str {
-    if objects.iter().any(|object| object.value.pointer("/spec/topology").is_some()) {
-        "; what a ClusterClass makes of a topology is known only to Cluster API's own controller"
-    } else {
-        ""
-    }
-}
-
-async fn look_ahead(client: &Client, arguments: &Arguments, object: &Object) -> Result<String> {
-    let name = object.text("/metadata/name").context("metadata.name: is required")?;
-    let asked = arguments.management.namespace.as_deref();
-    let namespace = object.namespace().or(asked).unwrap_or(client.default_namespace());
-    ensure!(asked.is_none_or(|asked| asked == namespace), "its namespace, {namespace}, is not the one given with -n");
-    ensure!(
-        ![name, namespace].into_iter().any(variables::occur_in),
-        "it has variables; to fill them in, pipe from `clusterctl generate yaml --from`"
-    );
-    let title = format!("{} {namespace}/{name}", object.kind());
-    let family = Family::of_kind(object.kind()).unwrap_or_default();
-    let mut warnings = Vec::new();
-
-    let live = Api::<ControlPlane>::namespaced_with(client.clone(), namespace, &family).get_opt(name).await;
-    let live = live.context("cannot read the management cluster")?;
-    let stored = live.clone().map(CapstanControlPlane::from);
-    let edited = edit::applied(object, stored.as_ref(), &mut warnings)
-        .and_then(|it| admit(it, object.kind(), stored.as_ref(), &mut warnings));
-    warnings.iter().for_each(|warning| output::warn(format_args!("{object}: {warning}")));
-    let edited = edited?;
-    let Some(live) = live else {
-        return Ok(format!("{title} does not exist yet, so no machine would be replaced.\n"));
-    };
-
-    let edited = ControlPlane { spec: edited.spec, ..live.clone() };
-    let around = Surroundings::read(client, &References::new(client.clone()), &live).await?;
-    let now = Timestamp::now();
-    let preview = |control_plane: &ControlPlane| -> Result<_> {
-        let (desired, seen) = around.snapshot(control_plane)?;
-        Ok(plan::preview(&desired, &seen, now))
-    };
-    let with_edit = preview(&edited)?;
-    let mut notes = Vec::new();
-    if !with_edit.changes.is_empty() && preview(&live).is_ok_and(|without| without.changes == with_edit.changes) {
-        notes.push("The same would happen without this edit.");
-    }
-    if around.cluster.spec.paused || (around.cluster.pauses(&live) && takeover::stage(&live) != Stage::Active) {
-        notes.push("Nothing happens while the Cluster or the control plane is paused.");
-    }
-    if edited.label(&format!("topology.{CORE_GROUP}/owned")).is_some() {
-        notes.push("The Cluster's topology manages this object, and would undo edits to the fields that it sets.");
-    }
-    Ok(report::text(&title, &with_edit, &notes))
-}
-
-fn admit(
-    mut edited: CapstanControlPlane,
-    kind: &str,
-    live: Option<&CapstanControlPlane>,
-    warnings: &mut Vec<String>,
-) -> Result<CapstanControlPlane> {
-    edited.apply_defaults(live);
-    let change = Change { kind: Some(kind), ..live.map_or_else(Change::create, Change::update) };
-    let findings = admission::check(&edited, change);
-    warnings.extend(findings.warnings.iter().map(ToString::to_string));
-    findings.refusal().map_or(Ok(edited), |refusal| Err(anyhow!("admission would refuse this: {refusal}")))
+    Ok(changed)
 }

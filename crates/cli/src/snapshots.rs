@@ -97,18 +97,14 @@ fn table(rows: &[Row]) -> String {
     if rows.is_empty() {
         return "There are no snapshots.\n".into();
     }
-    let width = rows.iter().map(|row| row.name.len()).max().unwrap_or_default();
-    let line = |[name, time, size, encrypted, version]: [&str; 5]| {
-        format!("{name:width$}  {time:20}  {size:>10}  {encrypted:9}  {version}\n")
+    let cells = |row: &Row| {
+        [
+            row.name.clone(),
+            row.time.to_string(),
+            format!("{:.1} MiB", row.size_bytes as f64 / f64::from(1 << 20)),
+            if row.encrypted { "yes" } else { "no" }.to_owned(),
+            row.kubernetes_version.clone().or_else(|| row.problem.clone()).unwrap_or_default(),
+        ]
     };
-    let mut text = line(["NAME", "TIME", "SIZE", "ENCRYPTED", "KUBERNETES"]);
-    for row in rows {
-        let size = format!("{:.1} MiB", row.size_bytes as f64 / f64::from(1 << 20));
-        let encrypted = if row.encrypted { "yes" } else { "no" };
-        let version = row.kubernetes_version.as_deref().or(row.problem.as_deref()).unwrap_or_default();
-        // The store's text must not drive the terminal.
-        let version = version.escape_debug().to_string();
-        text += &line([&row.name.escape_debug().to_string(), &row.time.to_string(), &size, encrypted, &version]);
-    }
-    text
+    crate::table::text(["NAME", "TIME", "SIZE", "ENCRYPTED", "KUBERNETES"], rows.iter().map(cells))
 }

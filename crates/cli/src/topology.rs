@@ -3,6 +3,7 @@
 mod functions;
 
 use anyhow::{Context, Result, bail, ensure};
+use capstan_api::contract::CORE_GROUP;
 use capstan_budget::{Budget, go_template};
 use gotmpl::MissingKey;
 use serde_json::{Value, json};
@@ -27,6 +28,26 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// A reference to the Cluster's class, and the class's namespace. This and the next two read either API version.
+pub fn class_reference(cluster: &Value) -> (Value, Option<&str>) {
+    let topology = &cluster["spec"]["topology"];
+    let name = topology["classRef"].get("name").unwrap_or(&topology["class"]);
+    let namespaces =
+        [&topology["classRef"]["namespace"], &topology["classNamespace"], &cluster["metadata"]["namespace"]];
+    let namespace = namespaces.into_iter().find_map(Value::as_str);
+    (json!({"apiGroup": CORE_GROUP, "kind": "ClusterClass", "name": name}), namespace)
+}
+
+/// Where a part of a class names its template.
+pub fn template_reference(part: &Value) -> &Value {
+    part.get("templateRef").unwrap_or(&part["ref"])
+}
+
+/// The `bootstrap` or `infrastructure` part of a class of workers.
+pub fn worker_source<'a>(class: &'a Value, role: &str) -> &'a Value {
+    class.get(role).unwrap_or(&class["template"][role])
+}
+
 impl Topology<'_> {
     /// The names of the patches that only their extensions can apply.
     pub fn external_patches(&self) -> Vec<&str> {
@@ -36,7 +57,8 @@ impl Topology<'_> {
 
     /// Applies the patches that touch `wanted`, which is a JSON pointer.
     pub fn patch(&self, template: &mut Value, part: Part<'_>, wanted: &str) -> Result<()> {
-        let variables = self.variables(part);
+        let mut variables = self.variables(part);
+        variables["builtin"] = self.builtin(part);
         let budget = Budget::default();
         for patch in items(&self.class["spec"]["patches"]) {
             let definitions = items(&patch["definitions"]).iter().filter(|it| selects(&it["selector"], template, part));
@@ -50,14 +72,15 @@ impl Topology<'_> {
         Ok(())
     }
 
-    fn variables(&self, part: Part<'_>) -> Value {
+    /// With the class's defaults, and without the builtin ones.
+    pub fn variables(&self, part: Part<'_>) -> Value {
         let topology = &self.cluster["spec"]["topology"];
         let overrides = match part {
             Part::Infrastructure => &Value::Null,
             Part::ControlPlane => &topology["controlPlane"]["variables"]["overrides"],
             Part::Deployment(entry) | Part::Pool(entry) => &entry["variables"]["overrides"],
         };
-        let mut variables = json!({"builtin": self.builtin(part)});
+        let mut variables = json!({});
         for definition in items(&self.class["spec"]["variables"]) {
             let mut given = items(&topology["variables"]).iter().chain(items(overrides));
             let given = given.rfind(|variable| variable["name"] == definition["name"]);

@@ -81,6 +81,11 @@ fn places(group: &Machines, cluster: &CapstanClusterSpec) -> Result<Vec<Option<S
     Ok(if names.is_empty() { vec![None] } else { names.into_iter().map(Some).collect() })
 }
 
+pub fn work_only_in_the_operator(credentials: &Credentials) -> bool {
+    let names_socket = credentials.get("url").is_some_and(|url| url.trim_ascii().starts_with(b"unix://"));
+    names_socket || credentials.contains_key("serviceAccount")
+}
+
 async fn ask(
     network: &Value,
     spec: &CapstanClusterSpec,
@@ -88,8 +93,7 @@ async fn ask(
     credentials: &Credentials,
     survey: &mut Survey,
 ) {
-    let names_socket = credentials.get("url").is_some_and(|url| url.trim_ascii().starts_with(b"unix://"));
-    if names_socket || credentials.contains_key("serviceAccount") {
+    if work_only_in_the_operator(credentials) {
         return survey.skip(Topic::Credentials, "they work only inside the operator's pod, so nothing else was tried");
     }
     let backend = match capstan_cloud::open(spec, credentials, &Policy::default()) {

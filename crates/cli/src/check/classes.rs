@@ -1,24 +1,19 @@
 //! What a Cluster would have made, as its ClusterClass has it.
 
 use anyhow::anyhow;
-use capstan_api::contract::CORE_GROUP;
 use capstan_cloud::{Survey, Topic};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::admit;
 use super::blueprint::{Blueprint, Machines, STORE, is_ours, machine_spec};
 use super::library::Library;
 use crate::manifest::Object;
-use crate::topology::{Part, Topology, items};
+use crate::topology::{Part, Topology, class_reference, items, template_reference, worker_source};
 
 const SPEC: &str = "/spec/template/spec";
 
 pub async fn expand(cluster: &Object, library: &Library<'_>, survey: &mut Survey) -> Blueprint {
-    let wanted = &cluster.value["spec"]["topology"];
-    let name = wanted["classRef"].get("name").unwrap_or(&wanted["class"]);
-    let namespace =
-        wanted["classRef"]["namespace"].as_str().or(wanted["classNamespace"].as_str()).or(cluster.namespace());
-    let reference = json!({"apiGroup": CORE_GROUP, "kind": "ClusterClass", "name": name});
+    let (reference, namespace) = class_reference(&cluster.value);
     let Some(class) = admit(survey, library.find(&reference, namespace).await) else { return Blueprint::default() };
     let topology = Topology { cluster: &cluster.value, class: &class.value };
     for name in topology.external_patches() {
@@ -34,18 +29,13 @@ struct Expansion<'a, 'b> {
     survey: &'a mut Survey,
 }
 
-/// Where a part of a class names its template, in either API version.
-fn reference(part: &Value) -> &Value {
-    part.get("templateRef").unwrap_or(&part["ref"])
-}
-
 impl<'a> Expansion<'a, '_> {
     async fn blueprint(mut self) -> Blueprint {
         let class = &self.topology.class["spec"];
         let wanted = &self.topology.cluster["spec"]["topology"];
         let mut blueprint = Blueprint::default();
         let store = format!("{SPEC}{STORE}");
-        let control_plane = self.template(reference(&class["controlPlane"]), Part::ControlPlane, &store).await;
+        let control_plane = self.template(template_reference(&class["controlPlane"]), Part::ControlPlane, &store).await;
         blueprint.snapshot_store = control_plane.and_then(|it| it.pointer(&store).cloned()).unwrap_or_default();
         let infrastructure = self.infrastructure(&class["infrastructure"], Part::Infrastructure).await;
         blueprint.infrastructure = infrastructure.and_then(|it| it.pointer(SPEC).cloned());
@@ -75,7 +65,7 @@ impl<'a> Expansion<'a, '_> {
         let found = items(classes).iter().find(|it| it["class"] == entry["class"]);
         let class =
             admit(self.survey, found.ok_or_else(|| anyhow!("the ClusterClass has no class {}", entry["class"])))?;
-        let source = class.get("infrastructure").unwrap_or(&class["template"]["infrastructure"]);
+        let source = worker_source(class, "infrastructure");
         self.machines(name, source, part, entry).await
     }
 
@@ -87,10 +77,10 @@ impl<'a> Expansion<'a, '_> {
     }
 
     async fn infrastructure(&mut self, source: &Value, part: Part<'_>) -> Option<Value> {
-        if !is_ours(reference(source), self.survey) {
+        if !is_ours(template_reference(source), self.survey) {
             return None;
         }
-        self.template(reference(source), part, SPEC).await
+        self.template(template_reference(source), part, SPEC).await
     }
 
     async fn template(&mut self, reference: &Value, part: Part<'_>, wanted: &str) -> Option<Value> {

@@ -79,6 +79,12 @@ fn objects(live: impl FnOnce(&mut Value)) -> HashMap<&'static str, Value> {
 }
 
 fn plan_with(flags: &[&str], live: impl FnOnce(&mut Value), edit: impl FnOnce(&mut Value)) -> Outcome {
+    let mut edited = control_plane();
+    edit(&mut edited["spec"]);
+    plan_manifest(flags, live, &edited)
+}
+
+fn plan_manifest(flags: &[&str], live: impl FnOnce(&mut Value), manifest: &Value) -> Outcome {
     let objects = objects(live);
     let get = move |uri: Uri| async move {
         match objects.iter().find(|(end, _)| uri.path().ends_with(**end)) {
@@ -100,13 +106,11 @@ fn plan_with(flags: &[&str], live: impl FnOnce(&mut Value), edit: impl FnOnce(&m
     });
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, kubeconfig.to_string()).unwrap();
-    let mut edited = control_plane();
-    edit(&mut edited["spec"]);
     let mut command = Command::new(env!("CARGO_BIN_EXE_capstan"));
     command.env_clear().args(["plan", "-f", "-", "--kubeconfig"]).arg(file.path()).args(flags);
     finish(
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap(),
-        edited.to_string(),
+        manifest.to_string(),
     )
 }
 
@@ -132,7 +136,10 @@ CapstanControlPlane team/main: 3 to create, 3 to delete, in this order:
 
 #[test]
 fn an_edit_that_is_made_in_place_replaces_nothing() {
-    assert_eq!(plan(|spec| spec["machineTemplate"]["metadata"] = json!({"labels": {"a": "b"}})).text(), NO_CHANGE);
+    assert_eq!(
+        plan(|spec| spec["machineTemplate"]["metadata"] = json!({"labels": {"a": "b"}})).text(),
+        format!("{NO_CHANGE}In place: spec.machineTemplate.metadata.labels.a.\n")
+    );
 }
 
 #[test]
@@ -160,9 +167,7 @@ fn a_closed_window_is_noted() {
         spec["capstan"] = json!({"maintenanceWindow": window});
     });
     let opens = twelve_hours_off.strftime("%FT%H:00:00Z");
-    let note = format!(
-        "delete b: differs in spec.version (v1.33.4 to v1.34.3)\nThe rollout would not start yet: the maintenance window opens at {opens}.\n"
-    );
+    let note = format!("\nThe rollout would not start yet: the maintenance window opens at {opens}.\n");
     assert!(outcome.text().ends_with(&note), "{}", outcome.text());
 }
 
@@ -193,7 +198,36 @@ fn the_namespace_comes_from_the_flag_or_the_context() {
 }
 
 #[test]
-fn a_file_without_a_control_plane_is_refused_before_any_connection() {
+fn an_edit_that_only_later_machines_get_comes_with_the_command() {
+    let outcome = plan(|spec| {
+        spec["kubeadmConfigSpec"]["joinConfiguration"] =
+            json!({"discovery": {"bootstrapToken": {"apiServerEndpoint": "a:1"}}});
+    });
+    let command = "capstan rollout restart capstancontrolplane/main --namespace team\n";
+    assert!(outcome.text().starts_with(NO_CHANGE) && outcome.text().ends_with(command), "{}", outcome.text());
+}
+
+#[test]
+fn the_detailed_exit_code_tells_a_change_from_none_and_from_an_error() {
+    let code =
+        |version: &str| plan_with(&["--detailed-exitcode"], |_| (), |spec| spec["version"] = version.into()).code;
+    assert_eq!(["v1.33.4", "1.33.4", "v1.34.3", "v1.36.0"].map(code), [0, 0, 2, 1].map(Some));
+    assert_eq!(capstan("plan --detailed-exitcode --no-such-flag", "").code, Some(1));
+}
+
+#[test]
+fn an_encrypted_secret_does_not_stop_the_plan() {
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "sops": {"mac": "ENC[a]"}});
+    let outcome = plan_manifest(&[], |_| (), &json!([secret, control_plane()]));
+    assert!(outcome.text() == NO_CHANGE && outcome.stderr.contains("Secret a is not compared"), "{}", outcome.stderr);
+}
+
+#[test]
+fn a_nameless_object_is_refused_before_any_connection() {
     let outcome = capstan("plan -f - --kubeconfig no-such-file", "kind: KubeadmConfig");
-    assert_eq!(outcome.stderr, "error: standard input holds no CapstanControlPlane or KubeadmControlPlane\n");
+    assert!(
+        outcome.stderr.ends_with("KubeadmConfig: it needs an apiVersion, a kind and a name\n"),
+        "{}",
+        outcome.stderr
+    );
 }
