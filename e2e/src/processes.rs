@@ -147,6 +147,10 @@ impl Management {
         self.ask_server(provider, Operator::metrics)
     }
 
+    pub fn metrics_port(&self, provider: Provider) -> Result<u16> {
+        self.ask_server(provider, |server| Ok(server.metrics_port))
+    }
+
     fn ask_server<T>(&self, provider: Provider, ask: impl FnOnce(&Operator) -> Result<T>) -> Result<T> {
         let servers = self.servers.lock().unwrap_or_else(PoisonError::into_inner);
         let server = servers.iter().find(|server| server.provider == provider);

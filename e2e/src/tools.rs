@@ -54,6 +54,11 @@ pub fn python_linter(program: &str) -> Result<PathBuf> {
     Ok(conda::environment("ruff-0.16.9-mypy-2.3.0", &["ruff=0.16.9".into(), "mypy=2.3.0".into()])?.join(program))
 }
 
+/// `prometheus` or `promtool`.
+pub fn prometheus(program: &str) -> Result<PathBuf> {
+    Ok(apt::unpacked("prometheus", &["promtool"])?.join(program))
+}
+
 pub fn cargo_deny() -> Result<PathBuf> {
     Ok(conda::environment("cargo-deny-0.19.0", &["cargo-deny=0.19.0".into()])?.join("cargo-deny"))
 }

@@ -13,7 +13,7 @@ pub struct Operator {
     pub process: Process,
     pub provider: Provider,
     health_port: u16,
-    metrics_port: u16,
+    pub(super) metrics_port: u16,
     sandbox: Arc<Sandbox>,
 }
 

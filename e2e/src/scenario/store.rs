@@ -1,6 +1,7 @@
 //! SeaweedFS, serving S3 over TLS in the lab's network namespace.
 
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
 use crate::command::Run;
@@ -41,7 +42,7 @@ impl Store {
     pub fn start(lab: &Lab) -> Result<Self> {
         apt::ensure(apt::DOWNLOADS)?;
         let (algorithm, now) = (KeyAlgorithm::EcdsaP256, Timestamp::now());
-        let (ca, lifetime) = (capstan_pki::generate_ca("store", algorithm, 1, now)?, SignedDuration::from_hours(12));
+        let (ca, lifetime) = (capstan_pki::generate_ca("store", algorithm, 31, now)?, SignedDuration::from_hours(720));
         let server =
             Authority::load(&ca, now)?.issue_server("s3", &[&ADDRESS.to_string()], algorithm, lifetime, now)?;
         let keys = json!([{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]);
@@ -51,7 +52,7 @@ impl Store {
             {"name": OWNER, "credentials": owners_keys, "actions": ["Admin", "Read", "Write", "List"]},
         ]});
 
-        let folder = tempfile::tempdir()?;
+        let folder = tempfile::tempdir_in(lab.file(""))?;
         let mut weed = lab.command(tools::seaweedfs()?);
         weed.args(["server", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=256"]);
         weed.args(["-volume.max=30", "-s3", &format!("-s3.ip.bind={ADDRESS}"), &format!("-s3.port={PORT}")]);
@@ -61,11 +62,16 @@ impl Store {
             weed.arg(format!("-s3.{flag}={flag}"));
         }
         let log = File::create(lab.file("seaweedfs.log"))?;
-        let process = weed.current_dir(&folder).stdout(log.try_clone()?).stderr(log).spawn()?;
+        let process = weed.current_dir(&folder).stdout(log.try_clone()?).stderr(log).process_group(0).spawn()?;
         fs::write(folder.path().join("ca.crt"), &ca.cert)?;
         let store = Self { lab: lab.clone(), process, authority: ca.cert, folder };
         wait::until("the store to take a file", 120, || store.write("ready", b"yes"))?;
         Ok(store)
+    }
+
+    /// Until the lab goes down, which ends its process and removes its folder.
+    pub fn leave_running(self) {
+        std::mem::forget(self);
     }
 
     /// Adds snapshots to a manifest that is not applied yet.

@@ -1,12 +1,13 @@
 //! Packages from the distribution.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Result, ensure as require};
 
 use super::on_path;
 use crate::command::Run;
-use crate::{netns, progress, user};
+use crate::{cache, cmd, netns, progress, user};
 
 /// A package, what shows that it is installed, and what the lab wants it for.
 #[derive(Clone, Copy)]
@@ -27,6 +28,10 @@ pub const SLIRP: Package = package("slirp4netns", &["slirp4netns"], "a way out o
 pub const PYTHON: Package = package("python3-venv", &["/usr/share/doc/python3-venv"], "clouds' own clients");
 pub const TINYPROXY: Package = package("tinyproxy-bin", &["tinyproxy"], "testing with a proxy");
 pub const AGE: Package = package("age", &["age-keygen"], "opening encrypted snapshots");
+pub const LUA: &[Package] = &[
+    package("lua5.1", &["lua5.1"], "running the health checks for Argo CD"),
+    package("lua-check", &["luacheck"], "linting them"),
+];
 pub const SHELLCHECK: Package = package("shellcheck", &["shellcheck"], "linting shell scripts");
 pub const CERTIFICATES: Package =
     package("ca-certificates", &["/etc/ssl/certs/ca-certificates.crt"], "verifying downloads and cloud APIs");
@@ -90,16 +95,36 @@ pub fn ensure(packages: &[Package]) -> Result<()> {
     let listing = listing.join(", ");
     require!(on_path("apt-get").is_some(), "this machine has no apt-get; install {listing} and try again");
     progress!("Installing system packages, which takes root: {listing}");
-    let apt = |action| {
-        let mut apt = user::as_root("env");
-        apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=600", action]);
-        apt
-    };
     netns::on_host(|| {
-        // One broken source, or another apt at work, fails the update but seldom the installation.
-        if let Err(error) = apt("update").run() {
-            progress!("Going on with the package lists as they are: {error}");
-        }
-        apt("install").args(["--yes", "--no-install-recommends"]).args(missing.iter().map(|package| package.name)).run()
+        update();
+        let mut install = apt_get("install");
+        install.args(["--yes", "--no-install-recommends"]).args(missing.iter().map(|package| package.name)).run()
     })
+}
+
+/// The folder of a server's programs. Installing it would start it on the machine. The distribution may have
+/// split off some of the `parts` as packages of their own.
+pub fn unpacked(server: &str, parts: &[&str]) -> Result<PathBuf> {
+    let folder = cache::entry(&format!("{server}-unpacked"), &format!("the distribution's {server}"), |folder| {
+        let is_listed = |part: &&&str| cmd!("apt-cache", "show", part).text().is_ok_and(|entry| !entry.is_empty());
+        netns::on_host(|| {
+            update();
+            cmd!("apt-get", "-qq", "download", server).args(parts.iter().filter(is_listed)).current_dir(folder).run()
+        })?;
+        cache::files(folder)?.iter().try_for_each(|package| cmd!("dpkg-deb", "--extract", package, folder).run())
+    })?;
+    Ok(folder.join("usr/bin"))
+}
+
+/// One broken source, or another apt at work, fails the update but seldom what follows.
+fn update() {
+    if let Err(error) = apt_get("update").run() {
+        progress!("Going on with the package lists as they are: {error}");
+    }
+}
+
+fn apt_get(action: &str) -> Command {
+    let mut apt = user::as_root("env");
+    apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=600", action]);
+    apt
 }

@@ -81,6 +81,10 @@ fn require_nothing_done_twice(cluster: &Cluster, shape: Shape) -> Result<()> {
     let mut initialised = Vec::new();
     for node in cluster.workload()?.list("nodes")? {
         let log = cluster.lab.podman().exec(name(&node)).args(["cat", "/var/log/cloud-init-output.log"]).text()?;
+        let machines = cluster.management.list("machines")?;
+        let machine = machines.iter().find(|it| it["status"]["nodeRef"]["name"] == name(&node)).map_or("", name);
+        let end = cluster.capstan(&["logs", machine]).text()?;
+        ensure!(end.contains("kube") && log.contains(end.trim()), "`capstan logs` gives {end}");
         initialised.extend(log.matches("[init] Using Kubernetes version").map(|_| name(&node).to_owned()));
     }
     ensure!(initialised.len() == 1, "kubeadm init ran on {initialised:?}");

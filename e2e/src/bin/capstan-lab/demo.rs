@@ -5,7 +5,9 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use capstan_lab::command::Run;
 use capstan_lab::lab::{Endpoint, Lab};
+use capstan_lab::scenario::store::{self, Store};
 use capstan_lab::scenario::{Cluster, Shape};
+use capstan_lab::tools::apt;
 use capstan_lab::{host, progress, tools, user};
 
 use crate::Exec;
@@ -39,6 +41,8 @@ enum Action {
     Kubeconfig { cluster: Endpoint },
     /// Run a command, such as kubectl, clusterctl or podman, inside the lab
     Exec(Exec),
+    /// Start an S3 store with the bucket `etcd`, and put its keys in the Secret `store-credentials`
+    Store,
     /// Remove both clusters and the lab
     Down,
 }
@@ -54,6 +58,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     match arguments.action {
         Some(Action::Kubeconfig { cluster }) => kubeconfig(&lab.running()?, cluster).map(|text| print!("{text}")),
         Some(Action::Exec(exec)) => exec.run(lab),
+        Some(Action::Store) => start_store(&lab.running()?),
         Some(Action::Down) => lab.down(),
         None => {
             ensure!(!lab.is_up(), "the demo is up already; `hack/demo down` removes it");
@@ -92,6 +97,16 @@ To manage it, and to remove everything:
         file.display(),
         lab.file("bin").display(),
     );
+    Ok(())
+}
+
+fn start_store(lab: &Lab) -> Result<()> {
+    apt::ensure(&[apt::AGE])?;
+    let cluster = Cluster::existing(lab, NAMESPACE, NAME)?;
+    ensure!(cluster.management.get("secret", "store-credentials").is_err(), "the store runs already");
+    let store = Store::start(lab)?;
+    store.set_key(&cluster, store::SECRET_KEY)?;
+    store.leave_running();
     Ok(())
 }
 

@@ -24,7 +24,8 @@ const LAB_PREFIX: &str = "test-";
 #[derive(clap::Args)]
 pub struct Arguments {
     /// lint, unit, integration, rendering, compatibility, end-to-end, lifecycle, ecosystem, backends, ccm, recovery,
-    /// rotation, isolation, takeover, versions, hosts, release, full, or part of a test's name [default: what CI runs]
+    /// rotation, isolation, fleet, takeover, tutorial, versions, hosts, release, full, or part of a test's name [default:
+    /// what CI runs]
     part: Option<String>,
     /// Of that part, run only the tests with this in their name
     #[arg(requires = "part")]

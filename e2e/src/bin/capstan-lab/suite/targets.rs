@@ -47,7 +47,7 @@ const WAITING: Option<u8> = Some(6);
 const SIMULATED: &[&str] = &["hetzner::", "outscale::", "cloudstack::"];
 const UPGRADE_AND_RESTORE: &[&str] = &["upgrade::older_workers_are_replaced_and_only_a_restore_goes_back_a_version"];
 
-pub const TARGETS: [Target; 19] = [
+pub const TARGETS: [Target; 21] = [
     processes("rendering", "rendering", None, ByDefault::All),
     processes("compatibility", "compatibility", None, ByDefault::All),
     processes("integration", "integration", None, ByDefault::All),
@@ -57,7 +57,10 @@ pub const TARGETS: [Target; 19] = [
     processes("ccm_simulated", "ccm", WAITING, ByDefault::Except("an_idle_hour")),
     // Each test has a management cluster of its own.
     processes("isolation", "isolation", Some(3), ByDefault::None),
+    processes("fleet", "fleet", Some(1), ByDefault::Only(&["alerts::"])),
     processes("takeover_in_memory", "takeover", Some(1), ByDefault::None),
+    // It starts the demo, which is a lab of its own.
+    processes("tutorial", "tutorial", Some(1), ByDefault::None),
     real_nodes("end_to_end", "end-to-end", ByDefault::All),
     real_nodes("lifecycle", LIFECYCLE, ByDefault::None),
     real_nodes("recovery", "recovery", ByDefault::Only(UPGRADE_AND_RESTORE)),
