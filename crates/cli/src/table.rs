@@ -1,8 +1,10 @@
 //! Columns, as kubectl prints them.
 
-/// One line for each row, with its end. A cell's text may come from anywhere, so it cannot drive the terminal.
-pub fn lines<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
-    let rows: Vec<_> = rows.iter().map(|row| row.each_ref().map(|cell| one_line(cell))).collect();
+/// One line for the header and for each row, with its end. A cell's text may come from anywhere, so it cannot drive the
+/// terminal.
+pub fn lines<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    let rows = [header.map(str::to_owned)].into_iter().chain(rows);
+    let rows: Vec<_> = rows.map(|row| row.map(|cell| one_line(&cell))).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
     let widths: [usize; N] = std::array::from_fn(width);
     let line = |row: &[String; N]| {
@@ -17,7 +19,7 @@ pub fn lines<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
 }
 
 pub fn text<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    lines(&Vec::from_iter([header.map(str::to_owned)].into_iter().chain(rows))).concat()
+    lines(header, rows).concat()
 }
 
 pub fn one_line(text: &str) -> String {

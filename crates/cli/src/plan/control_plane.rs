@@ -61,11 +61,14 @@ pub async fn plan(
     let mut fields = changed_fields(&whole(&versions.live, &defaulted.spec), &whole(&versions.edited, &edited.spec));
     entry.note_changes(fields.len() + unreached.len());
     fields.retain(|field| !REPLACING.iter().any(|parent| is_within(field, parent)));
-    let (of_config, others) = fields.into_iter().partition(|it| is_within(it, CONFIG) && !is_within(it, DNS));
+    let (of_config, others): (Vec<_>, Vec<_>) =
+        fields.into_iter().partition(|it| is_within(it, CONFIG) && !is_within(it, DNS));
     entry.in_place = others;
     let replaced = entry.deleted.iter().filter(|it| it.is_outdated).count() + with_edit.left.len();
     if replaced < around.replicas.len() {
-        unreached.extend::<Vec<_>>(if replaced == 0 { of_config } else { Vec::new() });
+        if replaced == 0 {
+            unreached.extend(of_config);
+        }
         let object = &entry.object;
         entry.command =
             (!unreached.is_empty()).then(|| rollout::command(&object.kind, &object.namespace, &object.name));

@@ -13,7 +13,7 @@ use super::world::{Name, Versions, World};
 use super::{admission, control_plane};
 
 pub const CONTROL_PLANES: [&str; 2] = ["CapstanControlPlane", "KubeadmControlPlane"];
-pub const OWNED: &str = "topology.cluster.x-k8s.io/owned";
+const OWNED: &str = "topology.cluster.x-k8s.io/owned";
 const OF_CONTROL_PLANE: &str = "/spec/machineTemplate/spec/infrastructureRef";
 const BOOTSTRAP: &str = "/spec/template/spec/bootstrap/configRef";
 const INFRASTRUCTURE: &str = "/spec/template/spec/infrastructureRef";
@@ -63,7 +63,7 @@ async fn plan_one(world: &mut World, versions: &Versions, entry: &mut Entry) -> 
     if versions.is_changed() {
         entry.changed = if versions.live.is_null() { Vec::new() } else { versions.changed_fields() };
         entry.note_changes(entry.changed.len());
-        admission::check(&entry.object.kind.clone(), versions, &mut entry.warnings)?;
+        admission::check(&entry.object.kind, versions, &mut entry.warnings)?;
     }
     Ok(())
 }

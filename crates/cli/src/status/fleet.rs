@@ -143,13 +143,12 @@ impl Fleet {
         let of_kind = |kind: &str| self.0.get(kind).into_iter().flatten().map(AsRef::as_ref);
         let mut machines = HashMap::<_, Vec<_>>::new();
         for machine in of_kind("Machine") {
-            let key = (namespace(machine), machine.cluster_name().unwrap_or_default());
+            let key = (machine.ns(), machine.cluster_name().unwrap_or_default());
             machines.entry(key).or_default().push(machine);
         }
         let kinds = self.0.keys().filter(|kind| Family::of_kind(kind).is_some());
-        let control_planes: HashMap<_, _> = kinds
-            .flat_map(|kind| of_kind(kind).map(move |it| ((kind.as_str(), namespace(it), it.name()), it)))
-            .collect();
+        let control_planes: HashMap<_, _> =
+            kinds.flat_map(|kind| of_kind(kind).map(move |it| ((kind.as_str(), it.ns(), it.name()), it))).collect();
 
         let member = |object: &DynamicObject| {
             let mut unreadable = Vec::new();
@@ -165,10 +164,6 @@ impl Fleet {
         };
         of_kind("Cluster").map(member).collect()
     }
-}
-
-fn namespace(object: &DynamicObject) -> &str {
-    object.metadata.namespace.as_deref().unwrap_or_default()
 }
 
 fn parse<K: DeserializeOwned>(object: &DynamicObject, unreadable: &mut Vec<String>) -> Option<K> {

@@ -49,8 +49,7 @@ pub fn of(fleet: &Fleet, now: Timestamp) -> Vec<Row> {
 
 /// The header comes first.
 pub fn lines(rows: &[Row], now: Timestamp) -> Vec<String> {
-    let cells = rows.iter().map(|row| row.cells(now));
-    table::lines(&Vec::from_iter([HEADER.map(str::to_owned)].into_iter().chain(cells)))
+    table::lines(HEADER, rows.iter().map(|row| row.cells(now)))
 }
 
 impl Row {
