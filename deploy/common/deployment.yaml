@@ -45,7 +45,7 @@ spec:
           # No limits: use grows with the fleet, and an operator killed for its size repairs nothing.
           resources:
             # The CPU is a share of a busy node, enough to keep the Lease there. An idle operator uses far less.
-            # Each provider's memory is for 100 clusters, by docs/performance.md.
+            # Each provider's memory is for 100 clusters, by docs/operations.md.
             requests: {cpu: 100m, memory: 32Mi}
           securityContext:
             allowPrivilegeEscalation: false
