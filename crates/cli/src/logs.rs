@@ -3,14 +3,14 @@
 use anyhow::{Context, Result, ensure};
 use capstan_api::capi::Machine;
 use capstan_api::infrastructure::{CapstanCluster, CapstanMachine};
-use capstan_client::within;
 use capstan_cloud::{Credentials, Policy};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
-use crate::target::{DEADLINE, in_its_own_words, read_cluster};
+use crate::management::answer;
+use crate::target::read_cluster;
 use crate::{check, management, output};
 
 #[derive(clap::Args)]
@@ -44,9 +44,9 @@ pub async fn run(arguments: &Arguments) -> Result<()> {
     let backend = capstan_cloud::open(&spec, &credentials, &Policy::default())?;
     let fetch = async {
         let instance = backend.instance(name).await?.context("the machine has no instance")?;
-        Ok(backend.boot_log(&instance).await?)
+        anyhow::Ok(backend.boot_log(&instance).await?)
     };
-    output::print(within(DEADLINE, fetch).await?)
+    output::print(answer(fetch).await?)
 }
 
 async fn read<K>(client: &Client, namespace: &str, name: &str) -> Result<K>
@@ -54,5 +54,5 @@ where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + std::fmt::Debug,
 {
     let api = Api::<K>::namespaced(client.clone(), namespace);
-    within(DEADLINE, async { Ok(api.get(name).await?) }).await.map_err(in_its_own_words)
+    answer(api.get(name)).await
 }

@@ -1,11 +1,14 @@
 //! The way to the management cluster.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use capstan_client::kubernetes;
+use capstan_client::{kubernetes, within};
 use kube::Client;
 use kube::config::{Kubeconfig, KubeconfigError};
+
+const DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -38,4 +41,13 @@ impl Arguments {
         let client = config.and_then(kubernetes::client_builder).context("cannot use the kubeconfig")?;
         Ok(client.build())
     }
+}
+
+/// Waits a limited time for `request`. A refusal comes in the server's words, since the library prints all its fields.
+pub async fn answer<T, E: Into<anyhow::Error>>(request: impl Future<Output = Result<T, E>>) -> Result<T> {
+    let outcome = within(DEADLINE, async { request.await.map_err(Into::into) }).await;
+    outcome.map_err(|error| match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => anyhow!("{}", status.message),
+        _ => error,
+    })
 }

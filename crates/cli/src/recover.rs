@@ -13,14 +13,14 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use capstan_api::lineage::is_ca_hash;
 use capstan_api::meta::Meta;
-use capstan_client::within;
 use kube::Client;
 
 use self::manifests::Manifests;
 use self::secrets::Standing;
+use crate::management::answer;
 use crate::restore::request::{self, Options, Order};
 use crate::store::{self, Identity};
-use crate::target::{self, DEADLINE, Look, Target};
+use crate::target::{self, Look, Target};
 use crate::{management, output};
 
 #[derive(clap::Args)]
@@ -54,7 +54,7 @@ pub async fn run(arguments: &Arguments) -> Result<()> {
     let manifests = Manifests::read(&arguments.file, arguments.management.namespace.as_deref(), &client)?;
     let cluster = manifests.cluster.name();
 
-    let standing = within(DEADLINE, secrets::standing(&client, &manifests, &arguments.ca_hash)).await?;
+    let standing = answer(secrets::standing(&client, &manifests, &arguments.ca_hash)).await?;
     let mut open = None;
     if standing == Standing::Begun
         && let Ok(target) = Target::read(&client, &manifests.namespace, cluster).await

@@ -9,14 +9,14 @@ use capstan_api::capi::Machine;
 use capstan_api::contract::label;
 use capstan_api::meta::{Meta, whole_seconds};
 use capstan_archive::{Manifest, Refusal, Stored, name_of};
-use capstan_client::within;
 use kube::Api;
 use kube::api::ListParams;
 use serde::Serialize;
 
 use self::request::Options;
+use crate::management::answer;
 use crate::store::{self, Identity};
-use crate::target::{DEADLINE, Target, own_status};
+use crate::target::{Target, own_status};
 use crate::{management, output};
 
 #[derive(clap::Args)]
@@ -97,7 +97,7 @@ async fn examine(arguments: &Arguments, target: &Target, name: &str, identity: O
 async fn losses(target: &Target, manifest: Option<&Manifest>) -> Result<Losses> {
     let api = Api::<Machine>::namespaced(target.client.clone(), target.cluster.ns());
     let of_cluster = ListParams::default().labels(&format!("{}={}", label::CLUSTER_NAME, target.cluster.name()));
-    let machines = within(DEADLINE, async { Ok(api.list(&of_cluster).await?.items) }).await?;
+    let machines = answer(api.list(&of_cluster)).await?.items;
     let names = |is_wanted: &dyn Fn(&Machine) -> bool| {
         machines.iter().filter(|machine| is_wanted(machine)).map(|machine| machine.name().to_owned()).collect()
     };

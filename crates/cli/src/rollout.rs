@@ -4,13 +4,12 @@ use anyhow::{Context, Result, ensure};
 use capstan_api::capi::MachineDeployment;
 use capstan_api::family::{ControlPlane, Family};
 use capstan_api::meta::whole_seconds;
-use capstan_client::within;
 use jiff::Timestamp;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use serde_json::json;
 
-use crate::target::{DEADLINE, in_its_own_words};
+use crate::management::answer;
 use crate::{management, output};
 
 #[derive(clap::Subcommand)]
@@ -38,7 +37,7 @@ pub async fn run(Command::Restart(arguments): &Command) -> Result<()> {
     for (resource, name) in &arguments.objects {
         let api = Api::namespaced_with(client.clone(), arguments.management.namespace(&client), resource);
         let title = format!("{} {name}", resource.kind);
-        let outcome = within(DEADLINE, restart(&api, name)).await.map_err(in_its_own_words);
+        let outcome = answer(restart(&api, name)).await;
         outcome.with_context(|| format!("cannot restart {title}"))?;
         output::print(format!("{title} restarted\n"))?;
     }

@@ -7,14 +7,14 @@ use anyhow::{Context, Result};
 use capstan_api::control_plane::SnapshotStore;
 use capstan_api::meta::Meta;
 use capstan_archive::Identities;
-use capstan_client::within;
 use capstan_store::Bucket;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 
+use crate::management::answer;
 use crate::manifest::Source;
-use crate::target::{DEADLINE, Target, in_its_own_words};
+use crate::target::Target;
 
 /// The entries of a store's Secret, and the variables that stand for them.
 const VARIABLES: [(&str, &str); 4] = [
@@ -56,8 +56,8 @@ impl Access {
             return open(store, &secret).await;
         }
         let secrets = Api::<Secret>::namespaced(target.client.clone(), target.cluster.ns());
-        let secret = within(DEADLINE, async { Ok(secrets.get(&store.secret_name).await?) }).await;
-        open(store, &secret.map_err(in_its_own_words)?).await
+        let secret = answer(secrets.get(&store.secret_name)).await;
+        open(store, &secret?).await
     }
 }
 

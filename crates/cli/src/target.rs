@@ -7,16 +7,14 @@ use capstan_api::capi::Cluster;
 use capstan_api::control_plane::{SnapshotStore, StatusExtensions};
 use capstan_api::family::{ControlPlane, Family};
 use capstan_api::meta::Meta;
-use capstan_client::within;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::{management, output};
+use crate::management::{self, answer};
+use crate::output;
 
-/// For each request.
-pub const DEADLINE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_secs(1);
 
 pub struct Target {
@@ -45,7 +43,7 @@ impl Target {
         let family = Family::of_kind(&reference.kind).filter(|it| reference.name_if_of::<ControlPlane>(it).is_some());
         let family = family.with_context(|| format!("the Cluster {name} has a {}", reference.kind))?;
         let api = Api::<ControlPlane>::namespaced_with(client.clone(), namespace, &family);
-        let control_plane = within(DEADLINE, async { Ok(api.get(&reference.name).await?) }).await?;
+        let control_plane = answer(api.get(&reference.name)).await?;
         Ok(Self { client: client.clone(), cluster, control_plane })
     }
 
@@ -65,9 +63,7 @@ impl Target {
         let patch = Patch::Merge(json!({"spec": {"capstan": fields}}));
         // Upstream's provider, or an earlier release, would drop the field and say nothing.
         let strict = PatchParams::default().validation_strict();
-        let patched =
-            within(DEADLINE, async { Ok(self.api().patch(self.control_plane.name(), &strict, &patch).await?) });
-        let patched = patched.await.map_err(in_its_own_words);
+        let patched = answer(self.api().patch(self.control_plane.name(), &strict, &patch)).await;
         Ok(patched.with_context(|| format!("cannot change {}", self.title()))?.metadata.generation)
     }
 
@@ -86,17 +82,9 @@ pub fn own_status(control_plane: &ControlPlane) -> StatusExtensions {
 
 pub async fn read_cluster(client: &Client, namespace: &str, name: &str) -> Result<Cluster> {
     let api = Api::<Cluster>::namespaced(client.clone(), namespace);
-    let cluster = within(DEADLINE, async { Ok(api.get_opt(name).await?) }).await;
+    let cluster = answer(api.get_opt(name)).await;
     let cluster = cluster.context("cannot read the management cluster")?;
     cluster.with_context(|| format!("there is no Cluster {name} in the namespace {namespace}"))
-}
-
-/// The library prints a refusal twice, with all its fields.
-pub fn in_its_own_words(error: anyhow::Error) -> anyhow::Error {
-    match error.downcast_ref() {
-        Some(kube::Error::Api(status)) => anyhow::anyhow!("{}", status.message),
-        _ => error,
-    }
 }
 
 /// Looks until it is done, and says what is awaited whenever that changes. A look that errs is repeated.
@@ -104,11 +92,11 @@ pub async fn follow<T>(seconds: u32, look: impl AsyncFn() -> Result<Look<T>>) ->
     let deadline = Instant::now() + Duration::from_secs(seconds.into());
     let mut last = String::new();
     loop {
-        let state = match within(DEADLINE, look()).await {
+        let state = match answer(look()).await {
             Ok(Look::Done(value)) => return Ok(value),
             Ok(Look::Failed(why)) => bail!(why),
             Ok(Look::Waiting(state)) => state,
-            Err(error) => format!("{:#}", in_its_own_words(error)),
+            Err(error) => format!("{error:#}"),
         };
         ensure!(Instant::now() < deadline, "gave up waiting after {seconds} s, but the work goes on: {state}");
         if state != last {

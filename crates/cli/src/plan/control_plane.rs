@@ -5,7 +5,6 @@ use capstan_api::admission::Admit;
 use capstan_api::capi::Topology;
 use capstan_api::control_plane::{CapstanControlPlane, ControlPlaneSpec};
 use capstan_api::family::ControlPlane;
-use capstan_client::within;
 use capstan_planner::{self as plan, Change, Outdated, Preview, summary};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -17,8 +16,8 @@ use super::edit::{changed_fields, is_within};
 use super::report::{Deletion, Entry, describe};
 use super::world::{Versions, World};
 use crate::live::Surroundings;
+use crate::management::answer;
 use crate::rollout;
-use crate::target::DEADLINE;
 
 const CONFIG: &str = "spec.kubeadmConfigSpec";
 /// The one part of the config that reaches a running cluster.
@@ -42,7 +41,7 @@ pub async fn plan(
     }
     let live = ControlPlane::deserialize(&versions.live).context("it cannot be read")?;
     let edited = ControlPlane { spec: admitted.spec, ..live.clone() };
-    let mut around = within(DEADLINE, Surroundings::read(&world.client, &world.references, &live)).await?;
+    let mut around = answer(Surroundings::read(&world.client, &world.references, &live)).await?;
     if let Some(version) = topology_version {
         around.cluster.spec.topology = Some(Topology { version: version.to_owned() });
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use capstan_api::contract::CORE_GROUP;
 use capstan_api::meta::group_of;
-use capstan_client::{References, within};
+use capstan_client::References;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, Client};
 use serde::Serialize;
@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 
 use super::edit;
 use crate::kinds::{self, Kind};
+use crate::management::answer;
 use crate::manifest::Object;
-use crate::target::{DEADLINE, in_its_own_words};
 use crate::variables;
 
 const CURRENT: &str = "v1beta2";
@@ -140,8 +140,7 @@ impl World {
             return Ok(known.clone());
         }
         let api = self.api(&name.group, &key.1, &name.kind, Some(&name.namespace));
-        let live = within(DEADLINE, async { Ok(json!(api.get_opt(&name.name).await?)) }).await;
-        let live = live.map_err(in_its_own_words).context(UNREADABLE)?;
+        let live = json!(answer(api.get_opt(&name.name)).await.context(UNREADABLE)?);
         let mut versions = Versions { edited: live.clone(), live, warnings: Vec::new() };
         if let Some(file) = file {
             let wanted =
@@ -161,18 +160,17 @@ impl World {
         let list = async {
             match api.list(&ListParams::default()).await {
                 Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-                listed => Ok(listed?.items.iter().map(|item| json!(item)).collect()),
+                listed => anyhow::Ok(listed?.items.iter().map(|item| json!(item)).collect()),
             }
         };
-        let items = within(DEADLINE, list).await.map_err(in_its_own_words).context(UNREADABLE)?;
+        let items = answer(list).await.context(UNREADABLE)?;
         Ok(self.listed.entry(key).or_insert(Rc::new(items)).clone())
     }
 
     /// Reads no content.
     pub async fn has_secret(&self, name: &Name) -> Result<bool> {
         let api = self.api("", "v1", "Secret", Some(&name.namespace));
-        let found = within(DEADLINE, async { Ok(api.get_metadata_opt(&name.name).await?) }).await;
-        Ok(found.map_err(in_its_own_words)?.is_some())
+        Ok(answer(api.get_metadata_opt(&name.name)).await?.is_some())
     }
 
     fn api(&self, group: &str, version: &str, kind: &str, namespace: Option<&str>) -> Api<DynamicObject> {

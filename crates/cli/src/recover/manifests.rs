@@ -4,16 +4,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::contract::label;
-use capstan_client::within;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{DynamicObject, GroupVersionKind, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::discovery::{self, Scope};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
+use crate::management::answer;
 use crate::manifest::{self, Object, Source};
 use crate::restore::request::FIELD_MANAGER;
-use crate::target::{DEADLINE, in_its_own_words};
 use crate::variables;
 
 pub struct Manifests {
@@ -52,9 +51,9 @@ impl Manifests {
             if api.get_opt(&self.namespace).await?.is_none() {
                 api.create(&PostParams::default(), &Namespace { metadata, ..Namespace::default() }).await?;
             }
-            Ok(())
+            anyhow::Ok(())
         };
-        within(DEADLINE, create).await.map_err(in_its_own_words).context("cannot create the namespace")
+        answer(create).await.context("cannot create the namespace")
     }
 
     /// All but the `skipped` Secrets. The Cluster comes last, so that what it refers to is there.
@@ -62,7 +61,7 @@ impl Manifests {
         let is_skipped = |object: &Object| skipped.iter().any(|name| self.is_secret(object, name));
         let others = self.objects.iter().filter(|object| !object.is_core("Cluster") && !is_skipped(object));
         for object in others.chain([&self.cluster]) {
-            let applied = within(DEADLINE, self.apply_one(client, object)).await.map_err(in_its_own_words);
+            let applied = answer(self.apply_one(client, object)).await;
             applied.with_context(|| format!("{object} cannot be applied; mend it, and run this again"))?;
         }
         Ok(())

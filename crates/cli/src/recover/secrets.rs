@@ -5,7 +5,6 @@ use capstan_api::capi::Cluster;
 use capstan_api::contract::label;
 use capstan_api::lineage::{Lineage, rotation_secret};
 use capstan_api::meta::Meta;
-use capstan_client::within;
 use capstan_pki::{Purpose, ca_pins};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::PostParams;
@@ -13,8 +12,8 @@ use kube::{Api, Client};
 
 use super::manifests::Manifests;
 use super::source::Found;
+use crate::management::answer;
 use crate::output;
-use crate::target::{DEADLINE, in_its_own_words};
 
 #[derive(PartialEq)]
 pub enum Standing {
@@ -72,11 +71,11 @@ pub async fn restore(client: &Client, manifests: &Manifests, found: &Found) -> R
     for secret in &wanted {
         let create = async {
             match api.create(&PostParams::default(), secret).await {
-                Err(kube::Error::Api(status)) if status.code == 409 => Ok("Kept"),
+                Err(kube::Error::Api(status)) if status.code == 409 => anyhow::Ok("Kept"),
                 created => Ok(created.map(|_| "Created")?),
             }
         };
-        let outcome = within(DEADLINE, create).await.map_err(in_its_own_words);
+        let outcome = answer(create).await;
         let outcome = outcome.with_context(|| format!("cannot create the Secret {}", secret.name()))?;
         output::note(format_args!("{outcome} Secret {}", secret.name()));
     }

@@ -5,15 +5,15 @@ use capstan_api::control_plane::{
     CapstanRestore, CapstanRestoreSpec, ControlPlaneIdentity, IDENTITY_KEY, RESTORE_COMPLETED, RESTORE_REFUSED,
 };
 use capstan_api::meta::Meta;
-use capstan_client::within;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource};
 
+use crate::management::answer;
 use crate::output::{self, Form};
 use crate::store::Identity;
-use crate::target::{self, DEADLINE, Look, Target, in_its_own_words};
+use crate::target::{self, Look, Target};
 
 pub const FIELD_MANAGER: &str = "capstan";
 
@@ -59,9 +59,9 @@ pub async fn create(target: &Target, order: &Order<'_>, options: &Options) -> Re
         let string_data = Some([(IDENTITY_KEY.to_owned(), identity.text.clone())].into());
         let secret = Secret { metadata, string_data, ..Secret::default() };
         let secrets = Api::<Secret>::namespaced(target.client.clone(), control_plane.ns());
-        let created = within(DEADLINE, async { Ok(secrets.create(&PostParams::default(), &secret).await?) }).await;
+        let created = answer(secrets.create(&PostParams::default(), &secret)).await;
         let advice = format!("cannot store the identity; delete CapstanRestore {}", request.name());
-        created.map_err(in_its_own_words).context(advice)?;
+        created.context(advice)?;
     }
     output::note(format_args!("Created CapstanRestore {}, which goes on if this command is stopped.", request.name()));
     Ok(request)
@@ -78,7 +78,7 @@ pub async fn rehearse(client: &Client, cluster: &str, order: &Order<'_>, options
 /// The one for this control plane that has not ended.
 pub async fn find_open(target: &Target) -> Result<Option<CapstanRestore>> {
     let api = Api::<CapstanRestore>::namespaced(target.client.clone(), target.cluster.ns());
-    let all = within(DEADLINE, async { Ok(api.list(&ListParams::default()).await?.items) }).await?;
+    let all = answer(api.list(&ListParams::default())).await?.items;
     let uid = target.control_plane.metadata.uid.as_ref();
     Ok(all.into_iter().find(|request| Some(&request.spec.control_plane.uid) == uid && !request.has_ended()))
 }
@@ -116,6 +116,6 @@ fn draft(cluster: &str, control_plane: ControlPlaneIdentity, order: &Order, opti
 async fn send(client: &Client, namespace: &str, request: &CapstanRestore, how: PatchParams) -> Result<CapstanRestore> {
     let api = Api::<CapstanRestore>::namespaced(client.clone(), namespace);
     let how = how.validation_strict();
-    let sent = within(DEADLINE, async { Ok(api.patch(request.name(), &how, &Patch::Apply(request)).await?) }).await;
-    sent.map_err(in_its_own_words).context("the control-plane provider does not take the CapstanRestore")
+    let sent = answer(api.patch(request.name(), &how, &Patch::Apply(request))).await;
+    sent.context("the control-plane provider does not take the CapstanRestore")
 }

@@ -9,7 +9,6 @@ use capstan_api::capi::{Cluster, Machine};
 use capstan_api::contract::{CONTROL_PLANE_GROUP, label};
 use capstan_api::family::{ControlPlane, Family};
 use capstan_api::meta::Meta;
-use capstan_client::within;
 use futures::stream::select_all;
 use futures::{FutureExt, StreamExt};
 use kube::api::{ApiResource, DynamicObject, ListParams};
@@ -19,8 +18,8 @@ use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
+use crate::management::answer;
 use crate::output;
-use crate::target::{DEADLINE, in_its_own_words};
 
 /// Changes are gathered for this long.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -85,10 +84,10 @@ impl Fleet {
             let list = async {
                 match scope.api(client, &query).list(&which).await {
                     Err(kube::Error::Api(status)) if status.code == 404 && query.is_optional => Ok(None),
-                    listed => Ok(Some(listed?.items.into_iter().map(Arc::new).collect())),
+                    listed => anyhow::Ok(Some(listed?.items.into_iter().map(Arc::new).collect())),
                 }
             };
-            let items = within(DEADLINE, list).await.map_err(in_its_own_words);
+            let items = answer(list).await;
             let items = items.with_context(|| format!("cannot list the {}", query.resource.plural))?;
             anyhow::Ok(items.map(|items| (query.resource.kind.clone(), items)))
         };

@@ -10,7 +10,7 @@ use capstan_api::control_plane::annotation::REMEDIATION_IN_PROGRESS;
 use capstan_api::family::ControlPlane;
 use capstan_api::meta::Meta;
 use capstan_api::takeover::{self, CLAIM, PAUSE, RETURNING, Stage};
-use capstan_client::{References, within};
+use capstan_client::References;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
@@ -20,8 +20,9 @@ use super::examine::{self, Examiner};
 use super::installation::Side;
 use super::way_back;
 use crate::live::Surroundings;
+use crate::management::answer;
 use crate::output;
-use crate::target::{DEADLINE, read_cluster};
+use crate::target::read_cluster;
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -147,7 +148,7 @@ impl Canary {
         let deadline = Instant::now() + self.patience.max(POLL * 8);
         loop {
             let control_plane = self.read().await?;
-            match within(DEADLINE, turn(self, &control_plane)).await? {
+            match answer(turn(self, &control_plane)).await? {
                 Turn::Done => return Ok(None),
                 Turn::Again if Instant::now() > deadline => return Ok(Some(control_plane)),
                 Turn::Again => sleep(POLL).await,
@@ -156,7 +157,7 @@ impl Canary {
     }
 
     async fn read(&self) -> Result<ControlPlane> {
-        let control_plane = within(DEADLINE, async { Ok(self.api.get(&self.name).await?) }).await;
+        let control_plane = answer(self.api.get(&self.name)).await;
         control_plane.with_context(|| format!("the KubeadmControlPlane {} cannot be read", self.name))
     }
 

@@ -8,7 +8,7 @@ use capstan_api::control_plane::CapstanControlPlane;
 use capstan_api::family::{ControlPlane, Family};
 use capstan_api::meta::Meta;
 use capstan_api::takeover::{self, Stage};
-use capstan_client::{References, within};
+use capstan_client::References;
 use capstan_planner::{self as plan, Blocker, Desired, Observed, Outdated};
 use jiff::Timestamp;
 use kube::api::ListParams;
@@ -19,10 +19,11 @@ use super::installation::{Installation, Side};
 use super::verdict::{Report, Verdict};
 use super::{way_back, workers};
 use crate::live::Surroundings;
+use crate::management::answer;
 use crate::manifest::Object;
 use crate::plan::report::describe;
 use crate::render::{self, Role, Throwaway};
-use crate::target::{DEADLINE, read_cluster};
+use crate::target::read_cluster;
 
 /// On a Cluster that the printed steps have paused, so that they resume no other.
 pub const PAUSED_BY_STEPS: &str = "capstan.cluster.x-k8s.io/paused-for-takeover";
@@ -37,7 +38,7 @@ pub struct Examiner {
 impl Examiner {
     pub async fn new(client: &Client) -> Result<Self> {
         Ok(Self {
-            installation: within(DEADLINE, Installation::read(client)).await?,
+            installation: answer(Installation::read(client)).await?,
             client: client.clone(),
             references: References::new(client.clone()),
             throwaway: Throwaway::default(),
@@ -55,7 +56,7 @@ impl Examiner {
     pub async fn all(self, namespace: Option<&str>) -> Result<Report> {
         let client = self.client.clone();
         let api = namespace.map_or(Api::all(client.clone()), |namespace| Api::namespaced(client, namespace));
-        let clusters = within(DEADLINE, async { Ok(api.list(&ListParams::default()).await?.items) }).await?;
+        let clusters = answer(api.list(&ListParams::default())).await?.items;
         Ok(self.each(clusters).await)
     }
 
@@ -70,7 +71,7 @@ impl Examiner {
                 is_paused: cluster.spec.paused && cluster.annotation(PAUSED_BY_STEPS).is_none(),
                 ..Verdict::default()
             };
-            match within(DEADLINE, self.examine(cluster, &mut verdict)).await {
+            match answer(self.examine(cluster, &mut verdict)).await {
                 Ok(Concerned::No) => continue,
                 Ok(Concerned::Yes) => {}
                 Err(error) => verdict.problems.push(format!("{error:#}")),
