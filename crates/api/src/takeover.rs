@@ -6,7 +6,7 @@
 use crate::bootstrap::SECRETS_UP_TO_DATE;
 use crate::conditions::{self, Condition, PAUSED};
 use crate::contract::annotation;
-use crate::control_plane::{AUTHORITIES_EXPIRING, ROTATING, SNAPSHOTS_ENCRYPTED};
+use crate::control_plane::{AUTHORITIES_EXPIRING, ROTATING, SNAPSHOTS_ENCRYPTED, SNAPSHOTS_HEALTHY};
 use crate::family::ControlPlane;
 use crate::meta::Meta;
 
@@ -54,6 +54,6 @@ pub fn stage(control_plane: &ControlPlane) -> Stage {
 /// Whether upstream would neither update this condition of a control plane nor remove it.
 pub fn is_only_ours(condition: &Condition) -> bool {
     let of_keys = ["CertificatesExpiring", AUTHORITIES_EXPIRING, ROTATING];
-    let others = [IN_CHARGE, SECRETS_UP_TO_DATE, "SnapshotsHealthy", SNAPSHOTS_ENCRYPTED];
+    let others = [IN_CHARGE, SECRETS_UP_TO_DATE, SNAPSHOTS_HEALTHY, SNAPSHOTS_ENCRYPTED];
     of_keys.into_iter().chain(others).any(|type_| type_ == condition.type_)
 }

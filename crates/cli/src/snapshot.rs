@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use capstan_api::conditions;
+use capstan_api::control_plane::SNAPSHOTS_HEALTHY;
 use capstan_api::meta::whole_seconds;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -37,7 +38,7 @@ pub async fn run(arguments: &Arguments) -> Result<()> {
         if let Some(taken) = own_status(&control_plane).last_snapshot.filter(|snapshot| snapshot.time.0 >= after) {
             return Ok(Look::Done(taken));
         }
-        let trouble = conditions::find(control_plane.conditions(), "SnapshotsHealthy").filter(|it| it.is_false());
+        let trouble = conditions::find(control_plane.conditions(), SNAPSHOTS_HEALTHY).filter(|it| it.is_false());
         Ok(Look::Waiting(trouble.map_or("taking a snapshot", |trouble| &trouble.message).to_owned()))
     })
     .await?;

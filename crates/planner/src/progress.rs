@@ -41,15 +41,29 @@ pub fn awaited(view: &View, step: &Step) -> Option<String> {
         Blocker::Initialization => view.staying().find(|it| !is_waiting(it)),
         _ => None,
     };
-    let is_slow = |machine: &Machine| machine.node.is_none() && slow_from(machine) <= view.now;
-    let note = booting.and_then(|it| it.boot_problem.as_deref().or(is_slow(it).then_some(WHERE_TO_LOOK)));
-    let awaited = note.map_or_else(|| blocker.to_string(), |note| format!("{blocker}: {note}"));
+    let awaited = booting.and_then(|machine| explain(view, machine, blocker)).unwrap_or_else(|| blocker.to_string());
     let staged: Vec<_> = view.staying().filter(|it| is_waiting(it)).map(|it| it.name.as_str()).collect();
     Some(match staged[..] {
         [] => awaited,
         [machine] => format!("{awaited}; Machine {machine} is waiting its turn"),
         _ => format!("{awaited}; Machines {} are waiting their turn", staged.join(", ")),
     })
+}
+
+/// `None` while the boot looks ordinary.
+fn explain(view: &View, machine: &Machine, blocker: &Blocker) -> Option<String> {
+    if let Some(problem) = &machine.boot_problem {
+        return Some(format!("{blocker}: {problem}"));
+    }
+    if view.now < slow_from(machine) {
+        return None;
+    }
+    if machine.node.is_none() {
+        return Some(format!("{blocker}: {WHERE_TO_LOOK}"));
+    }
+    // From outside, a member that was removed looks like one that was never added.
+    let lacks_member = view.etcd().is_some() && view.member(machine).is_none();
+    lacks_member.then(|| format!("Machine {} has a Node but no etcd member", machine.name))
 }
 
 pub fn slow_from(machine: &Machine) -> Timestamp {

@@ -2,7 +2,7 @@
 
 use capstan_api::capi::{Cluster, Machine};
 use capstan_api::conditions::{self, Condition, READY};
-use capstan_api::control_plane::{AUTHORITIES_EXPIRING, ControlPlaneStatus, ROTATING};
+use capstan_api::control_plane::{AUTHORITIES_EXPIRING, ControlPlaneStatus, ROTATING, SNAPSHOTS_HEALTHY};
 use capstan_api::family::ControlPlane;
 use capstan_api::meta::Meta;
 use capstan_api::takeover::{self, IN_CHARGE, Stage};
@@ -13,8 +13,9 @@ use crate::expiry;
 pub use crate::machine_health::ETCD_MEMBER;
 use crate::view::later;
 
+const ROLLING_OUT: &str = "RollingOut";
 /// The conditions that say what is under way, and so also why it has stopped.
-pub const PROGRESS: [&str; 5] = ["RollingOut", "ScalingUp", "ScalingDown", "Remediating", "Deleting"];
+pub const PROGRESS: [&str; 5] = [ROLLING_OUT, "ScalingUp", "ScalingDown", "Remediating", "Deleting"];
 const SNAPSHOT_GRACE: SignedDuration = SignedDuration::from_hours(1);
 
 /// Worst first.
@@ -125,11 +126,25 @@ impl Summary {
             (Problem::ComponentsUnhealthy, fails("ControlPlaneComponentsHealthy")),
             (Problem::Stuck, !is_paused && is_past(progress_deadline(control_plane, machines))),
             (Problem::CertificatesExpiring, certificates_expire_soon),
-            (Problem::SnapshotLate, fails("SnapshotsHealthy") || is_snapshot_overdue),
+            (Problem::SnapshotLate, fails(SNAPSHOTS_HEALTHY) || is_snapshot_overdue),
             (Problem::AuthoritiesExpiring, is_true(&AUTHORITIES_EXPIRING)),
         ]));
         summary.problems.sort();
+        if !is_paused {
+            summary.add_rollout_of_workers(cluster);
+        }
         summary
+    }
+
+    /// The control plane's own work comes first.
+    fn add_rollout_of_workers(&mut self, cluster: &Cluster) {
+        let all = cluster.status.as_ref().map_or(&[][..], |status| &status.conditions);
+        let Some(outdated) = conditions::find(all, "WorkerMachinesUpToDate").filter(|it| it.is_false()) else { return };
+        if !self.under_way.contains(&ROLLING_OUT) {
+            self.under_way.push(ROLLING_OUT);
+        }
+        let since = outdated.last_transition_time.0;
+        self.activity.get_or_insert_with(|| format!("some workers have been out of date since {since}"));
     }
 }
 

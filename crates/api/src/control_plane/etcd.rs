@@ -10,6 +10,7 @@ use super::{ScheduleError, encryptor, schedule};
 use crate::admission::{Findings, Path};
 use crate::meta::is_dns_subdomain;
 
+pub const SNAPSHOTS_HEALTHY: &str = "SnapshotsHealthy";
 const DEFAULT_KEEP: usize = 10;
 
 #[skip_serializing_none]

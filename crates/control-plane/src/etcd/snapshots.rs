@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use capstan_api::conditions::{self, Condition};
 use capstan_api::control_plane::{
-    ControlPlaneSpec, ControlPlaneStatus, SNAPSHOTS_ENCRYPTED, SnapshotStatus, SnapshotStore, Snapshots,
+    ControlPlaneSpec, ControlPlaneStatus, SNAPSHOTS_ENCRYPTED, SNAPSHOTS_HEALTHY, SnapshotStatus, SnapshotStore,
+    Snapshots,
 };
 use capstan_api::meta::{Meta, whole_seconds};
 use capstan_archive::Snapshot;
@@ -23,7 +24,6 @@ use crate::subject::Subject;
 use crate::trust::Authorities;
 use crate::workload::etcd::Session;
 
-const CONDITION: &str = "SnapshotsHealthy";
 /// How long a Secret that was made anew may lack the label that has clusterctl move it.
 const LABEL_CHECK: Duration = Duration::from_secs(240);
 
@@ -166,9 +166,9 @@ impl Snapshotter {
     pub fn report(&self, subject: &Subject) -> SnapshotReport {
         let Some(spec) = &subject.control_plane.spec.capstan.etcd.snapshots else { return SnapshotReport::Off };
         let condition = match (&self.setback, self.obstacle) {
-            (Some(setback), _) => Some(Condition::new(CONDITION, false, "Failing", &setback.message)),
-            (None, Some(obstacle)) => Some(Condition::new(CONDITION, false, "Overdue", obstacle.to_string())),
-            (None, None) => self.is_listed.then(|| Condition::new(CONDITION, true, "Healthy", "")),
+            (Some(setback), _) => Some(Condition::new(SNAPSHOTS_HEALTHY, false, "Failing", &setback.message)),
+            (None, Some(obstacle)) => Some(Condition::new(SNAPSHOTS_HEALTHY, false, "Overdue", obstacle.to_string())),
+            (None, None) => self.is_listed.then(|| Condition::new(SNAPSHOTS_HEALTHY, true, "Healthy", "")),
         };
         let newest = self.is_listed.then(|| self.newest.as_ref().map(status_of));
         SnapshotReport::On { newest, condition, has_recipients: !spec.recipients.is_empty() }
@@ -247,7 +247,9 @@ impl Snapshotter {
 impl SnapshotReport {
     pub fn write(self, status: &mut ControlPlaneStatus, generation: Option<i64>, now: Timestamp) {
         let Self::On { newest, condition, has_recipients } = self else {
-            status.conditions.retain(|condition| ![CONDITION, SNAPSHOTS_ENCRYPTED].contains(&&*condition.type_));
+            status
+                .conditions
+                .retain(|condition| ![SNAPSHOTS_HEALTHY, SNAPSHOTS_ENCRYPTED].contains(&&*condition.type_));
             status.capstan.last_snapshot = None;
             return;
         };

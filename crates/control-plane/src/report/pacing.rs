@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use capstan_api::bootstrap::SECRETS_UP_TO_DATE;
 use capstan_api::conditions::{self, Condition, PAUSED};
-use capstan_api::control_plane::{AUTHORITIES_EXPIRING, ControlPlaneStatus};
+use capstan_api::control_plane::{AUTHORITIES_EXPIRING, ControlPlaneStatus, SNAPSHOTS_HEALTHY};
 use jiff::{SignedDuration, Timestamp};
 
 use capstan_planner::{self as plan, Blocker, Step};
@@ -52,7 +52,7 @@ pub fn status_can_wait(old: &ControlPlaneStatus, new: &ControlPlaneStatus) -> bo
             == (new.observed_generation, &new.initialization, &new.version)
         && old.capstan.newest_joined_version == new.capstan.newest_joined_version
         && old.capstan.rotation == new.capstan.rotation
-        && ["Available", "CertificatesAvailable", "RollingOut", "Remediating", "SnapshotsHealthy", PAUSED]
+        && ["Available", "CertificatesAvailable", "RollingOut", "Remediating", SNAPSHOTS_HEALTHY, PAUSED]
             .into_iter()
             .chain([SECRETS_UP_TO_DATE, plan::expiry::CONDITION, AUTHORITIES_EXPIRING])
             .all(is_same)

@@ -91,6 +91,13 @@ fn a_wait_for_a_boot_says_what_is_wrong_or_where_to_look() {
 }
 
 #[test]
+fn a_machine_that_lost_its_member_is_not_called_joining() {
+    let awaited = |words: &str| status_of(&format!("want 3; a, b, c no-member {words}")).awaited.unwrap();
+    assert_eq!(awaited("young"), "Machine c has not finished joining");
+    assert_eq!(awaited("age=600"), "Machine c has a Node but no etcd member");
+}
+
+#[test]
 fn expiry_is_told_a_month_ahead() {
     check("want 1; a expires-in-days=31", "CertificatesExpiring", "False NotExpiring");
     let told = "True CertificatesExpiring * Machine a: its certificates expire at 2027-01-31T12:00:00Z;";
