@@ -31,7 +31,8 @@ struct Instances<'a> {
 fn real_nodes_on_podman() -> Result<()> {
     scenario::run("ccm-podman", Shape::new(1, 1), |cluster| {
         let container = |id: &str| id.trim_start_matches("podman:///").to_owned();
-        let podman = cluster.lab.podman();
+        let lab = cluster.lab.clone();
+        let podman = lab.podman();
         let instances = Instances {
             backend: "podman",
             credentials: cluster.lab.credentials()?,
@@ -67,8 +68,10 @@ fn real_nodes_on_hetzner() -> Result<()> {
 }
 
 /// It leaves two Services with their load balancers, for the cluster's deletion to remove.
-fn hosted_and_then_inside(cluster: &Cluster, instances: &Instances) -> Result<()> {
+fn hosted_and_then_inside(cluster: &mut Cluster, instances: &Instances) -> Result<()> {
     let shape = Shape::new(1, 1);
+    // One would replace a lost worker before the test has seen who deletes its Node.
+    cluster.remove_health_checks();
     cluster.apply()?;
     cluster.wait_for(shape, BOOT_SECONDS)?;
     let workload = cluster.workload()?.in_namespace("default");

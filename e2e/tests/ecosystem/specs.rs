@@ -43,7 +43,10 @@ fn deployment_remediation() -> Result<()> {
 fn control_plane_remediation() -> Result<()> {
     let mut flavor = Flavor::of(&[PLAIN])?;
     let authority = Lab::current()?.kubectl()?.get("configmap", "kube-root-ca.crt")?;
-    let config = &mut flavor.spec("CapstanControlPlane")?["kubeadmConfigSpec"];
+    let control_plane = flavor.spec("CapstanControlPlane")?;
+    // The spec counts the Machines, and expects each to be made only once the last has joined.
+    control_plane["capstan"]["stagedJoins"] = json!(false);
+    let config = &mut control_plane["kubeadmConfigSpec"];
     push(&mut config["files"], json!({"path": "/etc/management.crt", "content": text(&authority["data"]["ca.crt"])}));
     push(&mut config["files"], json!({"path": "/etc/await-signal", "content": include_str!("specs/await-signal")}));
     push(&mut config["preKubeadmCommands"], json!("sh /etc/await-signal ${SERVER} ${NAMESPACE} ${TOKEN}"));
