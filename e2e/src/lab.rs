@@ -58,7 +58,8 @@ impl Lab {
     }
 
     pub fn running(self) -> Result<Self> {
-        ensure!(self.is_up() && self.kubeconfig().exists(), "the lab {:?} is not up", self.name);
+        ensure!(self.is_up(), "the lab {:?} is not up", self.name);
+        ensure!(self.kubeconfig().exists(), "the lab {:?} did not finish starting; take it down first", self.name);
         Ok(self)
     }
 
@@ -95,7 +96,7 @@ impl Lab {
     /// Starts Podman and the management cluster, and installs the providers. Clusters can then have
     /// any of the Kubernetes `versions`. `online` adds a way out.
     pub fn up(&self, versions: &[&str], online: bool) -> Result<()> {
-        ensure!(!self.is_up(), "the lab {:?} is up already", self.name);
+        ensure!(!self.is_up(), "the lab {:?} is up already, wholly or in part; take it down first", self.name);
         // A reboot takes the namespace and leaves the files.
         self.down()?;
         let image = images::node(tools::NEW_KUBERNETES)?;

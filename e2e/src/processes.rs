@@ -15,6 +15,7 @@ mod sandbox;
 mod tenant;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -213,6 +214,13 @@ impl Management {
         let mut kubectl = cmd!(tools::kubectl()?, "--kubeconfig", self.kubeconfig(), "--cache-dir");
         kubectl.arg(self.folder().join("kubectl")).args(arguments);
         self.sandbox.within(|| kubectl.feed(input.as_bytes()))
+    }
+
+    /// The `capstan` command against this cluster, to be run within its sandbox.
+    pub fn capstan(&self, words: &str) -> Result<Command> {
+        let mut command = cmd!(tools::workspace_binary("capstan")?);
+        command.args(words.split(' ')).env("KUBECONFIG", self.kubeconfig());
+        Ok(command)
     }
 
     /// The administrator's kubeconfig, for programs started through [`Self::sandbox`].

@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use super::Cluster;
-use crate::cmd;
 use crate::command::Run;
 use crate::tools::apt;
+use crate::{cmd, kubectl};
 
 impl Cluster {
     /// Against this cluster's management cluster and namespace.
@@ -17,6 +17,13 @@ impl Cluster {
         let mut capstan = self.lab.command(self.lab.file("bin/capstan"));
         capstan.args(arguments).args(["--namespace", &self.namespace]).env("KUBECONFIG", self.management.kubeconfig());
         capstan
+    }
+
+    /// What `capstan logs` prints for one of the machines.
+    pub fn boot_log(&self) -> Result<String> {
+        let machines = self.management.list("machines")?;
+        let machine = machines.first().context("there is no Machine")?;
+        self.capstan(&["logs", kubectl::name(machine)]).text()
     }
 }
 

@@ -9,6 +9,7 @@ mod stock_system;
 
 use anyhow::{Result, ensure};
 use capstan_lab::kubectl::text;
+use capstan_lab::scenario::cli::require_refusal;
 use capstan_lab::scenario::{Cluster, Shape};
 use capstan_lab::wait;
 use capstan_simulators::scenario::{self, overlay};
@@ -60,6 +61,7 @@ fn lives_and_dies(cloud: Cloud, flavor: &str) -> Result<()> {
         scale(cluster, account, 1, is_routed)?;
         scenario::require_firewall(cluster, account)?;
         cluster.require_health_checks()?;
+        require_boot_log(cluster, flavor)?;
         if is_routed {
             pods_depend_on_the_routes(cluster, account)?;
         } else {
@@ -68,6 +70,16 @@ fn lives_and_dies(cloud: Cloud, flavor: &str) -> Result<()> {
         }
         scale(cluster, account, 0, is_routed)
     })
+}
+
+/// Of the three clouds, only OUTSCALE shows one.
+fn require_boot_log(cluster: &Cluster, flavor: &str) -> Result<()> {
+    if !flavor.starts_with("outscale") {
+        return require_refusal(cluster.boot_log(), "this backend cannot read an instance's log");
+    }
+    let log = cluster.boot_log()?;
+    ensure!(log.contains("kubeadm"), "the boot log is {log}");
+    Ok(())
 }
 
 /// Waits until the cluster, and the cloud, have one control-plane machine and this many workers.

@@ -5,14 +5,15 @@ mod scene;
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use capstan_lab::kubectl::text;
+use capstan_lab::command::Run;
+use capstan_lab::kubectl::{items, text};
 use capstan_lab::processes::{Management, Sandbox, condition};
 use capstan_lab::tools::NEW_KUBERNETES;
 use capstan_lab::wait;
 use capstan_simulators::MachineSample;
 use serde_json::{Value, json};
 
-use self::scene::{NAME, PATIENCE, POOL, Scene};
+use self::scene::{CLUSTER, NAME, PATIENCE, POOL, Scene};
 
 type Names = BTreeSet<String>;
 
@@ -31,7 +32,9 @@ fn machines_are_replaced_one_by_one_and_drained() -> Result<()> {
         (POOL, template, "spec.template"),
         ("CapstanConfig", json!({"preKubeadmCommands": ["second-command"]}), "the bootstrap config"),
     ] {
-        scene.api.patch(kind, NAME, &json!({"spec": spec}))?;
+        let edit = json!({"spec": spec});
+        assert_eq!(planned_deletions(&management, kind, &edit)?, names, "the plan for {cause}");
+        scene.api.patch(kind, NAME, &edit)?;
         names = roll(&mut scene, &names, cause)?;
     }
     let has_edit = |data: &[u8]| String::from_utf8_lossy(data).contains("second-command");
@@ -47,6 +50,17 @@ fn machines_are_replaced_one_by_one_and_drained() -> Result<()> {
     // The founder, the first two, three rollouts and a repair.
     assert_eq!(scene.joined.len(), 1 + 2 + 3 * 2 + 1, "an instance was made twice");
     Ok(())
+}
+
+fn planned_deletions(management: &Management, kind: &str, edit: &Value) -> Result<Names> {
+    let patch = format!("--patch={edit}");
+    let dry_run = ["patch", kind, NAME, "-n", CLUSTER, "--type=merge", &patch, "--dry-run=client", "--output=json"];
+    let file = management.folder().join("edited.json");
+    std::fs::write(&file, management.kubectl(&dry_run, "")?)?;
+    let words = format!("plan --output json --filename {}", file.display());
+    let plan: Value = serde_json::from_str(&management.sandbox().within(|| management.capstan(&words)?.text())?)?;
+    let deleted = items(&plan["objects"]).iter().flat_map(|object| items(&object["deleted"]));
+    Ok(deleted.map(|deletion| text(&deletion["machine"]).to_owned()).collect())
 }
 
 /// The operator is killed as the rollout begins, and again while the first new instance has no Node.

@@ -7,21 +7,12 @@ mod plan;
 mod prometheus;
 mod status;
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
-use capstan_lab::processes::{Management, Provider};
-use capstan_lab::{cmd, kubectl, tools};
+use capstan_lab::processes::Provider;
+use capstan_lab::{kubectl, tools};
 use serde_json::Value;
 
 const PROVIDERS: [Provider; 4] = [Provider::Core, Provider::InMemory, Provider::Bootstrap, Provider::ControlPlane];
-
-/// It must be run within the management cluster's sandbox.
-fn capstan(management: &Management, words: &str) -> Result<Command> {
-    let mut command = cmd!(tools::workspace_binary("capstan")?);
-    command.args(words.split(' ')).env("KUBECONFIG", management.kubeconfig());
-    Ok(command)
-}
 
 /// The one document of a file under `deploy`.
 fn shipped(file: &str) -> Result<Value> {

@@ -11,7 +11,7 @@ use capstan_lab::processes::Management;
 use capstan_lab::{progress, wait};
 use serde_json::{Value, json};
 
-use crate::{PROVIDERS, capstan, object};
+use crate::{PROVIDERS, object};
 
 /// Core takes a moment to begin what a plan has missed.
 const AFTERMATH: Duration = Duration::from_secs(5);
@@ -29,7 +29,7 @@ struct Repository<'a> {
 fn it_agrees_with_what_then_happens() -> Result<()> {
     let management = Management::start("fleet-plan", &PROVIDERS)?;
     std::thread::scope(|scope| {
-        let plain = scope.spawn(|| edit_workers(&management));
+        let plain = scope.spawn(|| edit_workers(&management).and_then(|()| edit_in_v1beta1(&management)));
         edit_topologies(&management).and(plain.join().unwrap())
     })
 }
@@ -90,7 +90,7 @@ fn edit_workers(management: &Management) -> Result<()> {
     ensure!(said(&plan, "unreached") == unreached, "{plan:#}");
     let before = repository.settle(2)?;
     for command in items(&plan["objects"]).iter().filter_map(|object| object["command"].as_str()) {
-        management.sandbox().within(|| capstan(management, command.trim_start_matches("capstan "))?.run())?;
+        management.sandbox().within(|| management.capstan(command.trim_start_matches("capstan "))?.run())?;
     }
     repository.await_replacement(&before, &before, 2)?;
 
@@ -114,6 +114,31 @@ fn edit_workers(management: &Management) -> Result<()> {
     let warnings = said(&repository.plan()?.1, "warnings");
     ensure!(warnings == ["there is no key a of Secret content, so a new machine would wait for it"], "{warnings:?}");
     Ok(())
+}
+
+fn edit_in_v1beta1(management: &Management) -> Result<()> {
+    let mut objects = in_memory::manifest(Flavor::Plain, "older")?;
+    let reference = |group: &str, kind: &str, name: &str| json!({"apiVersion": format!("{group}.cluster.x-k8s.io/v1beta1"), "kind": kind, "name": name});
+    let machine = reference("infrastructure", "DevMachineTemplate", "machine");
+    let control_plane = object(&mut objects, "CapstanControlPlane");
+    control_plane["apiVersion"] = json!("controlplane.cluster.x-k8s.io/v1beta1");
+    control_plane["spec"]["replicas"] = json!(1);
+    control_plane["spec"]["machineTemplate"] = json!({"infrastructureRef": machine});
+    control_plane["spec"]["kubeadmConfigSpec"] = json!({});
+    let deployment = object(&mut objects, "MachineDeployment");
+    deployment["apiVersion"] = json!("cluster.x-k8s.io/v1beta1");
+    let worker = &mut deployment["spec"]["template"]["spec"];
+    worker["infrastructureRef"] = machine;
+    worker["bootstrap"]["configRef"] = reference("bootstrap", "CapstanConfigTemplate", "worker");
+    let mut repository = Repository::create(management, "older", objects, "--server-side=false", 2)?;
+
+    object(&mut repository.objects, "CapstanControlPlane")["spec"]["version"] = json!("v1.34.3");
+    let worker = &mut object(&mut repository.objects, "MachineDeployment")["spec"]["template"]["spec"];
+    worker["nodeDrainTimeout"] = json!("10m");
+    repository.carry_out("an upgrade and a time-out, in v1beta1", 1)?;
+
+    object(&mut repository.objects, "MachineDeployment")["spec"]["template"]["spec"]["version"] = json!("v1.34.3");
+    repository.carry_out("the workers' upgrade, in v1beta1", 1).map(drop)
 }
 
 /// One of the lists, over all the plan's objects.
@@ -158,8 +183,8 @@ impl<'a> Repository<'a> {
         std::fs::write(folder.path().join("all.json"), self.manifest())?;
         let words = format!("plan -n {} -f {}", self.namespace, folder.path().display());
         self.management.sandbox().within(|| {
-            progress!("{}", capstan(self.management, &words)?.text()?);
-            let output = capstan(self.management, &words)?.args(["--detailed-exitcode", "-ojson"]).output()?;
+            progress!("{}", self.management.capstan(&words)?.text()?);
+            let output = self.management.capstan(&words)?.args(["--detailed-exitcode", "-ojson"]).output()?;
             Ok((output.status.code(), serde_json::from_slice(&output.stdout)?))
         })
     }

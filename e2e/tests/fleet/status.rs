@@ -13,7 +13,7 @@ use capstan_lab::{progress, wait};
 use serde_json::{Value, json};
 
 use crate::prometheus::Prometheus;
-use crate::{PROVIDERS, capstan, gitops, object};
+use crate::{PROVIDERS, gitops, object};
 
 const SIZE: usize = 30;
 const CONTROL_PLANE: &str = "CapstanControlPlane";
@@ -22,6 +22,8 @@ const FAULTS: [(&str, &str); 4] =
     [("lost", "EtcdUnhealthy"), ("stuck", "Stuck"), ("late", "SnapshotLate"), ("expiring", "AuthoritiesExpiring")];
 const UPSTREAMS: &str = "upstreams";
 const HEALTHY: &str = "healthy-0";
+/// Its worker's replacement is slow to boot, which is no fault.
+const BUSY: &str = "healthy-1";
 
 #[test]
 #[ignore = "needs the lab"]
@@ -41,7 +43,7 @@ fn the_status_and_the_alerts_name_exactly_the_clusters_with_a_fault() -> Result<
         ensure!(ready == SIZE, "{ready} are ready");
         Ok(())
     })?;
-    let watch = management.sandbox().spawn("watch", &capstan(&management, "status -A --watch --output=json")?)?;
+    let watch = management.sandbox().spawn("watch", &management.capstan("status -A --watch --output=json")?)?;
     plant_faults(&management)?;
 
     wait::until("the status to name the faults", 300, || {
@@ -66,7 +68,7 @@ fn the_status_and_the_alerts_name_exactly_the_clusters_with_a_fault() -> Result<
 }
 
 fn run(management: &Management, words: &str) -> Result<String> {
-    management.sandbox().within(|| capstan(management, words)?.text())
+    management.sandbox().within(|| management.capstan(words)?.text())
 }
 
 fn rows(management: &Management, flags: &str) -> Result<Vec<Value>> {
@@ -76,7 +78,7 @@ fn rows(management: &Management, flags: &str) -> Result<Vec<Value>> {
 
 fn create(management: &Management, name: &str) -> Result<()> {
     let mut objects = in_memory::manifest(Flavor::Plain, name)?;
-    objects.retain(|object| object["kind"] != "MachineDeployment" || name == "lost");
+    objects.retain(|object| object["kind"] != "MachineDeployment" || ["lost", BUSY].contains(&name));
     object(&mut objects, "Cluster")["metadata"]["labels"] = json!({"name": name});
     let spec = &mut object(&mut objects, CONTROL_PLANE)["spec"];
     spec["replicas"] = json!(if name == "lost" { 3 } else { 1 });
@@ -91,13 +93,19 @@ fn create(management: &Management, name: &str) -> Result<()> {
     objects.iter().try_for_each(|object| api.create(object).map(drop))
 }
 
-fn plant_faults(management: &Management) -> Result<()> {
-    let api = management.api().in_namespace("stuck");
-    let mut slow = object(&mut in_memory::manifest(Flavor::Plain, "stuck")?, "DevMachineTemplate").take();
+fn create_slow_template(management: &Management, cluster: &str) -> Result<()> {
+    let mut slow = object(&mut in_memory::manifest(Flavor::Plain, cluster)?, "DevMachineTemplate").take();
     slow["metadata"]["name"] = json!("slow");
     slow["spec"]["template"]["spec"]["backend"]["inMemory"]["vm"]["provisioning"]["startupDuration"] = json!("10h");
-    api.create(&slow)?;
+    management.api().in_namespace(cluster).create(&slow).map(drop)
+}
+
+fn plant_faults(management: &Management) -> Result<()> {
+    create_slow_template(management, BUSY)?;
+    create_slow_template(management, "stuck")?;
     let template = json!({"spec": {"infrastructureRef": {"name": "slow"}}});
+    management.api().in_namespace(BUSY).patch("MachineDeployment", BUSY, &json!({"spec": {"template": template}}))?;
+    let api = management.api().in_namespace("stuck");
     let spec = json!({"machineTemplate": template, "capstan": {"progressDeadlineSeconds": 10}});
     api.patch(CONTROL_PLANE, "stuck", &json!({"spec": spec}))?;
 
@@ -142,7 +150,7 @@ fn require_alerts(prometheus: &Prometheus) -> Result<()> {
     // Upstream's provider runs one of the clusters, and ours has no series for that.
     let counts =
         ["Clusters", "With a problem", "Rolling out", "With no snapshot store"].map(|title| text(&panels[title]));
-    ensure!(counts == ["29", "4", "1", "28"], "the dashboard shows {panels:#}");
+    ensure!(counts == ["29", "4", "2", "28"], "the dashboard shows {panels:#}");
     ensure!(
         prometheus.query("capstan_etcd_last_snapshot_timestamp_seconds == 0")?.len() == SIZE - 1,
         "one has no series"
@@ -159,6 +167,8 @@ fn require_views(management: &Management) -> Result<()> {
     let stuck = run(management, "status stuck -n stuck")?;
     progress!("{stuck}");
     ensure!(stuck.contains("RollingOut: RollingOut") && stuck.contains("has not finished joining"), "{stuck}");
+    let busy = run(management, &format!("status -n {BUSY}"))?;
+    ensure!(busy.contains(" RollingOut ") && busy.contains("some workers have been out of date since"), "{busy}");
     let expiring = run(management, "status -A -l name=expiring")?;
     ensure!(expiring.lines().count() == 2 && expiring.contains(" 299d"), "{expiring}");
     let upstreams = rows(management, &format!("-n {UPSTREAMS}"))?;

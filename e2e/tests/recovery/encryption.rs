@@ -1,6 +1,6 @@
 //! A cluster whose encryption keys come from a Secret, which is then edited.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
 use capstan_lab::command::Run;
 use capstan_lab::kubectl::{self, condition, name, text};
@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use crate::store::Store;
 use crate::{require_refusal, restore, take_snapshot};
 
-const PATH: &str = "/etc/kubernetes/pki/encryption.json";
+const RECIPES: &str = include_str!("../../../docs/recipes.md");
+const PATH: &str = "/etc/kubernetes/encryption/config.yaml";
 /// Each resource, and what encrypts it.
 const PROVIDERS: [(&str, &str); 3] = [("secrets", "aescbc"), ("serviceaccounts", "aesgcm"), ("services", "secretbox")];
 
@@ -25,11 +26,7 @@ fn an_edited_key_reaches_no_single_machine_and_a_lost_one_refuses_a_restore() ->
         let store = Store::start(&cluster.lab)?;
         store.configure(cluster)?;
         set_keys(cluster, &[("k1", 1)])?;
-        let config = &mut cluster.object("CapstanControlPlane")?["spec"]["kubeadmConfigSpec"];
-        let file = json!({"path": PATH, "contentFrom": {"secret": {"name": "keys-credentials", "key": "config"}}});
-        config["files"].as_array_mut().into_iter().for_each(|files| files.push(file.clone()));
-        let flag = json!({"name": "encryption-provider-config", "value": PATH});
-        config["clusterConfiguration"] = json!({"apiServer": {"extraArgs": [flag]}});
+        follow_recipe(cluster)?;
         create(cluster, shape)?;
         let secret =
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "kept"}, "stringData": {"a": "b"}});
@@ -75,6 +72,17 @@ fn an_edited_key_reaches_no_single_machine_and_a_lost_one_refuses_a_restore() ->
     })
 }
 
+fn follow_recipe(cluster: &mut Cluster) -> Result<()> {
+    let recipe = RECIPES.split("```").find_map(|block| block.strip_prefix("yaml")).context("there is no recipe")?;
+    let mut recipe = kubectl::parse(recipe)?.remove(0)["spec"]["kubeadmConfigSpec"].take();
+    // Only a Secret with such a name may outlast a scenario's cluster.
+    recipe["files"][0]["contentFrom"]["secret"]["name"] = json!("keys-credentials");
+    let config = &mut cluster.object("CapstanControlPlane")?["spec"]["kubeadmConfigSpec"];
+    kubectl::push(&mut config["files"], recipe["files"][0].take());
+    config["clusterConfiguration"] = recipe["clusterConfiguration"].take();
+    Ok(())
+}
+
 /// Each key is a name, and the byte that it repeats.
 fn set_keys(cluster: &Cluster, keys: &[(&str, u8)]) -> Result<()> {
     let keys: Vec<_> =
@@ -84,7 +92,7 @@ fn set_keys(cluster: &Cluster, keys: &[(&str, u8)]) -> Result<()> {
     let config =
         json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources});
     let metadata = json!({"name": "keys-credentials"});
-    let data = json!({"config": serde_json::to_string_pretty(&config)?});
+    let data = json!({"config.yaml": serde_json::to_string_pretty(&config)?});
     cluster.management.apply(&[json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})])
 }
 

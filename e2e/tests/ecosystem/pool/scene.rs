@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 pub const PATIENCE: u64 = 300;
 pub const POOL: &str = "CapstanMachinePool";
 pub const NAME: &str = "workers";
-const CLUSTER: &str = "pools";
+pub const CLUSTER: &str = "pools";
 
 pub struct Scene<'a> {
     pub api: Api,
