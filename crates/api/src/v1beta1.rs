@@ -7,7 +7,7 @@
 //! converts to what the object holds, so it never undoes an edit. Server-side apply sends fragments of objects through
 //! conversion, so no field may be assumed to be there.
 
-mod duration;
+pub mod duration;
 mod empties;
 mod fields;
 mod form;

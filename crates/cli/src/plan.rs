@@ -11,6 +11,7 @@ mod edit;
 mod files;
 mod plain;
 pub mod report;
+mod timeouts;
 mod topology;
 mod workers;
 mod world;

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use base64::prelude::*;
+use capstan_api::meta::group_of;
 use serde_json::{Map, Value, json};
 
+use super::timeouts;
 use crate::kinds::{self, Kind};
 use crate::manifest::Object;
 
@@ -14,14 +16,19 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const TOPOLOGY_MANAGER: &str = "capi-topology";
 /// Their changes are a user's own. The rest of an object is the controllers'.
 const COMPARED: [&str; 4] = ["/spec", "/data", "/metadata/labels", "/metadata/annotations"];
+/// Core stores only the group of these, and shows a v1beta1 client the kind's current version, whatever it wrote.
+const REFERENCE_VERSIONS: [&str; 3] =
+    [".configRef.apiVersion", ".infrastructureRef.apiVersion", ".controlPlaneRef.apiVersion"];
 
 /// `live` is null for an object that does not exist.
 pub fn applied(live: &Value, wanted: &Object) -> Result<Value> {
-    let wanted = stored(wanted)?;
+    let mut wanted = stored(wanted)?;
+    timeouts::respell(&mut wanted);
     if live.is_null() {
         return Ok(wanted);
     }
-    let previous = previous(live);
+    let mut previous = previous(live);
+    timeouts::respell(&mut previous);
     let mut edited = live.clone();
     for pointer in COMPARED {
         let [previous, wanted] = [&previous, &wanted].map(|object| object.pointer(pointer).unwrap_or(&Value::Null));
@@ -72,9 +79,16 @@ fn collect_changes(before: &Value, after: &Value, path: &str, paths: &mut Vec<St
         for key in keys(before, after) {
             collect_changes(&before[key], &after[key], &format!("{path}.{key}"), paths);
         }
-    } else if before != after && !(is_empty(before) && is_empty(after)) {
+    } else if !is_same(path, before, after) {
         paths.push(path.to_owned());
     }
+}
+
+fn is_same(path: &str, before: &Value, after: &Value) -> bool {
+    if REFERENCE_VERSIONS.iter().any(|field| path.ends_with(field)) {
+        return before.as_str().map(group_of) == after.as_str().map(group_of);
+    }
+    before == after || (is_empty(before) && is_empty(after))
 }
 
 fn keys<'a>(one: &'a Value, other: &'a Value) -> BTreeSet<&'a String> {
@@ -173,6 +187,14 @@ mod tests {
         let managers = [manager("kubectl", "f:b"), manager(TOPOLOGY_MANAGER, "f:a")];
         let by_server = json!({"metadata": {"managedFields": managers}, "spec": spec});
         assert_eq!(changes(&by_server, json!({"spec": {}})), ["spec.b"]);
+    }
+
+    #[test]
+    fn a_reference_differs_by_its_group_and_not_by_its_version() {
+        let referring = |api_version: &str| json!({"spec": {"infrastructureRef": {"apiVersion": api_version}}});
+        let live = referring("a.example/v1beta2");
+        assert_eq!(changes(&live, referring("a.example/v1beta1")), [""; 0]);
+        assert_eq!(changes(&live, referring("b.example/v1beta2")), ["spec.infrastructureRef.apiVersion"]);
     }
 
     #[test]
