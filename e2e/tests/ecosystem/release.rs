@@ -50,7 +50,7 @@ fn the_flat_assets_install_and_make_a_cluster() -> Result<()> {
 fn tilt_finds_each_provider() -> Result<()> {
     let (lab, root) = (Lab::current()?, tools::repository());
     let entries: Vec<serde_json::Value> = serde_json::from_slice(&fs::read(root.join("tilt-provider.json"))?)?;
-    assert_eq!(entries.len(), release::published().count());
+    assert_eq!(entries.len(), PROVIDERS.len());
     for (entry, provider) in entries.iter().zip(PROVIDERS) {
         assert_eq!(entry["config"]["version"], release::VERSION);
         let folder = root.join(capstan_lab::kubectl::text(&entry["config"]["kustomize_folder"]));
