@@ -138,8 +138,8 @@ impl Summary {
 
     /// The control plane's own work comes first.
     fn add_rollout_of_workers(&mut self, cluster: &Cluster) {
-        let all = cluster.status.as_ref().map_or(&[][..], |status| &status.conditions);
-        let Some(outdated) = conditions::find(all, "WorkerMachinesUpToDate").filter(|it| it.is_false()) else { return };
+        let up_to_date = conditions::find(cluster.conditions(), "WorkerMachinesUpToDate");
+        let Some(outdated) = up_to_date.filter(|it| it.is_false()) else { return };
         if !self.under_way.contains(&ROLLING_OUT) {
             self.under_way.push(ROLLING_OUT);
         }
