@@ -49,6 +49,16 @@ spec:
           annotations:
             summary: "Too few workers of {{ $labels.namespace }}/{{ $labels.cluster }} are available"
             runbook_url: docs/troubleshooting.md#capstanworkersunavailable
+        - alert: CapstanWorkersStuck
+          expr: |
+            max by (namespace, cluster) (capstan_cluster_outdated_workers) > 0
+            and max by (namespace, cluster) (capstan_cluster_outdated_workers offset 1h) > 0
+            unless max by (namespace, cluster) (changes(capstan_cluster_outdated_workers[1h])) > 0
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: "No outdated worker of {{ $labels.namespace }}/{{ $labels.cluster }} has been replaced for an hour"
+            runbook_url: docs/troubleshooting.md#capstanworkersstuck
         - alert: CapstanSnapshotLate
           expr: max by (namespace, cluster) (capstan_cluster_problem{problem="SnapshotLate"})
           for: 30m

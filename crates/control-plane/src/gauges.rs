@@ -28,7 +28,7 @@ struct Gauge {
     series: fn(&Summary) -> Vec<Series>,
 }
 
-const GAUGES: [Gauge; 9] = [
+const GAUGES: [Gauge; 10] = [
     Gauge {
         name: "cluster_problem",
         help: "1 for each thing that is wrong",
@@ -45,6 +45,11 @@ const GAUGES: [Gauge; 9] = [
         name: "cluster_machines",
         help: "Ready and desired machines",
         series: |it| [counted(it.control_plane, Some("control-plane")), counted(it.workers, Some("worker"))].concat(),
+    },
+    Gauge {
+        name: "cluster_outdated_workers",
+        help: "Workers that a rollout has yet to replace",
+        series: |it| vec![(Vec::new(), it.outdated_workers)],
     },
     Gauge {
         name: "cluster_etcd_members",

@@ -48,6 +48,8 @@ pub struct Summary {
     pub desired_version: Option<String>,
     pub control_plane: Count,
     pub workers: Count,
+    /// Those that a rollout has yet to replace. A paused cluster has no rollout.
+    pub outdated_workers: i64,
     /// Of the Machines that have joined. `None` for external etcd.
     pub etcd: Option<Count>,
     /// The types of the conditions that tell of work, or `Paused`.
@@ -73,14 +75,25 @@ impl Summary {
             (Problem::Unavailable, fails("ControlPlaneAvailable")),
             (Problem::WorkersUnavailable, fails("WorkersAvailable")),
         ];
-        Self {
+        let mut summary = Self {
             problems: those_that_hold(checks),
             version: status.control_plane.versions.first().map(|oldest| oldest.version.clone()),
             desired_version: cluster.spec.topology.as_ref().map(|topology| topology.version.clone()),
             control_plane: count(status.control_plane.ready_replicas, status.control_plane.desired_replicas),
             workers: count(status.workers.ready_replicas, status.workers.desired_replicas),
             ..Self::default()
+        };
+        let up_to_date = conditions::find(&status.conditions, "WorkerMachinesUpToDate");
+        if cluster.spec.paused {
+            summary.under_way.push(conditions::PAUSED);
+        } else if let Some(outdated) = up_to_date.filter(|it| it.is_false()) {
+            let all = i64::from(status.workers.replicas.unwrap_or_default());
+            summary.outdated_workers = all - i64::from(status.workers.up_to_date_replicas.unwrap_or_default());
+            summary.under_way.push(ROLLING_OUT);
+            let since = outdated.last_transition_time.0;
+            summary.activity = Some(format!("some workers have been out of date since {since}"));
         }
+        summary
     }
 
     /// `machines` are the control plane's.
@@ -91,6 +104,15 @@ impl Summary {
         let is_true = |type_: &&str| conditions::is_true(&status.conditions, type_);
         let expiries = machines.iter().filter_map(|it| Some(it.status.as_ref()?.certificates_expiry_date.as_ref()?.0));
         let of_cluster = Self::of_cluster(cluster);
+        let mut under_way = match is_paused {
+            true => vec![conditions::PAUSED],
+            false => PROGRESS.into_iter().chain([ROTATING]).filter(is_true).collect(),
+        };
+        for work in of_cluster.under_way {
+            if !under_way.contains(&work) {
+                under_way.push(work);
+            }
+        }
         let mut summary = Self {
             problems: of_cluster.problems.into_iter().filter(|it| *it == Problem::WorkersUnavailable).collect(),
             version: status.version.clone(),
@@ -100,12 +122,10 @@ impl Summary {
                 desired: spec.replicas.unwrap_or(1).into(),
             },
             workers: of_cluster.workers,
+            outdated_workers: of_cluster.outdated_workers,
             etcd: spec.has_stacked_etcd().then(|| members(machines)),
-            under_way: match is_paused {
-                true => vec![conditions::PAUSED],
-                false => PROGRESS.into_iter().chain([ROTATING]).filter(is_true).collect(),
-            },
-            activity: activity(&status),
+            under_way,
+            activity: activity(&status).or(of_cluster.activity),
             has_snapshot_store: spec.capstan.etcd.snapshots.is_some(),
             last_snapshot: status.capstan.last_snapshot.as_ref().map(|snapshot| snapshot.time.0),
             certificates_expire: expiries.min(),
@@ -130,21 +150,7 @@ impl Summary {
             (Problem::AuthoritiesExpiring, is_true(&AUTHORITIES_EXPIRING)),
         ]));
         summary.problems.sort();
-        if !is_paused {
-            summary.add_rollout_of_workers(cluster);
-        }
         summary
-    }
-
-    /// The control plane's own work comes first.
-    fn add_rollout_of_workers(&mut self, cluster: &Cluster) {
-        let up_to_date = conditions::find(cluster.conditions(), "WorkerMachinesUpToDate");
-        let Some(outdated) = up_to_date.filter(|it| it.is_false()) else { return };
-        if !self.under_way.contains(&ROLLING_OUT) {
-            self.under_way.push(ROLLING_OUT);
-        }
-        let since = outdated.last_transition_time.0;
-        self.activity.get_or_insert_with(|| format!("some workers have been out of date since {since}"));
     }
 }
 

@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 use crate::shipped;
 
 const ALWAYS_0: &str = "0x120";
-const ALWAYS_1: &str = "1x120";
+const ALWAYS_1: &str = "1x240";
 const UP: &str = r#"up{job="capstan-bootstrap"}"#;
+const OUTDATED: &str = r#"capstan_cluster_outdated_workers{namespace="a", cluster="b"}"#;
 /// With the minutes for which each must last.
 const PROBLEMS: [(&str, u32); 8] = [
     ("Unavailable", 5),
@@ -48,6 +49,9 @@ fn cases() -> Vec<Case> {
     };
     let mut cases = Vec::from(PROBLEMS.map(of_problem));
     cases.extend([
+        case("WorkersStuck", OUTDATED, ALWAYS_1, 61),
+        // One worker goes after 50 minutes, and the next after 50 more.
+        case("WorkersStuck", OUTDATED, "3x49 2x49 1x120", 160),
         case("OperatorDown", r#"up{job="capstan-control-plane"}"#, ALWAYS_0, 5),
         case("NoLeader", r#"capstan_leader{job="a"}"#, ALWAYS_0, 5),
         case("PassesFailing", r#"capstan_reconciles_total{result="error"}"#, "0+1x120", 31),

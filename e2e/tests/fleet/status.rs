@@ -146,6 +146,12 @@ fn require_alerts(prometheus: &Prometheus) -> Result<()> {
         ensure!(alerts == wanted.into(), "they are {alerts:?}");
         Ok(())
     })?;
+    wait::until("the outdated worker to be counted", 60, || {
+        let series = prometheus.query("capstan_cluster_outdated_workers != 0")?;
+        let counts: Vec<_> = series.iter().map(|it| (text(&it["metric"]["cluster"]), text(&it["value"][1]))).collect();
+        ensure!(counts == [(BUSY, "1")], "the counts are {counts:?}");
+        Ok(())
+    })?;
     let panels = prometheus.dashboard()?;
     // Upstream's provider runs one of the clusters, and ours has no series for that.
     let counts =

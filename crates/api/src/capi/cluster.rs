@@ -72,7 +72,9 @@ pub struct ControlPlaneSummary {
 #[serde(rename_all = "camelCase", default)]
 pub struct WorkersSummary {
     pub desired_replicas: Option<i32>,
+    pub replicas: Option<i32>,
     pub ready_replicas: Option<i32>,
+    pub up_to_date_replicas: Option<i32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -70,3 +70,20 @@ fn under_upstreams_provider_the_machines_dates_tell_of_an_expiry() {
     assert_eq!(problems(|_| (), expiring(31)), []);
     assert_eq!(problems(|_| (), expiring(29)), [Problem::CertificatesExpiring]);
 }
+
+#[test]
+fn a_rollout_of_workers_shows_under_any_control_plane_unless_the_cluster_is_paused() {
+    let mut outdated = true_since("WorkerMachinesUpToDate", 5);
+    outdated["status"] = json!("False");
+    let status = json!({"conditions": [outdated], "workers": {"replicas": 4, "upToDateReplicas": 1}});
+    let control_plane = ControlPlane::new("main", Default::default());
+    for (is_paused, work, left) in [(false, "RollingOut", 3), (true, "Paused", 0)] {
+        let cluster = json!({"metadata": {}, "spec": {"paused": is_paused}, "status": status});
+        let cluster: Cluster = serde_json::from_value(cluster).unwrap();
+        for summary in [Summary::of_cluster(&cluster), Summary::new(&cluster, &control_plane, &[], now())] {
+            assert_eq!(summary.under_way, [work]);
+            assert_eq!(summary.outdated_workers, left);
+            assert_eq!(summary.activity.is_none(), is_paused);
+        }
+    }
+}
