@@ -9,6 +9,7 @@ mod sources;
 mod status;
 mod tokens;
 mod watches;
+mod workload;
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use tracing::info;
 
-use super::tokens::Workload;
+use super::workload::Workload;
 use super::{Pass, handover};
 use crate::data::{self, set_entry};
 use crate::plan::{Blocker, Source};

@@ -20,7 +20,7 @@ use kube::{Api, Client, Resource};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::tokens::{CLOSED, Workload, secret_of};
+use super::workload::{CLOSED, Workload, secret_of};
 use crate::data::set_entry;
 
 /// kubeadm looks nowhere else.
