@@ -11,7 +11,7 @@ mod edit;
 mod files;
 mod plain;
 pub mod report;
-mod timeouts;
+mod spelling;
 mod topology;
 mod workers;
 mod world;

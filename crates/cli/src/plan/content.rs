@@ -13,17 +13,26 @@ use crate::kinds::Kind;
 /// How a template or a pool's config changes under its name.
 #[derive(Default)]
 pub struct Content {
-    /// Each changed field, with the object's kind and name.
-    pub changes: Vec<String>,
+    changed_fields: Vec<String>,
     /// Null if there is none.
     pub edited: Value,
 }
 
 impl Content {
     pub fn between(before: &Value, after: Value) -> Self {
-        let Name { kind, name, .. } = Name::of(&after);
         let fields = changed_fields(before, &after).into_iter().filter(|field| is_within(field, "spec"));
-        Self { changes: fields.map(|field| format!("{field} of {kind} {name}")).collect(), edited: after }
+        Self { changed_fields: fields.collect(), edited: after }
+    }
+
+    /// Each changed field, with the object's kind and name.
+    pub fn changes(&self) -> Vec<String> {
+        self.changes_within("spec")
+    }
+
+    pub fn changes_within(&self, parent: &str) -> Vec<String> {
+        let Name { kind, name, .. } = Name::of(&self.edited);
+        let fields = self.changed_fields.iter().filter(|field| is_within(field, parent));
+        fields.map(|field| format!("{field} of {kind} {name}")).collect()
     }
 
     /// Of what `reference` names. It warns if there would be no such object.

@@ -33,7 +33,7 @@ pub async fn plan(
     entry: &mut Entry,
 ) -> Result<()> {
     let admitted: CapstanControlPlane = admission::admit(versions, &mut entry.warnings)?;
-    let mut unreached = template.changes;
+    let mut unreached = template.changes();
     unreached.extend(content::changed_secrets(world, &admitted.spec.kubeadm_config_spec, entry).await?);
     if versions.live.is_null() {
         entry.created = admitted.spec.desired_replicas();

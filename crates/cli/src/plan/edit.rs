@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use base64::prelude::*;
-use capstan_api::meta::group_of;
 use serde_json::{Map, Value, json};
 
-use super::timeouts;
+use super::spelling;
 use crate::kinds::{self, Kind};
 use crate::manifest::Object;
 
@@ -16,19 +15,16 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const TOPOLOGY_MANAGER: &str = "capi-topology";
 /// Their changes are a user's own. The rest of an object is the controllers'.
 const COMPARED: [&str; 4] = ["/spec", "/data", "/metadata/labels", "/metadata/annotations"];
-/// Core stores only the group of these, and shows a v1beta1 client the kind's current version, whatever it wrote.
-const REFERENCE_VERSIONS: [&str; 3] =
-    [".configRef.apiVersion", ".infrastructureRef.apiVersion", ".controlPlaneRef.apiVersion"];
 
 /// `live` is null for an object that does not exist.
 pub fn applied(live: &Value, wanted: &Object) -> Result<Value> {
     let mut wanted = stored(wanted)?;
-    timeouts::respell(&mut wanted);
+    spelling::respell_timeouts(&mut wanted);
     if live.is_null() {
         return Ok(wanted);
     }
     let mut previous = previous(live);
-    timeouts::respell(&mut previous);
+    spelling::respell_timeouts(&mut previous);
     let mut edited = live.clone();
     for pointer in COMPARED {
         let [previous, wanted] = [&previous, &wanted].map(|object| object.pointer(pointer).unwrap_or(&Value::Null));
@@ -85,10 +81,7 @@ fn collect_changes(before: &Value, after: &Value, path: &str, paths: &mut Vec<St
 }
 
 fn is_same(path: &str, before: &Value, after: &Value) -> bool {
-    if REFERENCE_VERSIONS.iter().any(|field| path.ends_with(field)) {
-        return before.as_str().map(group_of) == after.as_str().map(group_of);
-    }
-    before == after || (is_empty(before) && is_empty(after))
+    before == after || (is_empty(before) && is_empty(after)) || spelling::is_same_reference(path, before, after)
 }
 
 fn keys<'a>(one: &'a Value, other: &'a Value) -> BTreeSet<&'a String> {

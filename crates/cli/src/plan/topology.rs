@@ -105,7 +105,7 @@ async fn plan_cluster(world: &mut World, cluster: &Versions, entry: &mut Entry, 
     }
     let mut unknown = Vec::new();
     match both.content(Part::Infrastructure, |class| &class["infrastructure"]) {
-        Ok(content) => entry.in_place = content.changes,
+        Ok(content) => entry.in_place = content.changes(),
         Err(error) => unknown.push(format!("{error:#}")),
     }
     entry.note_changes(entry.in_place.len());
@@ -137,10 +137,11 @@ async fn plan_control_plane(world: &mut World, both: &Both, unknown: &mut Vec<St
         Ok((before, after, template)) => {
             let spec = &mut versions.edited["spec"];
             carry_over(spec, &before, &after);
-            if !template.changes.is_empty() {
+            let changes = template.changes();
+            if !changes.is_empty() {
                 let renamed = json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "a-new-copy"}}}});
                 json_patch::merge(spec, &renamed);
-                entry.notes.push(format!("Its infrastructure template is copied for {}.", template.changes.join(", ")));
+                entry.notes.push(format!("Its infrastructure template is copied for {}.", changes.join(", ")));
             }
             let outcome =
                 control_plane::plan(world, &versions, Content::default(), Some(both.after.version()), &mut entry).await;

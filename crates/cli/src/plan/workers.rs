@@ -48,11 +48,13 @@ pub async fn plan(world: &mut World, versions: &Versions, sources: Sources, entr
     }
     let is_pool = entry.object.kind == POOL;
     let mut fields = versions.changed_fields();
-    let mut edits = [sources.bootstrap.changes, sources.infrastructure.changes].concat();
+    let mut edits = [sources.bootstrap.changes(), sources.infrastructure.changes()].concat();
     entry.note_changes(fields.len() + edits.len() + secrets.len());
     let mut causes: Vec<_> = fields.extract_if(.., |field| replaces(field, versions)).collect();
     if is_pool {
-        fields.extend(edits.extract_if(.., |edit| edit.starts_with("spec.rollout.")));
+        let of_strategy = sources.infrastructure.changes_within("spec.rollout");
+        edits.retain(|edit| !of_strategy.contains(edit));
+        fields.extend(of_strategy);
     }
     if is_pool || sources.are_renamed {
         causes.append(&mut edits);

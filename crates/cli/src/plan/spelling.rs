@@ -1,14 +1,23 @@
-//! Core keeps a v1beta1 time-out as seconds, so `10m` and `600s` both read back as `10m0s`.
+//! What core gives back to a v1beta1 client in other words than it was written in.
 
+use capstan_api::meta::group_of;
 use capstan_api::v1beta1::duration;
 use serde_json::Value;
 
 const CORE_V1BETA1: &str = "cluster.x-k8s.io/v1beta1";
 /// What lies within these is the user's own, and is stored as written.
 const FREE_FORM: [&str; 3] = ["metadata", "variables", "patches"];
+const REFERENCE_VERSIONS: [&str; 3] =
+    [".configRef.apiVersion", ".infrastructureRef.apiVersion", ".controlPlaneRef.apiVersion"];
 
-/// Spells an object's time-outs as core would show them.
-pub fn respell(object: &mut Value) {
+/// Core stores only a reference's group, and shows the kind's current version.
+pub fn is_same_reference(path: &str, before: &Value, after: &Value) -> bool {
+    let is_version = REFERENCE_VERSIONS.iter().any(|field| path.ends_with(field));
+    is_version && before.as_str().map(group_of) == after.as_str().map(group_of)
+}
+
+/// Core stores seconds, so `10m` and `600s` both read back as `10m0s`.
+pub fn respell_timeouts(object: &mut Value) {
     if object["apiVersion"] == CORE_V1BETA1 {
         respell_within(object);
     }
@@ -48,7 +57,7 @@ mod tests {
             json!({"apiVersion": CORE_V1BETA1, "spec": spec})
         };
         let mut object = with("600s");
-        respell(&mut object);
+        respell_timeouts(&mut object);
         assert_eq!(object, with("10m0s"));
     }
 }
