@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::Cluster;
@@ -19,11 +19,13 @@ impl Cluster {
         capstan
     }
 
-    /// What `capstan logs` prints for one of the machines.
-    pub fn boot_log(&self) -> Result<String> {
+    /// `capstan logs` must show kubeadm's run on one of the machines.
+    pub fn require_boot_log(&self) -> Result<()> {
         let machines = self.management.list("machines")?;
         let machine = machines.first().context("there is no Machine")?;
-        self.capstan(&["logs", kubectl::name(machine)]).text()
+        let log = self.capstan(&["logs", kubectl::name(machine)]).text()?;
+        ensure!(log.contains("kubeadm"), "the boot log is {log}");
+        Ok(())
     }
 }
 

@@ -75,11 +75,9 @@ fn lives_and_dies(cloud: Cloud, flavor: &str) -> Result<()> {
 /// Of the three clouds, only OUTSCALE shows one.
 fn require_boot_log(cluster: &Cluster, flavor: &str) -> Result<()> {
     if !flavor.starts_with("outscale") {
-        return require_refusal(cluster.boot_log(), "this backend cannot read an instance's log");
+        return require_refusal(cluster.require_boot_log(), "this backend cannot read an instance's log");
     }
-    let log = cluster.boot_log()?;
-    ensure!(log.contains("kubeadm"), "the boot log is {log}");
-    Ok(())
+    cluster.require_boot_log()
 }
 
 /// Waits until the cluster, and the cloud, have one control-plane machine and this many workers.

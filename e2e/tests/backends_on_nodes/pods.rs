@@ -76,8 +76,7 @@ fn live_and_die(cluster: &mut Cluster, host: &Kubectl) -> Result<()> {
     for machine in cluster.management.list("capstanmachines")? {
         ensure!(machine["metadata"]["annotations"]["capstan.cluster.x-k8s.io/bootstrapped"] == "true", "{machine}");
     }
-    let log = cluster.boot_log()?;
-    ensure!(log.contains("kubeadm"), "the boot log is {log}");
+    cluster.require_boot_log()?;
     cluster.with_pod_network(|_| serve_through_the_host(cluster, host))?;
     scale(cluster, host, 0)?;
     cluster.delete()?;

@@ -8,7 +8,7 @@ use capstan_lab::in_memory::{self, Flavor};
 use capstan_lab::kubectl::{name, text};
 use capstan_lab::processes::{Api, Management, Provider, condition};
 use capstan_lab::scenario::CONTROL_PLANE_LABEL;
-use capstan_lab::{cmd, tools, wait};
+use capstan_lab::wait;
 use serde_json::{Value, json};
 
 const PATIENCE: u64 = 300;
@@ -120,8 +120,7 @@ fn control_plane_machines(api: &Api) -> Result<Vec<String>> {
 fn foretold_order(management: &Management, api: &Api) -> Result<Vec<String>> {
     let mut edited = api.get(CONTROL_PLANE, api.namespace())?;
     edited["spec"]["version"] = json!(NEW);
-    let mut command = cmd!(tools::workspace_binary("capstan")?, "plan", "-f", "-");
-    command.env("KUBECONFIG", management.kubeconfig());
+    let mut command = management.capstan("plan -f -")?;
     let plan = management.sandbox().within(|| command.feed(edited.to_string().as_bytes()))?;
     let mut names = control_plane_machines(api)?;
     ensure!(names.iter().all(|name| plan.contains(name)), "the plan is incomplete: {plan}");
