@@ -4,13 +4,13 @@ spec:
   healthCheckExprs:
     - apiVersion: controlplane.cluster.x-k8s.io/v1beta2
       kind: CapstanControlPlane
+      # A fault cannot be told from a machine that is still starting, so only the time-out fails this check.
       inProgress: >-
-        status.observedGeneration != metadata.generation || status.conditions.exists(c,
-        c.type in ['RollingOut', 'ScalingUp', 'ScalingDown', 'Remediating'] && c.status == 'True')
-      failed: >-
-        status.conditions.exists(c,
+        !has(status.observedGeneration) || status.conditions.exists(c,
+        c.type in ['RollingOut', 'ScalingUp', 'ScalingDown', 'Remediating'] && c.status == 'True' ||
         c.type in ['EtcdClusterHealthy', 'ControlPlaneComponentsHealthy'] && c.status == 'False')
-      current: status.conditions.exists(c, c.type == 'Available' && c.status == 'True')
+      current: >-
+        ['Available', 'MachinesReady'].all(name, status.conditions.exists(c, c.type == name && c.status == 'True'))
     - apiVersion: controlplane.cluster.x-k8s.io/v1beta2
       kind: CapstanRestore
       failed: status.conditions.exists(c, c.type == 'Completed' && c.reason == 'Refused')

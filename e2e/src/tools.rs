@@ -59,6 +59,15 @@ pub fn prometheus(program: &str) -> Result<PathBuf> {
     Ok(apt::unpacked("prometheus", &["promtool"])?.join(program))
 }
 
+pub fn argocd() -> Result<PathBuf> {
+    Ok(conda::environment("argocd-cli-3.4.3", &["argocd-cli=3.4.3".into()])?.join("argocd"))
+}
+
+/// Flux's evaluator of health checks, as a program.
+pub fn flux_health() -> Result<PathBuf> {
+    go::build("flux", ".", "flux-health", "")
+}
+
 pub fn cargo_deny() -> Result<PathBuf> {
     Ok(conda::environment("cargo-deny-0.19.0", &["cargo-deny=0.19.0".into()])?.join("cargo-deny"))
 }

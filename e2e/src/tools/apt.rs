@@ -28,10 +28,7 @@ pub const SLIRP: Package = package("slirp4netns", &["slirp4netns"], "a way out o
 pub const PYTHON: Package = package("python3-venv", &["/usr/share/doc/python3-venv"], "clouds' own clients");
 pub const TINYPROXY: Package = package("tinyproxy-bin", &["tinyproxy"], "testing with a proxy");
 pub const AGE: Package = package("age", &["age-keygen"], "opening encrypted snapshots");
-pub const LUA: &[Package] = &[
-    package("lua5.1", &["lua5.1"], "running the health checks for Argo CD"),
-    package("lua-check", &["luacheck"], "linting them"),
-];
+pub const LUACHECK: Package = package("lua-check", &["luacheck"], "linting the health checks for Argo CD");
 pub const SHELLCHECK: Package = package("shellcheck", &["shellcheck"], "linting shell scripts");
 pub const CERTIFICATES: Package =
     package("ca-certificates", &["/etc/ssl/certs/ca-certificates.crt"], "verifying downloads and cloud APIs");

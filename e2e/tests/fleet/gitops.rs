@@ -1,70 +1,81 @@
-//! The shipped health checks, on live objects. Lua 5.1 is Argo CD's language, and the API server has Flux's CEL library.
+//! The shipped health checks, under Argo CD's command and Flux's evaluator.
 
-use anyhow::{Context, Result};
-use capstan_lab::cmd;
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
 use capstan_lab::command::Run;
-use capstan_lab::kubectl::{self, items, text};
-use capstan_lab::processes::Api;
-use capstan_lab::tools::apt;
+use capstan_lab::in_memory::{self, Flavor};
+use capstan_lab::kubectl::items;
+use capstan_lab::processes::Management;
+use capstan_lab::{cmd, progress, tools};
 use serde_json::{Value, json};
 
-use crate::shipped;
+use crate::{PROVIDERS, object, shipped};
 
-/// In the order in which Flux tries them.
-const STATES: [&str; 3] = ["inProgress", "failed", "current"];
+const CONTROL_PLANE: &str = "CapstanControlPlane";
+const NAME: &str = "gitops";
 
-pub fn argo_says(object: &Value) -> Result<String> {
-    apt::ensure(apt::LUA)?;
-    let key = format!("resource.customizations.health.controlplane.cluster.x-k8s.io_{}", text(&object["kind"]));
-    let script = shipped("gitops/argocd-cm.yaml")?["data"][key].take();
-    cmd!("luacheck", "-", "--std=lua51", "--read-globals=obj").feed(text(&script).as_bytes())?;
-    let program = format!("obj = {}\nio.write((function()\n{}\nend)().status)", lua(object), text(&script));
-    cmd!("lua5.1", "-").feed(program.as_bytes())
+pub fn argo_says(management: &Management, object: &Value) -> Result<String> {
+    let mut settings = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm"}});
+    json_patch::merge(&mut settings, &shipped("gitops/argocd-cm.yaml")?);
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join("settings"), settings.to_string())?;
+    fs::write(folder.path().join("object"), object.to_string())?;
+
+    let mut argocd = cmd!(tools::argocd()?, "admin", "settings", "resource-overrides", "health", "object");
+    argocd.arg("--argocd-cm-path=settings").current_dir(&folder);
+    // The check compares times, which must not depend on the zone.
+    argocd.env("TZ", "Asia/Tokyo");
+    let printed = management.sandbox().within(|| argocd.text())?;
+    let status = printed.lines().find_map(|line| line.strip_prefix("STATUS: "));
+    Ok(status.with_context(|| format!("Argo CD printed {printed}"))?.to_owned())
 }
 
-fn lua(value: &Value) -> String {
-    match value {
-        Value::Null => "nil".into(),
-        Value::String(text) => format!("[==[{text}]==]"),
-        Value::Array(items) => format!("{{{}}}", items.iter().map(lua).collect::<Vec<_>>().join(",")),
-        Value::Object(fields) => {
-            let fields: Vec<_> =
-                fields.iter().map(|(key, value)| format!("[ [==[{key}]==] ] = {}", lua(value))).collect();
-            format!("{{{}}}", fields.join(","))
-        }
-        plain => plain.to_string(),
-    }
+pub fn flux_says(object: &Value) -> Result<String> {
+    let checks = shipped("gitops/flux.yaml")?["spec"]["healthCheckExprs"].take();
+    let is_for_object = |check: &&Value| ["apiVersion", "kind"].iter().all(|key| check[key] == object[key]);
+    let check = items(&checks).iter().find(is_for_object).context("Flux has no check for it")?;
+    cmd!(tools::flux_health()?).feed(json!({"check": check, "object": object}).to_string().as_bytes())
 }
 
-/// A policy for each kind, which warns of each expression that holds.
-pub fn install_flux_checks(api: &Api) -> Result<()> {
-    for check in items(&shipped("gitops/flux.yaml")?["spec"]["healthCheckExprs"]) {
-        let name = text(&check["kind"]).to_lowercase();
-        let validation = |state: &&str| {
-            let test = check[state].as_str()?;
-            let expression = format!("[object.status].all(status, [object.metadata].all(metadata, !({test})))");
-            Some(json!({"expression": expression, "message": format!("flux says {state}")}))
-        };
-        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": [format!("{name}s")]});
-        let policy = json!({
-            "matchConstraints": {"resourceRules": [rule]},
-            "matchConditions": [{"name": "asked", "expression": "request.dryRun"}],
-            "validations": Vec::from_iter(STATES.iter().filter_map(validation)),
-        });
-        let binding = json!({"policyName": name, "validationActions": ["Warn"]});
-        for (resource, spec) in
-            [("validatingadmissionpolicies", policy), ("validatingadmissionpolicybindings", binding)]
-        {
-            let object = json!({"metadata": {"name": name}, "spec": spec});
-            api.request("POST", &format!("/apis/admissionregistration.k8s.io/v1/{resource}"), Some(&object))?.ok()?;
-        }
+/// Either would give up on a sync at a passing failure, or end it at an early success.
+#[test]
+#[ignore = "needs the lab"]
+fn a_creation_and_an_upgrade_are_in_progress_until_they_are_done() -> Result<()> {
+    let management = Management::start("fleet-gitops", &PROVIDERS)?;
+    let api = management.namespace(NAME)?;
+    let mut objects = in_memory::manifest(Flavor::Plain, NAME)?;
+    objects.retain(|object| object["kind"] != "MachineDeployment");
+    object(&mut objects, CONTROL_PLANE)["spec"]["replicas"] = json!(3);
+    let mut created = objects.iter().map(|object| api.create(object)).collect::<Result<Vec<_>>>()?;
+    require_progress_until_done(&management, object(&mut created, CONTROL_PLANE))?;
+
+    let edited = api.patch(CONTROL_PLANE, NAME, &json!({"spec": {"version": tools::NEW_KUBERNETES}}))?;
+    require_progress_until_done(&management, &edited)
+}
+
+fn require_progress_until_done(management: &Management, first: &Value) -> Result<()> {
+    let api = management.api().in_namespace(NAME);
+    let has_its_machines = |object: &Value| {
+        let status = &object["status"];
+        let counts = ["replicas", "upToDateReplicas", "readyReplicas"].map(|count| &status[count]);
+        status["version"] == first["spec"]["version"] && counts == [3; 3]
+    };
+    api.wait_for(CONTROL_PLANE, NAME, 300, |object| {
+        has_its_machines(object) && object["status"]["capstan"]["activity"].is_null()
+    })?;
+
+    let versions = api.versions_after(first)?;
+    progress!("Judging {} versions of the control plane", versions.len());
+    let mut verdicts = Vec::new();
+    // Flux's expressions cannot ask whether there is a status. It goes on waiting until there is one.
+    for version in versions.iter().filter(|version| version["status"].is_object()) {
+        let said = [argo_says(management, version)?, flux_says(version)?];
+        let is_done = said == ["Healthy", "Current"];
+        let is_right = said == ["Progressing", "InProgress"] || (is_done && has_its_machines(version));
+        ensure!(is_right, "they say {said:?} of {:#}", version["status"]);
+        verdicts.push(is_done);
     }
+    ensure!(verdicts.first() == Some(&false) && verdicts.last() == Some(&true), "whether it is done: {verdicts:?}");
     Ok(())
-}
-
-pub fn flux_says(api: &Api, object: &Value) -> Result<&'static str> {
-    let path = format!("{}/{}?dryRun=All", api.collection(text(&object["kind"]))?, kubectl::name(object));
-    let warnings = api.request("PATCH", &path, Some(&json!({})))?.warnings;
-    let holds = |state: &&str| warnings.iter().any(|warning| warning.contains(&format!("flux says {state}")));
-    STATES.into_iter().find(holds).with_context(|| format!("none holds: {warnings:?}"))
 }

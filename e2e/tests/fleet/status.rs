@@ -10,6 +10,7 @@ use capstan_lab::kubectl::{self, items, text};
 use capstan_lab::processes::{Management, Provider};
 use capstan_lab::scenario::upstream::{ALL_KINDS, hand_to_upstream};
 use capstan_lab::{progress, wait};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::prometheus::Prometheus;
@@ -29,7 +30,6 @@ const BUSY: &str = "healthy-1";
 #[ignore = "needs the lab"]
 fn the_status_and_the_alerts_name_exactly_the_clusters_with_a_fault() -> Result<()> {
     let management = Management::start("fleet-status", &[&PROVIDERS[..], &Provider::KUBEADM].concat())?;
-    gitops::install_flux_checks(management.api())?;
     let prometheus = Prometheus::start(&management)?;
     let special = FAULTS.map(|(name, _)| name).into_iter().chain([UPSTREAMS]).map(str::to_owned);
     for name in special.chain((0..).map(|number| format!("healthy-{number}"))).take(SIZE) {
@@ -208,11 +208,14 @@ fn require_four_requests(management: &Management) -> Result<()> {
 
 fn require_health_checks(management: &Management) -> Result<()> {
     for (name, argo, flux) in
-        [(HEALTHY, "Healthy", "current"), ("stuck", "Progressing", "inProgress"), ("lost", "Degraded", "failed")]
+        [(HEALTHY, "Healthy", "Current"), ("stuck", "Progressing", "InProgress"), ("lost", "Degraded", "InProgress")]
     {
-        let api = management.api().in_namespace(name);
-        let control_plane = api.get(CONTROL_PLANE, name)?;
-        let said = [gitops::argo_says(&control_plane)?, gitops::flux_says(&api, &control_plane)?.to_owned()];
+        let mut control_plane = management.api().in_namespace(name).get(CONTROL_PLANE, name)?;
+        // Argo CD's check gives a fault five minutes to pass.
+        for condition in control_plane["status"]["conditions"].as_array_mut().unwrap() {
+            condition["lastTransitionTime"] = json!(Timestamp::now() - SignedDuration::from_mins(6));
+        }
+        let said = [gitops::argo_says(management, &control_plane)?, gitops::flux_says(&control_plane)?];
         ensure!(said == [argo, flux], "of {name}, they say {said:?}");
     }
     Ok(())
@@ -228,7 +231,8 @@ fn require_deletion(management: &Management, prometheus: &Prometheus) -> Result<
     }))?;
     let refused =
         api.wait_for("CapstanRestore", "restore", 60, |it| it["status"]["conditions"][0]["reason"] == "Refused")?;
-    ensure!(gitops::argo_says(&refused)? == "Degraded" && gitops::flux_says(&api, &refused)? == "failed", "{refused}");
+    let said = [gitops::argo_says(management, &refused)?, gitops::flux_says(&refused)?];
+    ensure!(said == ["Degraded", "Failed"], "they say {said:?} of {refused}");
 
     api.delete("Cluster", HEALTHY)?;
     api.wait_until_gone("CapstanRestore", "restore", 180)?;

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use capstan_lab::command::Run;
 use capstan_lab::tools::{self, apt};
-use capstan_lab::{cache, cmd, progress, user};
+use capstan_lab::{cache, cmd, kubectl, progress, user};
 
 pub fn run() -> Result<()> {
     progress!("rustfmt");
@@ -30,6 +30,9 @@ pub fn run() -> Result<()> {
         cmd!(tools::python_linter(linter)?).current_dir(tools::repository()).args(arguments).args(&scripts).run()?;
     }
 
+    progress!("Luacheck");
+    lint_health_checks()?;
+
     progress!("cargo deny");
     let mut deny = user::as_owner(tools::cargo_deny()?);
     deny.current_dir(tools::repository()).args(["--locked", "check", "--deny=warnings"]);
@@ -48,6 +51,17 @@ pub fn run() -> Result<()> {
         let unformatted = cmd!(gofmt, "-l", module).text()?;
         ensure!(unformatted.is_empty(), "gofmt would change {unformatted}");
         tools::go()?.current_dir(module).args(["vet", "-tags=e2e", "./..."]).run()?;
+    }
+    Ok(())
+}
+
+fn lint_health_checks() -> Result<()> {
+    apt::ensure(&[apt::LUACHECK])?;
+    let text = std::fs::read_to_string(tools::repository().join("deploy/gitops/argocd-cm.yaml"))?;
+    let settings = kubectl::parse(&text)?.pop().unwrap_or_default();
+    for (key, script) in settings["data"].as_object().context("Argo CD's settings have no scripts")? {
+        let mut luacheck = cmd!("luacheck", "-", "--std=lua51", "--read-globals=obj", "--filename", key);
+        luacheck.feed(kubectl::text(script).as_bytes())?;
     }
     Ok(())
 }
