@@ -51,7 +51,7 @@ fn cases() -> Vec<Case> {
     cases.extend([
         case("WorkersStuck", OUTDATED, ALWAYS_1, 61),
         // One worker goes after 50 minutes, and the next after 50 more.
-        case("WorkersStuck", OUTDATED, "3x49 2x49 1x120", 160),
+        case("WorkersStuck", OUTDATED, "3x49 2x49 1x120", 161),
         case("OperatorDown", r#"up{job="capstan-control-plane"}"#, ALWAYS_0, 5),
         case("NoLeader", r#"capstan_leader{job="a"}"#, ALWAYS_0, 5),
         case("PassesFailing", r#"capstan_reconciles_total{result="error"}"#, "0+1x120", 31),
