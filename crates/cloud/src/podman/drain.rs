@@ -3,6 +3,9 @@
 //! Clients keep their connections for hours, and the API server's TLS hides where requests begin and end. But the
 //! byte counts show who spoke last. Just after the server has answered is the safest time to close: nothing is
 //! outstanding, and the next request is furthest off. Watches are closed too, and clients resume them.
+//!
+//! Even then a request can cross the closing. So connections that are not in use go first: a client would turn to
+//! each of its spare ones in turn, and run that risk again.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -34,12 +37,13 @@ pub async fn drain(admin: &mut Admin, servers: &[&str]) -> Result<()> {
         let asked = started.elapsed();
         let dumps = admin.ask(&ids.iter().map(|id| format!("show sess {id}")).collect::<Vec<_>>()).await?;
         let now = started.elapsed();
+        let are_spares_left = open.values().any(|known| known.is_none_or(|it| it.last == LastToSpeak::Nobody));
         let mut closings = Vec::new();
         for (id, dump) in ids.into_iter().zip(dumps) {
             // An ID is a memory address, which a connection to another server may have by now.
             let (Some(known), Some(counts)) = (open.remove(id), counts(&dump, servers)) else { continue };
             let connection = known.unwrap_or(Connection::new(counts, now)).after(counts, now);
-            if connection.may_close(asked, now) {
+            if connection.is_idle(asked) || (!are_spares_left && connection.was_just_answered(asked, now)) {
                 closings.push(format!("shutdown session {id}"));
             } else {
                 open.insert(id, Some(connection));
@@ -60,6 +64,8 @@ struct Counts {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum LastToSpeak {
+    /// Since the drain began.
+    Nobody,
     Unknown,
     Client,
     Server,
@@ -74,7 +80,7 @@ struct Connection {
 
 impl Connection {
     fn new(counts: Counts, now: Duration) -> Self {
-        Self { counts, last: LastToSpeak::Unknown, quiet_since: now }
+        Self { counts, last: LastToSpeak::Nobody, quiet_since: now }
     }
 
     fn after(self, counts: Counts, now: Duration) -> Self {
@@ -90,15 +96,15 @@ impl Connection {
         Self { counts, last, quiet_since: now }
     }
 
+    fn is_idle(&self, asked: Duration) -> bool {
+        let patience = if self.last == LastToSpeak::Client { UNANSWERED } else { IDLE };
+        asked.saturating_sub(self.quiet_since) >= patience
+    }
+
     /// The counts were read at some time between `asked` and `now`.
-    fn may_close(&self, asked: Duration, now: Duration) -> bool {
-        let quiet = asked.saturating_sub(self.quiet_since);
-        let at_most = now.saturating_sub(self.quiet_since);
-        match self.last {
-            LastToSpeak::Server => quiet >= IDLE || JUST_ANSWERED.contains(&quiet) && JUST_ANSWERED.contains(&at_most),
-            LastToSpeak::Unknown => quiet >= IDLE,
-            LastToSpeak::Client => quiet >= UNANSWERED,
-        }
+    fn was_just_answered(&self, asked: Duration, now: Duration) -> bool {
+        let is_soon_after = |time: Duration| JUST_ANSWERED.contains(&time.saturating_sub(self.quiet_since));
+        self.last == LastToSpeak::Server && is_soon_after(asked) && is_soon_after(now)
     }
 }
 
@@ -129,7 +135,7 @@ mod tests {
             let counts = Counts { from_client: sent().map(|t| t.1).sum(), from_server: sent().map(|t| t.2).sum() };
             let now = Duration::from_millis(*time);
             connection = connection.after(counts, now);
-            connection.may_close(now, now)
+            connection.is_idle(now) || connection.was_just_answered(now, now)
         });
         closing.unwrap()
     }

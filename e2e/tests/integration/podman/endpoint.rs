@@ -50,17 +50,7 @@ fn traffic_moves_to_a_new_member_only_when_it_is_ready_and_no_request_is_dropped
         new.ready.store(true, Ordering::SeqCst);
         eventually("the second member", async || Ok(answers(b'n'))).await?;
 
-        // The pause is long enough that even a starved balancer closes the connection well within it.
-        let client = thread::spawn(move || {
-            for _ in 0..200 {
-                assert_eq!(ask(&mut kept).expect("a request was dropped"), b'o');
-                kept.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
-                if !kept.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-                    return;
-                }
-            }
-            panic!("the connection was never closed");
-        });
+        let client = thread::spawn(move || ask_until_closed(&mut kept));
         assert_eq!(backend.sync_endpoint(6443, &leaving).await?, nobody);
         client.join().unwrap();
         assert!(ask(&mut idle).is_err(), "an idle connection is closed too");
@@ -84,6 +74,48 @@ fn traffic_moves_to_a_new_member_only_when_it_is_ready_and_no_request_is_dropped
         backend.sync_endpoint(6443, &leaving).await?;
         eventually("the balancer that the user restored", async || Ok(answers(b'n'))).await
     })
+}
+
+/// Each closing of a connection in use may cost a request. HTTP/1.1 clients keep spare ones, and take the newest.
+#[test]
+#[ignore = "needs the lab"]
+fn a_clients_spare_connections_are_closed_before_it_can_turn_to_them() -> Result<()> {
+    Host::run("spares", async |host| {
+        let backend = host.backend(json!({}))?;
+        let address = backend.ensure_cluster(&NEW).await?.endpoint.unwrap().to_string();
+        let mut pool = Vec::new();
+        for (machine, name) in [("old", b'o'), ("new", b'n')] {
+            let server = Server::start(host, &create(&*backend, machine, json!({}), SUCCEED).await?, name)?;
+            server.ready.store(true, Ordering::SeqCst);
+            backend.sync_endpoint(6443, &BTreeSet::new()).await?;
+            let answer = || TcpStream::connect(&address).and_then(|mut to| ask(&mut to));
+            eventually("the member", async || Ok(answer().is_ok_and(|from| from == name))).await?;
+            if machine == "old" {
+                pool = (0..5).map(|_| TcpStream::connect(&address)).collect::<Result<_, _>>()?;
+            }
+        }
+
+        let mut in_use = pool.pop().unwrap();
+        let client = thread::spawn(move || {
+            ask_until_closed(&mut in_use);
+            pool.iter_mut().map(ask).filter(Result::is_ok).count()
+        });
+        backend.sync_endpoint(6443, &BTreeSet::from(["old".to_owned()])).await?;
+        assert_eq!(client.join().unwrap(), 0, "spare connections were left to be used");
+        Ok(())
+    })
+}
+
+/// The pause is long enough that even a starved balancer closes the connection well within it.
+fn ask_until_closed(connection: &mut TcpStream) {
+    for _ in 0..200 {
+        assert_eq!(ask(connection).expect("a request was dropped"), b'o');
+        connection.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+        if !connection.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+            return;
+        }
+    }
+    panic!("the connection was never closed");
 }
 
 /// Returns the name of the server that answered.
