@@ -18,6 +18,10 @@ const DEADLINE: Duration = Duration::from_secs(15);
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(3);
 /// Long enough for an answer to be complete, and soon enough to come before the next request.
 const JUST_ANSWERED: std::ops::Range<Duration> = Duration::from_millis(10)..Duration::from_millis(50);
+/// After a slower answer, the next request of a client that keeps a pace is near.
+const QUICK: Duration = Duration::from_millis(30);
+/// From then on a slow answer will do, since the server may have no other.
+const WAIT_FOR_QUICK: Duration = Duration::from_secs(4);
 const IDLE: Duration = Duration::from_secs(2);
 /// A client that spoke last and has waited this long only acknowledged something.
 const UNANSWERED: Duration = Duration::from_secs(8);
@@ -76,11 +80,13 @@ struct Connection {
     counts: Counts,
     last: LastToSpeak,
     quiet_since: Duration,
+    /// How long the client last waited for an answer.
+    waited: Duration,
 }
 
 impl Connection {
     fn new(counts: Counts, now: Duration) -> Self {
-        Self { counts, last: LastToSpeak::Nobody, quiet_since: now }
+        Self { counts, last: LastToSpeak::Nobody, quiet_since: now, waited: Duration::ZERO }
     }
 
     fn after(self, counts: Counts, now: Duration) -> Self {
@@ -93,7 +99,12 @@ impl Connection {
             (true, true) if self.last == LastToSpeak::Client => LastToSpeak::Unknown,
             (_, true) => LastToSpeak::Server,
         };
-        Self { counts, last, quiet_since: now }
+        let waited = match self.last {
+            LastToSpeak::Client => now.saturating_sub(self.quiet_since),
+            _ if asked => Duration::ZERO,
+            _ => self.waited,
+        };
+        Self { counts, last, quiet_since: now, waited }
     }
 
     fn is_idle(&self, asked: Duration) -> bool {
@@ -104,7 +115,8 @@ impl Connection {
     /// The counts were read at some time between `asked` and `now`.
     fn was_just_answered(&self, asked: Duration, now: Duration) -> bool {
         let is_soon_after = |time: Duration| JUST_ANSWERED.contains(&time.saturating_sub(self.quiet_since));
-        self.last == LastToSpeak::Server && is_soon_after(asked) && is_soon_after(now)
+        let is_quick_enough = self.waited <= QUICK || now >= WAIT_FOR_QUICK;
+        self.last == LastToSpeak::Server && is_quick_enough && is_soon_after(asked) && is_soon_after(now)
     }
 }
 
@@ -147,18 +159,23 @@ mod tests {
     }
 
     #[test]
+    fn a_quick_answer_is_preferred_to_a_slow_one() {
+        assert_eq!(closed_at(&[(100, 300, 0), (180, 0, 500), (200, 300, 0), (215, 0, 500)]), 225);
+    }
+
+    #[test]
     fn a_slow_request_is_waited_for() {
         assert_eq!(closed_at(&[(100, 300, 0), (4000, 0, 500)]), 4010);
     }
 
     #[test]
     fn a_window_update_is_no_answer() {
-        assert_eq!(closed_at(&[(100, 300, 0), (105, 0, 35), (200, 0, 500)]), 210);
+        assert_eq!(closed_at(&[(100, 300, 0), (105, 0, 35), (125, 0, 500)]), 135);
     }
 
     #[test]
     fn a_request_on_the_heels_of_an_answer_is_waited_for() {
-        assert_eq!(closed_at(&[(100, 300, 0), (250, 300, 500), (400, 0, 500)]), 410);
+        assert_eq!(closed_at(&[(100, 300, 0), (110, 300, 500), (400, 0, 500)]), 410);
     }
 
     #[test]
