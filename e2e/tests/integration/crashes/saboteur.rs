@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -13,7 +14,11 @@ use capstan_lab::processes::{API_SERVER, Management, Operator, Provider};
 use regex::Regex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use tokio::sync::MutexGuard;
 use tokio_rustls::TlsConnector;
+
+const WRITES: [&str; 4] = ["POST /", "PUT /", "PATCH /", "DELETE /"];
+const END_OF_HEAD: &str = "\r\n\r\n";
 
 /// A write that its server carried out.
 #[derive(Clone, Debug)]
@@ -35,13 +40,23 @@ pub struct Saboteur {
 }
 
 impl Saboteur {
+    fn new(provider: Provider, kubeconfig: PathBuf) -> Self {
+        Self {
+            provider,
+            kubeconfig,
+            operator: Default::default(),
+            lives: Default::default(),
+            turn: Default::default(),
+            writes: Default::default(),
+        }
+    }
+
     /// Starts the proxy before the API server. [`Self::revive`] starts the operator.
     pub fn start(management: &Management, provider: Provider) -> Result<Arc<Self>> {
         let port = management.sandbox().port();
         let kubeconfig = management.folder().join(format!("{}-sabotaged.kubeconfig", provider.name()));
         std::fs::write(&kubeconfig, management.kubeconfig_for(provider, &format!("http://127.0.0.1:{port}"))?)?;
-        let (operator, lives, turn, writes) = Default::default();
-        let saboteur = Arc::new(Self { provider, kubeconfig, operator, lives, turn, writes });
+        let saboteur = Arc::new(Self::new(provider, kubeconfig));
 
         let tls = TlsConnector::from(management.tls_client()?);
         let listener =
@@ -104,13 +119,14 @@ impl Saboteur {
         mut server: impl AsyncRead + AsyncWrite + Unpin,
     ) -> Result<()> {
         let (mut request, mut reply) = (vec![0; 64 << 10], vec![0; 64 << 10]);
-        let mut pending = None;
+        let mut pending: Option<(MutexGuard<Seen>, Vec<u8>)> = None;
         loop {
             tokio::select! {
                 length = client.read(&mut request) => {
-                    let chunk @ [_, ..] = &request[..length?] else { return Ok(()) };
+                    let Ok(length @ 1..) = length else { break };
+                    let chunk = &request[..length];
                     // HTTP/1.1 sends a request only once the last is answered, so each starts a chunk.
-                    let is_write = ["POST /", "PUT /", "PATCH /", "DELETE /"].iter().any(|verb| chunk.starts_with(verb.as_bytes()));
+                    let is_write = WRITES.iter().any(|verb| chunk.starts_with(verb.as_bytes()));
                     if is_write && pending.is_none() {
                         pending = Some((self.turn.lock().await, Vec::new()));
                         if self.lives.load(Ordering::SeqCst) != life {
@@ -125,22 +141,43 @@ impl Saboteur {
                 }
                 length = server.read(&mut reply) => {
                     let chunk @ [_, ..] = &reply[..length?] else { return Ok(()) };
-                    let succeeded = matches!(chunk.get("HTTP/1.1 ".len()), Some(b'1' | b'2'));
-                    if let Some((mut seen, sent)) = pending.take() && succeeded {
-                        let sent = String::from_utf8_lossy(&sent);
-                        let request = sent.split(" HTTP/1.1").next().unwrap_or_default().to_owned();
-                        let was_fatal = seen.is_new(&request, sent.split_once("\r\n\r\n").unwrap_or_default().1);
-                        self.writes.lock().unwrap().push(Write { request, was_fatal });
-                        if was_fatal {
-                            self.kill();
-                            return Ok(());
-                        }
+                    if let Some((mut seen, sent)) = pending.take() && self.conclude(&mut seen, &sent, chunk) {
+                        return Ok(());
                     }
                     client.write_all(chunk).await?;
                 }
             }
         }
+        // A write that was on its way when its sender was killed is still carried out, so it must be counted.
+        if let Some((mut seen, sent)) = pending.filter(|(_, sent)| is_whole(sent)) {
+            let length = server.read(&mut reply).await?;
+            self.conclude(&mut seen, &sent, &reply[..length]);
+        }
+        Ok(())
     }
+
+    /// Records a write that has succeeded, and says whether the operator was killed for it.
+    fn conclude(&self, seen: &mut Seen, sent: &[u8], reply: &[u8]) -> bool {
+        if !matches!(reply.get("HTTP/1.1 ".len()), Some(b'1' | b'2')) {
+            return false;
+        }
+        let sent = String::from_utf8_lossy(sent);
+        let request = sent.split(" HTTP/1.1").next().unwrap_or_default().to_owned();
+        let was_fatal = seen.is_new(&request, sent.split_once(END_OF_HEAD).unwrap_or_default().1);
+        self.writes.lock().unwrap().push(Write { request, was_fatal });
+        if was_fatal {
+            self.kill();
+        }
+        was_fatal
+    }
+}
+
+/// A server does not answer half a request.
+fn is_whole(request: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(request);
+    let Some((head, _)) = text.split_once(END_OF_HEAD) else { return false };
+    let declared = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    request.len() >= head.len() + END_OF_HEAD.len() + declared.unwrap_or(0)
 }
 
 #[derive(Default)]
@@ -163,4 +200,24 @@ impl Seen {
         }
         self.writes.insert(write)
     }
+}
+
+/// The writes that are counted when the sender of `request` has gone before the server answers.
+async fn counted_of_a_dead_sender(request: &[u8]) -> Result<Vec<Write>> {
+    let saboteur = Saboteur::new(Provider::Infrastructure, PathBuf::new());
+    let (far, mut server) = tokio::io::duplex(1024);
+    let mut relay = pin!(saboteur.relay(0, tokio::io::join(request, tokio::io::sink()), far));
+    if futures::poll!(&mut relay).is_pending() {
+        server.write_all(b"HTTP/1.1 201 Created\r\n\r\n").await?;
+        relay.await?;
+    }
+    Ok(saboteur.writes())
+}
+
+#[tokio::test]
+async fn a_write_that_outlives_its_sender_is_counted_if_it_is_whole() -> Result<()> {
+    let request = b"POST /containers/create HTTP/1.1\r\ncontent-length: 2\r\n\r\n{}";
+    assert_eq!(counted_of_a_dead_sender(request).await?.len(), 1);
+    assert_eq!(counted_of_a_dead_sender(&request[..request.len() - 1]).await?.len(), 0);
+    Ok(())
 }
