@@ -1,5 +1,6 @@
 //! `hack/test`.
 
+mod causes;
 mod passes;
 mod selection;
 mod targets;
@@ -15,7 +16,7 @@ use capstan_lab::{cache, cmd, progress, tools, user};
 use self::passes::Passes;
 use self::selection::{Job, Selection};
 use self::targets::Needs;
-use crate::interrupt::Supervisor;
+use crate::interrupt::{Ending, Supervisor};
 use crate::lint;
 
 const LINT: &str = "lint";
@@ -63,11 +64,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if selection.runs_doc_tests() {
         tools::cargo()?.args(["test", "--workspace", "--doc", "--quiet"]).show()?;
     }
-    let mut runner = Runner { supervisor: Supervisor::new()?, binaries, passes, summary, failed: Vec::new() };
+    let mut runner = Runner { supervisor: Supervisor::new()?, binaries, passes, summary, failures: Vec::new() };
     let outcome = runner.run_all(&jobs, arguments.lab.as_deref());
     progress!("Summary\n{}", runner.summary.join("\n"));
     outcome?;
-    ensure!(runner.failed.is_empty(), "tests failed in {}", runner.failed.join(", "));
+    ensure!(runner.failures.is_empty(), "tests failed in {}", runner.failures.join("\nand in "));
     Ok(())
 }
 
@@ -76,7 +77,8 @@ struct Runner {
     binaries: PathBuf,
     passes: Passes,
     summary: Vec<String>,
-    failed: Vec<String>,
+    /// Each job that has failed, and why. A CI service may show only the end of a long log.
+    failures: Vec<String>,
 }
 
 impl Runner {
@@ -105,7 +107,7 @@ impl Runner {
         let began = Instant::now();
         let mut up = cmd!(user::this_program(), "lab", "up", "--name", lab.name());
         up.env(tools::BINARIES_VARIABLE, &self.binaries);
-        ensure!(self.supervisor.run(up)?, "the lab did not come up");
+        ensure!(self.supervisor.run(up)?.succeeded, "the lab did not come up");
         self.summary.push(format!("    ok     {:>4} s  starting the lab", began.elapsed().as_secs()));
         Ok(())
     }
@@ -117,13 +119,13 @@ impl Runner {
             command.args(&job.arguments).current_dir(&job.package).env("CARGO_MANIFEST_DIR", &job.package);
             command.env(tools::BINARIES_VARIABLE, &self.binaries);
             let began = Instant::now();
-            let passed = self.supervisor.run(command)?;
+            let Ending { succeeded: passed, output } = self.supervisor.run(command)?;
             self.passes.record(&job.identity(), passed)?;
             let verdict = if passed { "ok" } else { "FAILED" };
             let seconds = began.elapsed().as_secs();
             self.summary.push(format!("    {verdict:<6} {seconds:>4} s  {}: {} tests", job.title, job.tests));
             if !passed {
-                self.failed.push(job.title.clone());
+                self.failures.push(format!("{}\n{}", job.title, causes::last_in(&output).join("\n")));
             }
         }
         Ok(())
