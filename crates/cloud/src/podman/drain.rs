@@ -47,7 +47,7 @@ pub async fn drain(admin: &mut Admin, servers: &[&str]) -> Result<()> {
             // An ID is a memory address, which a connection to another server may have by now.
             let (Some(known), Some(counts)) = (open.remove(id), counts(&dump, servers)) else { continue };
             let connection = known.unwrap_or(Connection::new(counts, now)).after(counts, now);
-            if connection.is_idle(asked) || (!are_spares_left && connection.was_just_answered(asked, now)) {
+            if connection.may_close(asked, now, are_spares_left) {
                 closings.push(format!("shutdown session {id}"));
             } else {
                 open.insert(id, Some(connection));
@@ -107,12 +107,16 @@ impl Connection {
         Self { counts, last, quiet_since: now, waited }
     }
 
+    /// The counts were read at some time between `asked` and `now`.
+    fn may_close(&self, asked: Duration, now: Duration, are_spares_left: bool) -> bool {
+        self.is_idle(asked) || (!are_spares_left && self.was_just_answered(asked, now))
+    }
+
     fn is_idle(&self, asked: Duration) -> bool {
         let patience = if self.last == LastToSpeak::Client { UNANSWERED } else { IDLE };
         asked.saturating_sub(self.quiet_since) >= patience
     }
 
-    /// The counts were read at some time between `asked` and `now`.
     fn was_just_answered(&self, asked: Duration, now: Duration) -> bool {
         let is_soon_after = |time: Duration| JUST_ANSWERED.contains(&time.saturating_sub(self.quiet_since));
         let is_quick_enough = self.waited <= QUICK || now >= WAIT_FOR_QUICK;
@@ -147,7 +151,7 @@ mod tests {
             let counts = Counts { from_client: sent().map(|t| t.1).sum(), from_server: sent().map(|t| t.2).sum() };
             let now = Duration::from_millis(*time);
             connection = connection.after(counts, now);
-            connection.is_idle(now) || connection.was_just_answered(now, now)
+            connection.may_close(now, now, false)
         });
         closing.unwrap()
     }

@@ -30,8 +30,7 @@ fn traffic_moves_to_a_new_member_only_when_it_is_ready_and_no_request_is_dropped
         let backend = host.backend(json!({}))?;
         let endpoint = backend.ensure_cluster(&NEW).await?.endpoint.unwrap();
         let address = endpoint.to_string();
-        let answers =
-            |name| TcpStream::connect(&address).and_then(|mut to| ask(&mut to)).is_ok_and(|from| from == name);
+        let answers = |name| is_answered_by(&address, name);
         let (nobody, leaving) = (BTreeSet::new(), BTreeSet::from(["old".to_owned()]));
 
         let old = Server::start(host, &create(&*backend, "old", json!({}), SUCCEED).await?, b'o')?;
@@ -83,17 +82,15 @@ fn a_clients_spare_connections_are_closed_before_it_can_turn_to_them() -> Result
     Host::run("spares", async |host| {
         let backend = host.backend(json!({}))?;
         let address = backend.ensure_cluster(&NEW).await?.endpoint.unwrap().to_string();
-        let mut pool = Vec::new();
-        for (machine, name) in [("old", b'o'), ("new", b'n')] {
+        let add_member = async |machine, name| {
             let server = Server::start(host, &create(&*backend, machine, json!({}), SUCCEED).await?, name)?;
             server.ready.store(true, Ordering::SeqCst);
             backend.sync_endpoint(6443, &BTreeSet::new()).await?;
-            let answer = || TcpStream::connect(&address).and_then(|mut to| ask(&mut to));
-            eventually("the member", async || Ok(answer().is_ok_and(|from| from == name))).await?;
-            if machine == "old" {
-                pool = (0..5).map(|_| TcpStream::connect(&address)).collect::<Result<_, _>>()?;
-            }
-        }
+            eventually("the member", async || Ok(is_answered_by(&address, name))).await
+        };
+        add_member("old", b'o').await?;
+        let mut pool = (0..5).map(|_| TcpStream::connect(&address)).collect::<Result<Vec<_>, _>>()?;
+        add_member("new", b'n').await?;
 
         let mut in_use = pool.pop().unwrap();
         let client = thread::spawn(move || {
@@ -116,6 +113,10 @@ fn ask_until_closed(connection: &mut TcpStream) {
         }
     }
     panic!("the connection was never closed");
+}
+
+fn is_answered_by(address: &str, name: u8) -> bool {
+    TcpStream::connect(address).and_then(|mut to| ask(&mut to)).is_ok_and(|from| from == name)
 }
 
 /// Returns the name of the server that answered.
