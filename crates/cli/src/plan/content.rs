@@ -26,13 +26,14 @@ impl Content {
 
     /// Each changed field, with the object's kind and name.
     pub fn changes(&self) -> Vec<String> {
-        self.changes_within("spec")
+        let Name { kind, name, .. } = Name::of(&self.edited);
+        self.changed_fields.iter().map(|field| format!("{field} of {kind} {name}")).collect()
     }
 
-    pub fn changes_within(&self, parent: &str) -> Vec<String> {
-        let Name { kind, name, .. } = Name::of(&self.edited);
-        let fields = self.changed_fields.iter().filter(|field| is_within(field, parent));
-        fields.map(|field| format!("{field} of {kind} {name}")).collect()
+    /// Takes out the changes at or below `parent`.
+    pub fn split_off(&mut self, parent: &str) -> Self {
+        let changed_fields = self.changed_fields.extract_if(.., |field| is_within(field, parent)).collect();
+        Self { changed_fields, edited: self.edited.clone() }
     }
 
     /// Of what `reference` names. It warns if there would be no such object.

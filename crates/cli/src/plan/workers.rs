@@ -35,7 +35,7 @@ pub struct Sources {
     pub are_renamed: bool,
 }
 
-pub async fn plan(world: &mut World, versions: &Versions, sources: Sources, entry: &mut Entry) -> Result<()> {
+pub async fn plan(world: &mut World, versions: &Versions, mut sources: Sources, entry: &mut Entry) -> Result<()> {
     let secrets = match sources.bootstrap.config() {
         Some(config) => content::changed_secrets(world, &config, entry).await?,
         None => Vec::new(),
@@ -48,18 +48,14 @@ pub async fn plan(world: &mut World, versions: &Versions, sources: Sources, entr
     }
     let is_pool = entry.object.kind == POOL;
     let mut fields = versions.changed_fields();
+    let of_pools_strategy = sources.infrastructure.split_off("spec.rollout").changes();
     let mut edits = [sources.bootstrap.changes(), sources.infrastructure.changes()].concat();
-    entry.note_changes(fields.len() + edits.len() + secrets.len());
+    entry.note_changes(fields.len() + of_pools_strategy.len() + edits.len() + secrets.len());
     let mut causes: Vec<_> = fields.extract_if(.., |field| replaces(field, versions)).collect();
-    if is_pool {
-        let of_strategy = sources.infrastructure.changes_within("spec.rollout");
-        edits.retain(|edit| !of_strategy.contains(edit));
-        fields.extend(of_strategy);
-    }
     if is_pool || sources.are_renamed {
         causes.append(&mut edits);
     }
-    entry.in_place = fields;
+    entry.in_place = [fields, of_pools_strategy].concat();
 
     let machines = machines(world, &versions.live).await?;
     if is_pool && spec["template"]["spec"]["infrastructureRef"]["kind"] != OUR_POOL && !causes.is_empty() {
