@@ -27,12 +27,18 @@ pub fn dump(cluster: &Cluster) -> String {
     section("core", core.command(&["logs", "deployment/capi-controller-manager", "--tail=15"]).text());
     let listing = ["get", "nodes,pods", "--all-namespaces", "--output=wide", "--request-timeout=5s"];
     section("workload", cluster.workload().and_then(|workload| workload.command(&listing).text()));
-    // A load balancer has neither of these logs.
-    for container in cluster.containers().unwrap_or_default().into_iter().filter(|name| !name.ends_with("-lb")) {
+    for container in machines(cluster).unwrap_or_default().lines() {
         let script = "tail -n 12 /var/log/cloud-init-output.log; journalctl --unit=kubelet --lines=6 --output=cat";
-        section(&container, cluster.lab.podman().exec(&container).args(["sh", "-c", script]).text());
+        section(container, cluster.lab.podman().exec(container).args(["sh", "-c", script]).text());
     }
     report
+}
+
+/// The containers' names, a line each, without the load balancers.
+fn machines(cluster: &Cluster) -> Result<String> {
+    let mut list = cluster.lab.podman().command();
+    list.args(["ps", "--all", "--format={{.Names}}", &cluster.podman_filter()?]);
+    list.arg("--filter=label=capstan.cluster.x-k8s.io/machine").text()
 }
 
 /// Each object's conditions, without those that are well and have nothing to say.
