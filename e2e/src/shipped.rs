@@ -1,8 +1,8 @@
-//! The templates and classes that a release ships.
+//! The templates, classes and other files that a release ships.
 
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::command::Run;
@@ -24,6 +24,12 @@ pub fn generate<'a>(file: &str, variables: impl IntoIterator<Item = (&'a str, &'
     generate.arg(tools::repository().join("templates").join(file)).envs(variables);
     generate.env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true");
     generate.env("HOME", home.path()).env("XDG_CONFIG_HOME", home.path()).text()
+}
+
+/// The one document of a file of `deploy/`.
+pub fn document(file: &str) -> Result<Value> {
+    let text = fs::read_to_string(tools::repository().join("deploy").join(file))?;
+    kubectl::parse(&text)?.pop().with_context(|| format!("{file} is empty"))
 }
 
 pub fn config_spec(object: &mut Value) -> Option<&mut Value> {

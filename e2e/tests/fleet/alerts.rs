@@ -7,10 +7,8 @@ use anyhow::{Result, ensure};
 use capstan_lab::command::Run;
 use capstan_lab::kubectl::{items, text};
 use capstan_lab::processes::Provider;
-use capstan_lab::{cmd, tools};
+use capstan_lab::{cmd, shipped, tools};
 use serde_json::{Value, json};
-
-use crate::shipped;
 
 const ALWAYS_0: &str = "0x120";
 const ALWAYS_1: &str = "1x240";
@@ -75,7 +73,7 @@ fn test_of(case: &Case) -> Value {
 }
 
 fn rules() -> Result<Vec<Value>> {
-    let groups = shipped("monitoring/alerts.yaml")?["spec"]["groups"].take();
+    let groups = shipped::document("monitoring/alerts.yaml")?["spec"]["groups"].take();
     Ok(items(&groups).iter().flat_map(|group| items(&group["rules"])).cloned().collect())
 }
 
@@ -87,7 +85,7 @@ fn each_fires_alone_and_only_after_its_wait() -> Result<()> {
     ensure!(tested == rules()?.iter().map(|rule| text(&rule["alert"]).to_owned()).collect(), "a rule has no case");
 
     let folder = tempfile::tempdir()?;
-    fs::write(folder.path().join("rules"), shipped("monitoring/alerts.yaml")?["spec"].to_string())?;
+    fs::write(folder.path().join("rules"), shipped::document("monitoring/alerts.yaml")?["spec"].to_string())?;
     let tests = json!({"rule_files": ["rules"], "tests": Vec::from_iter(cases.iter().map(test_of))});
     fs::write(folder.path().join("tests"), tests.to_string())?;
     let promtool = tools::prometheus("promtool")?;
@@ -111,7 +109,7 @@ fn each_links_to_its_entry_in_troubleshooting() -> Result<()> {
 #[ignore = "needs the lab"]
 fn the_service_monitor_selects_each_operators_metrics() -> Result<()> {
     cmd!(tools::kustomize()?, "build", tools::repository().join("deploy/monitoring")).run()?;
-    let monitor = shipped("monitoring/service-monitor.yaml")?["spec"].take();
+    let monitor = shipped::document("monitoring/service-monitor.yaml")?["spec"].take();
     let selector = &monitor["selector"]["matchExpressions"][0];
     for provider in Provider::CAPSTAN.into_iter().chain(Provider::FOR_KUBEADM) {
         let service = crate::object(&mut provider.components()?, "Service").take();

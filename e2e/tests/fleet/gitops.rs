@@ -7,17 +7,22 @@ use capstan_lab::command::Run;
 use capstan_lab::in_memory::{self, Flavor};
 use capstan_lab::kubectl::items;
 use capstan_lab::processes::Management;
-use capstan_lab::{cmd, progress, tools};
+use capstan_lab::{cmd, progress, shipped, tools};
 use serde_json::{Value, json};
 
-use crate::{PROVIDERS, object, shipped};
+use crate::{PROVIDERS, object};
 
 const CONTROL_PLANE: &str = "CapstanControlPlane";
 const NAME: &str = "gitops";
 
-pub fn argo_says(management: &Management, object: &Value) -> Result<String> {
+/// Argo CD's verdict, and Flux's.
+pub fn verdicts(management: &Management, object: &Value) -> Result<[String; 2]> {
+    Ok([argo_says(management, object)?, flux_says(object)?])
+}
+
+fn argo_says(management: &Management, object: &Value) -> Result<String> {
     let mut settings = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm"}});
-    json_patch::merge(&mut settings, &shipped("gitops/argocd-cm.yaml")?);
+    json_patch::merge(&mut settings, &shipped::document("gitops/argocd-cm.yaml")?);
     let folder = tempfile::tempdir()?;
     fs::write(folder.path().join("settings"), settings.to_string())?;
     fs::write(folder.path().join("object"), object.to_string())?;
@@ -31,8 +36,8 @@ pub fn argo_says(management: &Management, object: &Value) -> Result<String> {
     Ok(status.with_context(|| format!("Argo CD printed {printed}"))?.to_owned())
 }
 
-pub fn flux_says(object: &Value) -> Result<String> {
-    let checks = shipped("gitops/flux.yaml")?["spec"]["healthCheckExprs"].take();
+fn flux_says(object: &Value) -> Result<String> {
+    let checks = shipped::document("gitops/flux.yaml")?["spec"]["healthCheckExprs"].take();
     let is_for_object = |check: &&Value| ["apiVersion", "kind"].iter().all(|key| check[key] == object[key]);
     let check = items(&checks).iter().find(is_for_object).context("Flux has no check for it")?;
     cmd!(tools::flux_health()?).feed(json!({"check": check, "object": object}).to_string().as_bytes())
@@ -67,15 +72,15 @@ fn require_progress_until_done(management: &Management, first: &Value) -> Result
 
     let versions = api.versions_after(first)?;
     progress!("Judging {} versions of the control plane", versions.len());
-    let mut verdicts = Vec::new();
+    let mut done = Vec::new();
     // Flux's expressions cannot ask whether there is a status. It goes on waiting until there is one.
     for version in versions.iter().filter(|version| version["status"].is_object()) {
-        let said = [argo_says(management, version)?, flux_says(version)?];
+        let said = verdicts(management, version)?;
         let is_done = said == ["Healthy", "Current"];
         let is_right = said == ["Progressing", "InProgress"] || (is_done && has_its_machines(version));
         ensure!(is_right, "they say {said:?} of {:#}", version["status"]);
-        verdicts.push(is_done);
+        done.push(is_done);
     }
-    ensure!(verdicts.first() == Some(&false) && verdicts.last() == Some(&true), "whether it is done: {verdicts:?}");
+    ensure!(done.first() == Some(&false) && done.last() == Some(&true), "whether it is done: {done:?}");
     Ok(())
 }

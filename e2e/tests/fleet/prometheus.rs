@@ -5,10 +5,8 @@ use std::fs;
 use anyhow::{Result, ensure};
 use capstan_lab::kubectl::{items, text};
 use capstan_lab::processes::{Management, Process, Provider};
-use capstan_lab::{cmd, tools};
+use capstan_lab::{cmd, shipped, tools};
 use serde_json::{Value, json};
-
-use crate::shipped;
 
 pub struct Prometheus<'a> {
     management: &'a Management,
@@ -26,7 +24,7 @@ impl<'a> Prometheus<'a> {
             "scrape_configs": [{"job_name": Provider::ControlPlane.name(), "static_configs": [{"targets": [target]}]}],
         });
         fs::write(folder.join("prometheus.json"), configuration.to_string())?;
-        fs::write(folder.join("rules.json"), shipped("monitoring/alerts.yaml")?["spec"].to_string())?;
+        fs::write(folder.join("rules.json"), shipped::document("monitoring/alerts.yaml")?["spec"].to_string())?;
         let port = management.sandbox().port();
         let mut command = cmd!(tools::prometheus("prometheus")?, format!("--web.listen-address=127.0.0.1:{port}"));
         command.arg("--config.file").arg(folder.join("prometheus.json"));
@@ -45,7 +43,7 @@ impl<'a> Prometheus<'a> {
     /// Each panel's title with its first value. It fails if a panel would be empty.
     pub fn dashboard(&self) -> Result<Value> {
         let mut values = json!({});
-        for panel in items(&shipped("monitoring/dashboard.json")?["panels"]) {
+        for panel in items(&shipped::document("monitoring/dashboard.json")?["panels"]) {
             for target in items(&panel["targets"]) {
                 let query = text(&target["expr"]).replace("$namespace", ".*").replace("$__rate_interval", "1m");
                 let series = self.query(&query)?;

@@ -215,7 +215,7 @@ fn require_health_checks(management: &Management) -> Result<()> {
         for condition in control_plane["status"]["conditions"].as_array_mut().unwrap() {
             condition["lastTransitionTime"] = json!(Timestamp::now() - SignedDuration::from_mins(6));
         }
-        let said = [gitops::argo_says(management, &control_plane)?, gitops::flux_says(&control_plane)?];
+        let said = gitops::verdicts(management, &control_plane)?;
         ensure!(said == [argo, flux], "of {name}, they say {said:?}");
     }
     Ok(())
@@ -231,7 +231,7 @@ fn require_deletion(management: &Management, prometheus: &Prometheus) -> Result<
     }))?;
     let refused =
         api.wait_for("CapstanRestore", "restore", 60, |it| it["status"]["conditions"][0]["reason"] == "Refused")?;
-    let said = [gitops::argo_says(management, &refused)?, gitops::flux_says(&refused)?];
+    let said = gitops::verdicts(management, &refused)?;
     ensure!(said == ["Degraded", "Failed"], "they say {said:?} of {refused}");
 
     api.delete("Cluster", HEALTHY)?;

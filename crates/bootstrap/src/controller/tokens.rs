@@ -1,4 +1,4 @@
-//! The connections to workload clusters. A cluster is connected to only while one of its configs has a token to look after.
+//! The connections to workload clusters. Each lasts only while one of its configs has a token to look after.
 
 use std::collections::HashMap;
 use std::sync::Arc;

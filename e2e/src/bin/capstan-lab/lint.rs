@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use capstan_lab::command::Run;
 use capstan_lab::tools::{self, apt};
-use capstan_lab::{cache, cmd, kubectl, progress, user};
+use capstan_lab::{cache, cmd, kubectl, progress, shipped, user};
 
 pub fn run() -> Result<()> {
     progress!("rustfmt");
@@ -57,8 +57,7 @@ pub fn run() -> Result<()> {
 
 fn lint_health_checks() -> Result<()> {
     apt::ensure(&[apt::LUACHECK])?;
-    let text = std::fs::read_to_string(tools::repository().join("deploy/gitops/argocd-cm.yaml"))?;
-    let settings = kubectl::parse(&text)?.pop().unwrap_or_default();
+    let settings = shipped::document("gitops/argocd-cm.yaml")?;
     for (key, script) in settings["data"].as_object().context("Argo CD's settings have no scripts")? {
         let mut luacheck = cmd!("luacheck", "-", "--std=lua51", "--read-globals=obj", "--filename", key);
         luacheck.feed(kubectl::text(script).as_bytes())?;
