@@ -7,8 +7,10 @@ use super::progress::by_machine;
 use super::view::{View, is_waiting, label};
 use super::{Blocker, Step, quorum};
 
-const ETCD: &str = "EtcdClusterHealthy";
-const COMPONENTS: &str = "ControlPlaneComponentsHealthy";
+pub const ETCD: &str = "EtcdClusterHealthy";
+pub const COMPONENTS: &str = "ControlPlaneComponentsHealthy";
+/// A reason of both.
+pub const NOT_HEALTHY: &str = "NotHealthy";
 
 /// `patient` leaves out what cannot be seen, so that a short break in the connection changes nothing.
 pub fn conditions(view: &View, step: &Step, patient: bool) -> Vec<Condition> {
@@ -107,7 +109,7 @@ fn summary(view: &View, type_: &str, mut problems: Vec<String>) -> Condition {
     }
     problems.extend(by_machine(findings));
     let (status, reason) = match (failed, problems.is_empty()) {
-        (true, _) => (ConditionStatus::False, "NotHealthy"),
+        (true, _) => (ConditionStatus::False, NOT_HEALTHY),
         (false, false) => (ConditionStatus::Unknown, "HealthUnknown"),
         (false, true) => (ConditionStatus::True, "Healthy"),
     };

@@ -1,5 +1,7 @@
 //! One cluster at a glance, from what its objects report. `capstan status` and the metrics both show this.
 
+mod newcomers;
+
 use capstan_api::capi::{Cluster, Machine};
 use capstan_api::conditions::{self, Condition, READY};
 use capstan_api::control_plane::{AUTHORITIES_EXPIRING, ControlPlaneStatus, ROTATING, SNAPSHOTS_HEALTHY};
@@ -9,6 +11,7 @@ use capstan_api::takeover::{self, IN_CHARGE, Stage};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
+use crate::cluster_health::{COMPONENTS, ETCD};
 use crate::expiry;
 pub use crate::machine_health::ETCD_MEMBER;
 use crate::view::later;
@@ -133,6 +136,10 @@ impl Summary {
         };
         let is_serving = status.initialization.control_plane_initialized == Some(true) && !control_plane.is_deleting();
         let fails = |type_| is_serving && is_false(&status.conditions, type_);
+        let is_unhealthy = |type_| {
+            let condition = conditions::find(&status.conditions, type_);
+            fails(type_) && !condition.is_some_and(|it| newcomers::account_for(it, machines, now))
+        };
         let is_past = |time: Option<Timestamp>| time.is_some_and(|time| time < now);
         // Upstream's provider has no condition for it.
         let certificates_expire_soon = match conditions::find(&status.conditions, expiry::CONDITION) {
@@ -142,8 +149,8 @@ impl Summary {
         let is_snapshot_overdue = is_serving && is_past(snapshot_deadline(control_plane, summary.last_snapshot));
         summary.problems.extend(those_that_hold([
             (Problem::Unavailable, is_serving && !is_true(&"Available")),
-            (Problem::EtcdUnhealthy, fails("EtcdClusterHealthy")),
-            (Problem::ComponentsUnhealthy, fails("ControlPlaneComponentsHealthy")),
+            (Problem::EtcdUnhealthy, is_unhealthy(ETCD)),
+            (Problem::ComponentsUnhealthy, is_unhealthy(COMPONENTS)),
             (Problem::Stuck, !is_paused && is_past(progress_deadline(control_plane, machines))),
             (Problem::CertificatesExpiring, certificates_expire_soon),
             (Problem::SnapshotLate, fails(SNAPSHOTS_HEALTHY) || is_snapshot_overdue),

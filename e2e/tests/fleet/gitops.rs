@@ -43,7 +43,7 @@ fn flux_says(object: &Value) -> Result<String> {
     cmd!(tools::flux_health()?).feed(json!({"check": check, "object": object}).to_string().as_bytes())
 }
 
-/// Either would give up on a sync at a passing failure, or end it at an early success.
+/// Either would give up on a sync at a passing failure, or end it at an early success. `capstan status` watches too.
 #[test]
 #[ignore = "needs the lab"]
 fn a_creation_and_an_upgrade_are_in_progress_until_they_are_done() -> Result<()> {
@@ -52,11 +52,16 @@ fn a_creation_and_an_upgrade_are_in_progress_until_they_are_done() -> Result<()>
     let mut objects = in_memory::manifest(Flavor::Plain, NAME)?;
     objects.retain(|object| object["kind"] != "MachineDeployment");
     object(&mut objects, CONTROL_PLANE)["spec"]["replicas"] = json!(3);
+    let watch = management.sandbox().spawn("watch", &management.capstan("status -A --watch")?)?;
     let mut created = objects.iter().map(|object| api.create(object)).collect::<Result<Vec<_>>>()?;
     require_progress_until_done(&management, object(&mut created, CONTROL_PLANE))?;
 
     let edited = api.patch(CONTROL_PLANE, NAME, &json!({"spec": {"version": tools::NEW_KUBERNETES}}))?;
-    require_progress_until_done(&management, &edited)
+    require_progress_until_done(&management, &edited)?;
+
+    let rows = watch.log()?;
+    ensure!(rows.contains("RollingOut") && !rows.contains("Unhealthy"), "capstan status printed\n{rows}");
+    Ok(())
 }
 
 fn require_progress_until_done(management: &Management, first: &Value) -> Result<()> {

@@ -47,6 +47,8 @@ pub struct MachineStatus {
     pub node_ref: Option<NodeRef>,
     pub node_info: Option<NodeInfo>,
     pub addresses: Option<Vec<MachineAddress>>,
+    /// When its phase last changed.
+    pub last_updated: Option<Time>,
     #[serde(deserialize_with = "expiry")]
     pub certificates_expiry_date: Option<Time>,
     pub deprecated: Option<DeprecatedStatus>,

@@ -16,7 +16,15 @@ fn true_since(type_: &str, minutes: i64) -> Value {
     json!({"type": type_, "status": "True", "reason": type_, "message": "", "lastTransitionTime": ago(minutes)})
 }
 
+fn false_for(type_: &str, reason: &str) -> Value {
+    json!({"type": type_, "status": "False", "reason": reason, "message": "", "lastTransitionTime": ago(0)})
+}
+
 fn problems(edit: impl FnOnce(&mut Value), machine: Value) -> Vec<Problem> {
+    problems_among(edit, &[machine])
+}
+
+fn problems_among(edit: impl FnOnce(&mut Value), machine_statuses: &[Value]) -> Vec<Problem> {
     let mut object = json!(ControlPlane::new("main", Default::default()));
     object["metadata"]["creationTimestamp"] = json!(ago(1000));
     object["status"] = json!({
@@ -24,8 +32,10 @@ fn problems(edit: impl FnOnce(&mut Value), machine: Value) -> Vec<Problem> {
         "conditions": [true_since("Initialized", 900), true_since("Available", 900)],
     });
     edit(&mut object);
-    let machine: Machine = serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": machine})).unwrap();
-    Summary::new(&Cluster::default(), &serde_json::from_value(object).unwrap(), &[&machine], now()).problems
+    let machine = |status| serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": status})).unwrap();
+    let machines: Vec<Machine> = machine_statuses.iter().map(machine).collect();
+    let control_plane = serde_json::from_value(object).unwrap();
+    Summary::new(&Cluster::default(), &control_plane, &Vec::from_iter(&machines), now()).problems
 }
 
 fn rolling(object: &mut Value) {
@@ -50,6 +60,32 @@ fn work_is_stuck_when_no_machine_has_turned_ready_within_the_deadline() {
     };
     assert_eq!(problems(patient, ready(900)), []);
     assert_eq!(problems(paused, ready(900)), []);
+}
+
+#[test]
+fn a_machine_that_has_just_joined_has_time_to_start_and_excuses_nothing_else() {
+    let healthy = |minutes| json!({"nodeRef": {"name": "node"}, "lastUpdated": ago(minutes)});
+    let ailing = |minutes| {
+        let mut status = healthy(minutes);
+        status["conditions"] = json!([false_for("EtcdPodHealthy", "Provisioning")]);
+        status
+    };
+    let without_node = json!({"lastUpdated": ago(1)});
+    for (reason, machines, is_problem) in [
+        ("NotHealthy", [healthy(900), ailing(1)], false),
+        // The Machine's conditions are written before the control plane's.
+        ("NotHealthy", [healthy(900), healthy(1)], false),
+        ("NotHealthy", [healthy(900), ailing(3)], true),
+        ("NotHealthy", [ailing(900), ailing(1)], true),
+        ("NotHealthy", [healthy(900), without_node], true),
+        ("QuorumLost", [healthy(900), ailing(1)], true),
+    ] {
+        let failing = |object: &mut Value| {
+            object["status"]["conditions"].as_array_mut().unwrap().push(false_for("EtcdClusterHealthy", reason));
+        };
+        let expected = Vec::from_iter(is_problem.then_some(Problem::EtcdUnhealthy));
+        assert_eq!(problems_among(failing, &machines), expected, "{reason} {machines:?}");
+    }
 }
 
 #[test]
